@@ -1,0 +1,59 @@
+//! Calling a running gateway from the command line.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use http::{Method, header};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+
+use crate::{answer::Body, web};
+
+#[derive(clap::Args)]
+pub struct Remote {
+    /// The gateway's URL
+    #[arg(long, env = "SANDGATE_SERVER", value_name = "URL")]
+    pub server: Option<String>,
+    /// An API key or a JWT; other users of the machine can see an option, so prefer the variable
+    #[arg(long, env = "SANDGATE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A file that holds the API key or JWT
+    #[arg(long, env = "SANDGATE_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The authorities to trust, in place of the system's
+    #[arg(long, env = "SANDGATE_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+impl Remote {
+    /// Sends one request. An answer other than 2xx is an error that holds the gateway's reason.
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, Body)>,
+    ) -> anyhow::Result<http::Response<Incoming>> {
+        let server = self.server.as_deref().context("name the gateway with --server or SANDGATE_SERVER")?;
+        let token = match &self.token_file {
+            Some(file) => std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?,
+            None => self.token.clone().context("give a credential in SANDGATE_TOKEN or with --token-file")?,
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", server.trim_end_matches('/')))
+            .header(header::AUTHORIZATION, format!("Bearer {}", token.trim()));
+        let request = match body {
+            Some((content_type, body)) => request.header(header::CONTENT_TYPE, content_type).body(body)?,
+            None => request.body(Body::default())?,
+        };
+        let client = web::client(self.ca_file.as_deref())?;
+        let response = client.request(request).await.with_context(|| format!("cannot reach {server}"))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = response.into_body().collect().await?.to_bytes();
+        let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        bail!("{server} answered {status}: {}", answer["detail"].as_str().unwrap_or("no reason given"))
+    }
+}

@@ -1,0 +1,1 @@
+//! What `sandgate doctor` asks the cluster.

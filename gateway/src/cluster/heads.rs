@@ -1,0 +1,1 @@
+//! Signed audit heads in ConfigMaps.

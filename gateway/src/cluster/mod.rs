@@ -1,0 +1,35 @@
+//! Everything that talks to Kubernetes.
+
+pub mod claims;
+pub mod doctor;
+pub mod heads;
+pub mod policies;
+
+/// A connection to the API server.
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    /// The gateway's own namespace, which holds module chunks and audit heads.
+    namespace: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use a Kubernetes cluster ({0}); set KUBECONFIG, or run `sandgate dev` for none")]
+pub struct ConnectError(Box<kube::Error>);
+
+impl Cluster {
+    /// Connects with `KUBECONFIG` or the in-cluster settings.
+    pub async fn connect(namespace: Option<&str>) -> Result<Self, ConnectError> {
+        let client = kube::Client::try_default().await.map_err(|e| ConnectError(Box::new(e)))?;
+        let namespace = namespace.unwrap_or(client.default_namespace()).to_owned();
+        Ok(Self { client, namespace })
+    }
+
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+}

@@ -1,0 +1,1 @@
+//! Tenants' policies as SandboxPolicy objects.

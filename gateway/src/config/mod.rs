@@ -1,0 +1,175 @@
+//! The configuration file. Doc comments here become the configuration reference.
+
+mod audit;
+mod auth;
+mod dev;
+mod load;
+mod policies;
+mod telemetry;
+mod tenant;
+mod validate;
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+};
+
+pub use audit::*;
+pub use auth::*;
+pub use dev::*;
+pub use load::*;
+pub use policies::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+pub use telemetry::*;
+pub use tenant::*;
+
+use crate::names::Namespace;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Config {
+    /// The address that agents call.
+    pub listen: SocketAddr,
+    /// Serves `listen` over TLS.
+    pub tls: Option<Tls>,
+    pub admin: Admin,
+    pub router: Router,
+    pub auth: Auth,
+    pub tenants: Vec<Arc<Tenant>>,
+    /// The platform's chain. An entry named after a built-in adjusts it; any other runs after the built-ins.
+    pub policies: Vec<PolicyEntry>,
+    pub policy_limits: PolicyLimits,
+    pub limits: Limits,
+    pub audit: Audit,
+    pub telemetry: Telemetry,
+    pub shutdown: Shutdown,
+    pub dev: Dev,
+    /// The gateway's own namespace. By default, the one that its Kubernetes credentials name.
+    pub namespace: Option<Namespace>,
+    /// Where compiled policies are kept. By default, `sandgate` in the user's cache folder.
+    pub cache_dir: Option<FilePath>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8080).into(),
+            tls: None,
+            admin: Admin::default(),
+            router: Router::default(),
+            auth: Auth::default(),
+            tenants: Vec::new(),
+            policies: Vec::new(),
+            policy_limits: PolicyLimits::default(),
+            limits: Limits::default(),
+            audit: Audit::default(),
+            telemetry: Telemetry::default(),
+            shutdown: Shutdown::default(),
+            dev: Dev::default(),
+            namespace: None,
+            cache_dir: None,
+        }
+    }
+}
+
+/// A path in the configuration. A relative one starts at the file's own folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[schemars(inline)]
+pub struct FilePath(pub PathBuf);
+
+impl std::ops::Deref for FilePath {
+    type Target = std::path::Path;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Tls {
+    /// The PEM certificate chain.
+    pub cert_file: FilePath,
+    /// The PEM private key.
+    pub key_file: FilePath,
+    /// Accepts client certificates from these authorities as credentials.
+    pub client_ca_file: Option<FilePath>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Admin {
+    /// The address for `/healthz`, `/readyz`, `/metrics` and other replicas. By default `127.0.0.1:9090`, and none under `dev`.
+    pub listen: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Router {
+    /// The sandbox router. Also read from `COGNITION_K8S_SANDBOX_ROUTER_URL`.
+    pub url: String,
+    /// A bearer token for the router: its shared token, or a ServiceAccount token for TokenReview.
+    pub token_file: Option<FilePath>,
+    /// The Go router's key for scoped tokens. Each request then carries a token for its sandbox alone.
+    pub scoped_token_key_file: Option<FilePath>,
+    /// The authorities to trust for an `https` router. By default, the system's.
+    pub ca_file: Option<FilePath>,
+    /// A client certificate for the router.
+    pub cert_file: Option<FilePath>,
+    /// That certificate's private key.
+    pub key_file: Option<FilePath>,
+}
+
+impl Default for Router {
+    fn default() -> Self {
+        Self {
+            url: variable("ROUTER_URL")
+                .unwrap_or_else(|| "http://sandbox-router-svc.default.svc.cluster.local:8080".into()),
+            token_file: None,
+            scoped_token_key_file: None,
+            ca_file: None,
+            cert_file: None,
+            key_file: None,
+        }
+    }
+}
+
+/// Limits of one replica, over all tenants.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Limits {
+    /// Open connections. At the limit, new ones wait in the listen queue.
+    pub connections: usize,
+    /// Seconds in which a caller must send a request's headers, and the longest that a connection may idle.
+    pub header_seconds: u64,
+    /// Seconds for which a request's body may stall.
+    pub body_stall_seconds: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { connections: 16_384, header_seconds: 75, body_stall_seconds: 30 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Shutdown {
+    /// Seconds between failing `/readyz` and closing the listener, so that load balancers notice first.
+    pub delay_seconds: u64,
+    /// Seconds that running requests then get to finish.
+    pub grace_seconds: u64,
+}
+
+impl Default for Shutdown {
+    fn default() -> Self {
+        Self { delay_seconds: 0, grace_seconds: 300 }
+    }
+}
+
+/// One of the settings that Cognition's users know. An empty one counts as unset.
+fn variable(suffix: &str) -> Option<String> {
+    std::env::var(format!("COGNITION_K8S_SANDBOX_{suffix}")).ok().filter(|value| !value.is_empty())
+}

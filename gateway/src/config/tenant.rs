@@ -1,0 +1,165 @@
+//! A tenant and its sandboxes.
+
+use std::{collections::BTreeMap, num::NonZeroU32};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Member, variable};
+use crate::names::{Namespace, TenantName};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Tenant {
+    /// Its name in the audit log and in metrics.
+    pub name: TenantName,
+    /// Where its claims and policies live; no other tenant may have it. Also read from `COGNITION_K8S_SANDBOX_NAMESPACE`.
+    #[serde(default = "namespace")]
+    pub namespace: Namespace,
+    /// Who belongs to it.
+    #[serde(default)]
+    pub members: Vec<Member>,
+    /// The SandboxTemplate for its sessions. Also read from `COGNITION_K8S_SANDBOX_TEMPLATE`.
+    #[serde(default = "template")]
+    pub template: String,
+    /// The SandboxWarmPool. v1beta1 needs one, and by default takes the template's name. Also read from `COGNITION_K8S_SANDBOX_WARM_POOL`.
+    #[serde(default = "warm_pool")]
+    pub warm_pool: Option<String>,
+    /// Seconds that an unused session lives. Also read from `COGNITION_K8S_SANDBOX_TTL`.
+    #[serde(default = "ttl")]
+    pub ttl_seconds: u32,
+    /// Seconds after which a session's sandbox ends, used or not.
+    #[serde(default = "number::<86_400>")]
+    pub max_lifetime_seconds: u32,
+    /// Seconds that a request waits for its sandbox to become ready.
+    #[serde(default = "number::<120>")]
+    pub ready_seconds: u32,
+    /// The runtime's working directory.
+    #[serde(default = "workspace")]
+    pub workspace: String,
+    /// `$HOME` in the sandbox.
+    #[serde(default = "home")]
+    pub home: String,
+    /// What the runtime makes of a command that is sent with `X-Sandbox-ID`.
+    #[serde(default)]
+    pub runtime: Runtime,
+    /// The runtime's port.
+    #[serde(default = "port")]
+    pub port: u16,
+    #[serde(default)]
+    pub scope: ScopeSources,
+    /// Other paths and ports that callers may reach. Policies see them as `http` actions.
+    #[serde(default)]
+    pub routes: Vec<Route>,
+    #[serde(default)]
+    pub limits: TenantLimits,
+}
+
+impl Tenant {
+    /// A tenant with no members and every default.
+    pub fn named(name: &TenantName) -> Self {
+        serde_json::from_value(serde_json::json!({ "name": name })).expect("every other key has a default")
+    }
+}
+
+// `validate` reports a variable that does not parse.
+fn namespace() -> Namespace {
+    let set = variable("NAMESPACE").and_then(|name| name.parse().ok());
+    set.unwrap_or_else(|| "default".parse().expect("a valid namespace"))
+}
+
+fn template() -> String {
+    variable("TEMPLATE").unwrap_or_else(|| "cognition-sandbox".into())
+}
+
+fn warm_pool() -> Option<String> {
+    variable("WARM_POOL")
+}
+
+fn ttl() -> u32 {
+    variable("TTL").and_then(|seconds| seconds.parse().ok()).unwrap_or(3600)
+}
+
+fn number<const N: u32>() -> u32 {
+    N
+}
+
+fn workspace() -> String {
+    "/workspace".into()
+}
+
+fn home() -> String {
+    "/home/sandbox".into()
+}
+
+fn port() -> u16 {
+    8888
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Runtime {
+    /// It runs the command with `sh -c`, as Cognition's runtime does.
+    #[default]
+    Shell,
+    /// It splits the command into words and runs them with no shell, as upstream's example does.
+    Argv,
+}
+
+/// Where a caller's scope comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ScopeSources {
+    /// For each scope key, the JWT claim that holds it.
+    pub claims: BTreeMap<String, String>,
+    /// The keys that callers may assert in `X-Scope-<key>` headers.
+    pub headers: Vec<String>,
+    /// The prefix of the labels that hold scope and session on a claim that an SDK made.
+    pub label_prefix: String,
+}
+
+impl Default for ScopeSources {
+    fn default() -> Self {
+        Self {
+            claims: ["user", "org", "project"].map(|key| (key.into(), key.into())).into(),
+            headers: Vec::new(),
+            label_prefix: "cognition.io".into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Route {
+    /// This path and everything below it.
+    pub path: String,
+    /// The sandbox's port. By default, the runtime's.
+    pub port: Option<u16>,
+    /// Whether callers may upgrade to WebSocket.
+    #[serde(default)]
+    pub websocket: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct TenantLimits {
+    /// Requests a second on each replica, which is also the largest burst.
+    pub requests_per_second: NonZeroU32,
+    /// Requests in flight on each replica, those that wait for a sandbox included.
+    pub in_flight: u32,
+    /// Live sessions.
+    pub sessions: u32,
+    /// Bytes in one upload.
+    pub upload_bytes: u64,
+}
+
+impl Default for TenantLimits {
+    fn default() -> Self {
+        Self {
+            requests_per_second: const { NonZeroU32::new(1000).unwrap() },
+            in_flight: 1024,
+            sessions: 500,
+            upload_bytes: 256 << 20,
+        }
+    }
+}

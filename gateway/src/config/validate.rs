@@ -1,0 +1,126 @@
+//! The mistakes that parsing cannot see. All are reported at once.
+
+use std::collections::HashSet;
+
+use super::{Config, Member, Role, Tenant, variable};
+use crate::names::Namespace;
+
+pub(super) fn problems(config: &Config) -> Vec<String> {
+    let mut found = Problems::default();
+    found.variables();
+    found.router(config);
+    found.unique("issuer name", config.auth.issuers.iter().map(|issuer| issuer.name.as_str()));
+    found.unique("issuer", config.auth.issuers.iter().map(|issuer| issuer.issuer.as_str()));
+    for issuer in &config.auth.issuers {
+        let at = format!("issuer {}", issuer.name);
+        found.require(
+            issuer.jwks_file.is_none() || issuer.jwks_url.is_none(),
+            &at,
+            "give jwksFile or jwksUrl, not both",
+        );
+        found.require(!issuer.audience.is_empty(), &at, "audience is empty");
+    }
+    found.unique("tenant", config.tenants.iter().map(|tenant| tenant.name.as_str()));
+    found.unique("namespace", config.tenants.iter().map(|tenant| tenant.namespace.as_str()));
+    found.unique("policy", config.policies.iter().map(|policy| policy.name.as_str()));
+    let members = || config.tenants.iter().flat_map(|tenant| &tenant.members).chain(&config.auth.auditors);
+    found.unique("key", members().flat_map(|member| &member.keys).map(String::as_str));
+    found.unique("certificate", members().filter_map(|member| member.certificate.as_deref()));
+    for tenant in &config.tenants {
+        found.tenant(config, tenant);
+    }
+    for (index, auditor) in config.auth.auditors.iter().enumerate() {
+        let at = format!("auth.auditors[{index}]");
+        found.require(auditor.role == Role::Auditor, &at, "role must be auditor");
+        found.member(config, auditor, &at);
+    }
+    found.0
+}
+
+#[derive(Default)]
+struct Problems(Vec<String>);
+
+impl Problems {
+    fn require(&mut self, holds: bool, at: &str, otherwise: &str) {
+        if !holds {
+            self.0.push(format!("{at}: {otherwise}"));
+        }
+    }
+
+    fn unique<'a>(&mut self, what: &str, names: impl Iterator<Item = &'a str>) {
+        let mut seen = HashSet::new();
+        self.0.extend(names.filter(|name| !seen.insert(*name)).map(|name| format!("{what} {name} is used twice")));
+    }
+
+    fn variables(&mut self) {
+        let ttl = variable("TTL").is_none_or(|ttl| ttl.parse::<u32>().is_ok());
+        self.require(ttl, "COGNITION_K8S_SANDBOX_TTL", "must be a whole number of seconds");
+        let namespace = variable("NAMESPACE").is_none_or(|name| name.parse::<Namespace>().is_ok());
+        self.require(namespace, "COGNITION_K8S_SANDBOX_NAMESPACE", "must be a Kubernetes namespace");
+    }
+
+    fn router(&mut self, Config { router, .. }: &Config) {
+        let usable = router.url.parse::<http::Uri>().is_ok_and(|url| {
+            matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none() && !router.url.contains('@')
+        });
+        self.require(usable, "router.url", "must be an http or https URL with no user name or query");
+        let one_token = router.token_file.is_none() || router.scoped_token_key_file.is_none();
+        self.require(one_token, "router", "give tokenFile or scopedTokenKeyFile, not both");
+        self.require(
+            router.cert_file.is_some() == router.key_file.is_some(),
+            "router",
+            "certFile and keyFile go together",
+        );
+        let tls_unused = router.ca_file.is_none() && router.cert_file.is_none();
+        self.require(tls_unused || router.url.starts_with("https:"), "router", "caFile and certFile need an https URL");
+    }
+
+    fn tenant(&mut self, config: &Config, tenant: &Tenant) {
+        let at = format!("tenant {}", tenant.name);
+        self.require(tenant.workspace.starts_with('/'), &at, "workspace must be an absolute path");
+        self.require(tenant.home.starts_with('/'), &at, "home must be an absolute path");
+        self.require(tenant.ttl_seconds > 0, &at, "ttlSeconds must be at least 1");
+        self.require(tenant.max_lifetime_seconds > 0, &at, "maxLifetimeSeconds must be at least 1");
+        for key in &tenant.scope.headers {
+            let lowercase = http::HeaderName::from_lowercase(key.as_bytes()).is_ok();
+            self.require(lowercase, &at, &format!("scope.headers holds {key:?}, which is no lowercase header name"));
+        }
+        for route in &tenant.routes {
+            self.require(route.path.starts_with('/'), &at, &format!("route {} must start with /", route.path));
+        }
+        for (index, member) in tenant.members.iter().enumerate() {
+            self.member(config, member, &format!("{at}, members[{index}]"));
+        }
+    }
+
+    fn member(&mut self, config: &Config, member: &Member, at: &str) {
+        let ways = [member.issuer.is_some(), !member.keys.is_empty(), member.certificate.is_some()];
+        self.require(
+            ways.iter().filter(|way| **way).count() == 1,
+            at,
+            "give exactly one of issuer, keys and certificate",
+        );
+        if let Some(name) = &member.issuer {
+            let known = config.auth.issuers.iter().any(|issuer| issuer.name == *name);
+            self.require(known, at, &format!("auth.issuers has no issuer named {name}"));
+            let narrowed = member.subject.is_some() || !member.claims.is_empty();
+            self.require(narrowed, at, "give subject or claims, or every token of the issuer would belong");
+        }
+        self.require(member.claims.is_empty() || member.issuer.is_some(), at, "claims need an issuer");
+        self.require(
+            member.keys.is_empty() || member.subject.is_some(),
+            at,
+            "keys need a subject to name their holder",
+        );
+        let hashed = |key: &String| {
+            key.strip_prefix("sha256:").and_then(|hash| hex::decode(hash).ok()).is_some_and(|hash| hash.len() == 32)
+        };
+        self.require(
+            member.keys.iter().all(hashed),
+            at,
+            "keys must be hashes (sha256:…) from `sandgate key`, not the keys themselves",
+        );
+        let verifiable = config.tls.as_ref().is_some_and(|tls| tls.client_ca_file.is_some());
+        self.require(member.certificate.is_none() || verifiable, at, "certificate needs tls.clientCaFile");
+    }
+}

@@ -1,0 +1,16 @@
+//! A policy gateway for agent sandboxes. `docs/architecture.md` shows how the modules fit.
+
+pub mod answer;
+pub mod audit;
+pub mod auth;
+pub mod cli;
+pub mod cluster;
+pub mod config;
+pub mod effects;
+pub mod local;
+pub mod names;
+pub mod policy;
+pub mod refusal;
+pub mod session;
+pub mod telemetry;
+pub mod web;

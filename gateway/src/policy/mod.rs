@@ -1,0 +1,3 @@
+//! WebAssembly policies.
+
+pub mod world;
