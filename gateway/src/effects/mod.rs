@@ -1,3 +1,55 @@
 //! What a request would run and touch.
 
+mod error;
+mod paths;
+pub mod secrets;
+mod unwrap;
+
 pub use crate::policy::world::effects::{Access, Certainty, Effects, File, Flag, Hidden, Run, Variable, Word};
+pub use error::Error;
+pub use unwrap::unwrap_shell;
+
+/// Linux allows one argument 128 KiB, its closing NUL included, so a longer command cannot run.
+pub const MAX_COMMAND: usize = 128 * 1024 - 1;
+
+/// Commands up to this length take about a millisecond at most. Longer ones belong off the I/O threads.
+pub const INLINE_LIMIT: usize = 8 * 1024;
+
+/// Where a command would run.
+#[derive(Clone, Copy, Debug)]
+pub struct Site<'a> {
+    pub workspace: &'a str,
+    pub home: &'a str,
+}
+
+/// What `sh -c <script>` would do.
+pub fn of_script(script: &str, _site: Site) -> Result<Effects, Error> {
+    if script.len() > MAX_COMMAND {
+        return Err(Error::TooLarge);
+    }
+    Ok(Effects { secrets: secrets::kinds(script.as_bytes()), ..nothing() })
+}
+
+/// What starting `words` without a shell would do.
+pub fn of_words(words: &[String], site: Site) -> Result<Effects, Error> {
+    of_script(&words.join(" "), site)
+}
+
+/// What a file endpoint would touch, in every reading that a router or runtime may give `path`.
+pub fn of_path(path: &str, access: Access, site: Site) -> Effects {
+    let cuts = ['?', '#'].into_iter().filter_map(|mark| path.find(mark));
+    let mut files: Vec<File> = Vec::new();
+    for sent in std::iter::once(path.len()).chain(cuts).map(|end| &path[..end]) {
+        for reading in [sent, sent.trim_start_matches('/')] {
+            let path = paths::resolve(site.workspace, reading);
+            if files.iter().all(|file| file.path != path) {
+                files.push(paths::file(path, access));
+            }
+        }
+    }
+    Effects { files, secrets: secrets::kinds(path.as_bytes()), ..nothing() }
+}
+
+fn nothing() -> Effects {
+    Effects { runs: Vec::new(), files: Vec::new(), hidden: Vec::new(), secrets: Vec::new() }
+}

@@ -1,0 +1,153 @@
+//! Finds credentials by their issuers' own formats, in plain text and inside base64.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use regex::bytes::{Regex, RegexBuilder};
+
+/// A credential, or the whole run of base64 that holds one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub kind: &'static str,
+    pub range: Range<usize>,
+}
+
+const FORMATS: &[(&str, &str)] = &[
+    ("aws-access-key", r"(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
+    (
+        "aws-secret-key",
+        r#"(?:aws_secret_access_key|AWS_SECRET_ACCESS_KEY|SecretAccessKey)[\\"' =:]{1,12}[A-Za-z0-9/+]{40}"#,
+    ),
+    ("github-token", r"gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{60,}"),
+    ("gitlab-token", r"glpat-[\w-]{20,}"),
+    ("slack-token", r"xox[abeprs]-[0-9]{8,}-[A-Za-z0-9-]{10,}"),
+    ("slack-webhook", r"hooks\.slack\.com/services/T[A-Z0-9]{8,}/B[A-Z0-9]{8,}/[A-Za-z0-9]{24}"),
+    ("stripe-key", r"[sr]k_live_[A-Za-z0-9]{24,}"),
+    ("google-api-key", r"AIza[\w-]{35}"),
+    ("anthropic-key", r"sk-ant-[a-z]{3,5}[0-9]{2}-[\w-]{40,}"),
+    ("openai-key", r"sk-(?:proj|svcacct|admin)-[\w-]{40,}|sk-[A-Za-z0-9]{20}T3BlbkFJ[A-Za-z0-9]{20}"),
+    ("hugging-face-token", r"hf_[A-Za-z0-9]{34}\b"),
+    ("npm-token", r"npm_[A-Za-z0-9]{36}\b"),
+    ("pypi-token", r"pypi-AgE[\w-]{50,}"),
+    // The header alone is no secret: code that parses keys names it. A backslash may start an escaped line break.
+    (
+        "private-key",
+        r"-----BEGIN [A-Z ]{0,12}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\+[rn]|[A-Za-z-]+: [\w ,.-]+)*[A-Za-z0-9+/]{32}[A-Za-z0-9+/=\s\\]*",
+    ),
+];
+
+/// The shortest credential has 20 bytes, which base64 turns into 27.
+const SHORTEST_BASE64: usize = 27;
+
+/// A client encodes a file to send it, and the file may be a Kubernetes Secret with encoded values of its own.
+const BASE64_LAYERS: usize = 2;
+
+/// All formats as one expression, with a group for each.
+static ANY_FORMAT: LazyLock<Regex> = LazyLock::new(|| {
+    let groups: Vec<_> = FORMATS.iter().map(|(_, format)| format!("({format})")).collect();
+    RegexBuilder::new(&groups.join("|")).unicode(false).build().expect("the formats are valid expressions")
+});
+
+/// Every credential in `bytes`, in order and without overlaps.
+pub fn find(bytes: &[u8]) -> Vec<Finding> {
+    find_in_layers(bytes, BASE64_LAYERS)
+}
+
+/// `text` with each finding replaced by its kind.
+pub fn mask(text: &str) -> Cow<'_, str> {
+    let findings = find(text.as_bytes());
+    if findings.is_empty() {
+        return Cow::Borrowed(text);
+    }
+    let mut masked = String::with_capacity(text.len());
+    let mut copied = 0;
+    for Finding { kind, range } in findings {
+        masked.extend([&text[copied..range.start], "[masked ", kind, "]"]);
+        copied = range.end;
+    }
+    Cow::Owned(masked + &text[copied..])
+}
+
+/// The distinct kinds of credential in `bytes`, as `Effects::secrets` lists them.
+pub fn kinds(bytes: &[u8]) -> Vec<String> {
+    let mut kinds: Vec<_> = find(bytes).into_iter().map(|finding| finding.kind).collect();
+    kinds.sort_unstable();
+    kinds.dedup();
+    kinds.into_iter().map(String::from).collect()
+}
+
+/// Decodes padded, unpadded and line-wrapped base64.
+pub(super) fn decode_base64(text: &[u8]) -> Option<Vec<u8>> {
+    const CONFIG: GeneralPurposeConfig = GeneralPurposeConfig::new()
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
+        .with_decode_allow_trailing_bits(true);
+    const ENGINE: GeneralPurpose = GeneralPurpose::new(&base64::alphabet::STANDARD, CONFIG);
+    if memchr::memchr(b'\n', text).is_none() {
+        return ENGINE.decode(text).ok();
+    }
+    ENGINE.decode(text.split(u8::is_ascii_whitespace).collect::<Vec<_>>().concat()).ok()
+}
+
+fn find_in_layers(bytes: &[u8], layers: usize) -> Vec<Finding> {
+    let real = ANY_FORMAT.find_iter(bytes).filter(|found| !is_example(found.as_bytes()));
+    let mut findings: Vec<_> =
+        real.map(|found| Finding { kind: kind_of(found.as_bytes()), range: found.range() }).collect();
+    let mut from = 0;
+    while layers > 0
+        && let Some(range) = next_base64(bytes, from)
+    {
+        from = range.end;
+        let run = &bytes[range.clone()];
+        // One character past a whole group encodes nothing, and is what a cut-off run may end in.
+        let decoded = decode_base64(run).or_else(|| decode_base64(&run[..run.len() - 1])).unwrap_or_default();
+        if let Some(inner) = find_in_layers(&decoded, layers - 1).first() {
+            findings.push(Finding { kind: inner.kind, range });
+        }
+    }
+    findings.sort_by_key(|finding| finding.range.start);
+    findings.dedup_by(|next, kept| {
+        let overlaps = next.range.start < kept.range.end;
+        if overlaps {
+            kept.range.end = kept.range.end.max(next.range.end);
+        }
+        overlaps
+    });
+    findings
+}
+
+fn kind_of(credential: &[u8]) -> &'static str {
+    let group =
+        ANY_FORMAT.captures(credential).and_then(|groups| groups.iter().skip(1).position(|group| group.is_some()));
+    group.map_or("credential", |index| FORMATS[index].0)
+}
+
+/// Vendors' manuals spell out EXAMPLE or fill a key with one character.
+fn is_example(credential: &[u8]) -> bool {
+    // A real private key holds runs of zero bytes, and is long enough to spell anything.
+    let is_filler = |run: &[u8]| run.iter().all(|byte| *byte == run[0]);
+    !credential.starts_with(b"-----")
+        && (credential.windows(7).any(|word| word == b"EXAMPLE") || credential.windows(12).any(is_filler))
+}
+
+/// The next run of base64 that is long enough to hold a credential, over all of its lines.
+fn next_base64(bytes: &[u8], mut start: usize) -> Option<Range<usize>> {
+    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
+    // Looking from the far end of a window skips most bytes of ordinary text.
+    while let Some(other) = bytes.get(start..start + SHORTEST_BASE64)?.iter().rposition(|byte| !is_base64(byte)) {
+        start += other + 1;
+    }
+    let mut end = start;
+    loop {
+        let line = bytes[end..].iter().take_while(|byte| is_base64(byte)).count();
+        end += line;
+        // Encoders wrap at 64 or 76 characters.
+        match &bytes[end..] {
+            [b'\n', next, ..] if matches!(line, 64 | 76) && is_base64(next) => end += 1,
+            [b'\r', b'\n', next, ..] if matches!(line, 64 | 76) && is_base64(next) => end += 2,
+            _ => return Some(start..end),
+        }
+    }
+}
