@@ -1,0 +1,73 @@
+//! The registry behind `/metrics`.
+
+use std::{fmt, sync::Arc};
+
+use parking_lot::RwLock;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric, text},
+    metrics::{
+        MetricType,
+        counter::Counter,
+        gauge::{ConstGauge, Gauge},
+        info::Info,
+    },
+    registry::Registry,
+};
+
+use super::{diagnostics, requests::Requests};
+
+pub(super) struct Metrics {
+    registry: RwLock<Registry>,
+    pub requests: Arc<Requests>,
+    pub config_ok: Gauge,
+    pub export_failures: Counter,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let (requests, config_ok, export_failures) = (Arc::<Requests>::default(), Gauge::default(), Counter::default());
+        config_ok.set(1);
+        let mut registry = Registry::with_prefix("sandgate");
+        registry.register("build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        registry.register("config_ok", "1 unless the last change of configuration was refused", config_ok.clone());
+        registry.register("trace_export_failures", "Failed calls to the trace collector", export_failures.clone());
+        registry.register("diagnostics_dropped", "Lines lost to a blocked stderr", diagnostics::DROPPED.clone());
+        registry.register_collector(Box::new(requests.clone()));
+        Self { registry: RwLock::new(registry), requests, config_ok, export_failures }
+    }
+
+    pub fn gauge(&self, name: &'static str, help: &'static str, read: impl Fn() -> f64 + Send + Sync + 'static) {
+        self.registry.write().register_collector(Box::new(Reading { name, help, read: Box::new(read) }));
+    }
+
+    pub fn text(&self) -> String {
+        let mut page = String::new();
+        text::encode(&mut page, &self.registry.read()).expect("a String takes any text");
+        page
+    }
+}
+
+/// A gauge whose value lives elsewhere.
+struct Reading {
+    name: &'static str,
+    help: &'static str,
+    read: Box<dyn Fn() -> f64 + Send + Sync>,
+}
+
+impl fmt::Debug for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl Collector for Reading {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        ConstGauge::new((self.read)()).encode(encoder.encode_descriptor(
+            self.name,
+            self.help,
+            None,
+            MetricType::Gauge,
+        )?)
+    }
+}
