@@ -1,0 +1,75 @@
+//! What a supplier of sandboxes must do. It keeps claims; `Sessions` decides when they are made, renewed and ended.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use super::{Claim, NewClaim};
+use crate::{config::Tenant, names::SandboxName, refusal::Refusal};
+
+/// Every call but `watch` returns within seconds, and may be dropped half-way.
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// Reports `Listed`, then `Current`, then every change to the tenant's claims in the order of their versions,
+    /// those made through this trait included. The future is dropped when the reports are no longer wanted.
+    async fn watch(&self, tenant: &Tenant, report: Reporter);
+
+    /// Makes a claim, which need not be ready yet. `Conflict` if the name is taken.
+    async fn create(&self, tenant: &Tenant, claim: &NewClaim) -> Result<Claim, BackendError>;
+
+    /// Reads a claim past any cache.
+    async fn get(&self, tenant: &Tenant, key: Key<'_>) -> Result<Option<Claim>, BackendError>;
+
+    /// Moves the expiry and returns the claim's new version. `Conflict` unless its UID and version are still these.
+    async fn extend(&self, tenant: &Tenant, claim: &Claim, until: Timestamp) -> Result<u64, BackendError>;
+
+    /// Ends a claim, whose name stays taken until its sandbox has gone. `Conflict` unless the claim of that name
+    /// has this UID and, if one is given, this version.
+    async fn delete(&self, tenant: &Tenant, claim: &Claim, version: Option<u64>) -> Result<(), BackendError>;
+}
+
+/// Never blocks and never calls the backend, so it may be called under a lock.
+pub type Reporter = Arc<dyn Fn(Change) + Send + Sync>;
+
+#[derive(Debug)]
+pub enum Change {
+    /// All the claims that there were at `version`.
+    Listed { claims: Vec<Claim>, version: u64 },
+    Changed(Claim),
+    /// The claim has gone and its name is free. It carries the version of its removal.
+    Removed(Claim),
+    /// Changes are being reported as they happen.
+    Current,
+    /// Changes may go unreported, for this reason, until the next `Current`.
+    Stale(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Key<'a> {
+    Name(&'a str),
+    /// The claim that holds this sandbox.
+    Sandbox(&'a SandboxName),
+}
+
+/// The texts are shown to the caller.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum BackendError {
+    /// The claim is not as the call expected: it exists already, has changed or has gone.
+    #[error("the claim changed meanwhile; try again")]
+    Conflict,
+    #[error("{0}")]
+    OverQuota(String),
+    /// The call may have taken effect.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<BackendError> for Refusal {
+    fn from(error: BackendError) -> Self {
+        match error {
+            BackendError::OverQuota(cause) => Self::OverQuota(cause),
+            other => Self::Unavailable(other.to_string()),
+        }
+    }
+}
