@@ -1,16 +1,97 @@
 //! The platform's policies, and the limits on all policies.
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::FilePath;
 use crate::names::PolicyName;
+
+/// A policy's settings. Its module's schema says what they may hold.
+pub type Settings = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct PolicyEntry {
+    /// Its name in denials and in the audit log.
     pub name: PolicyName,
+    /// A WebAssembly component's file, or the name of a built-in. By default, the built-in called `name`.
+    pub module: Option<FilePath>,
+    /// Checked against the module's own schema.
+    #[serde(default)]
+    pub settings: Settings,
+    /// What becomes of its verdicts.
+    #[serde(default)]
+    pub mode: Mode,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// A denial or a failure stops the request.
+    #[default]
+    Enforce,
+    /// Verdicts are only recorded.
+    Monitor,
+    /// The policy is not called.
+    Off,
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforce",
+            Self::Monitor => "monitor",
+            Self::Off => "off",
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// Limits on policy modules. A change needs a restart.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct PolicyLimits {}
+pub struct PolicyLimits {
+    /// Milliseconds of CPU time for one call. Time spent waiting for a core does not count.
+    pub call_milliseconds: u64,
+    /// Bytes in all the memories and tables of one instance.
+    pub instance_bytes: usize,
+    /// Bytes in all the instances of one tenant's policies, on each replica.
+    pub tenant_bytes: usize,
+    /// Policies that one tenant may have.
+    pub policies: usize,
+    /// Bytes in one uploaded module.
+    pub module_bytes: usize,
+    /// Bytes that one tenant's uploaded modules may take in the store, compressed.
+    pub stored_bytes: usize,
+    /// Seconds of CPU time for compiling one module.
+    pub compile_seconds: u64,
+    /// Bytes of memory for compiling one module.
+    pub compile_bytes: usize,
+}
+
+impl Default for PolicyLimits {
+    fn default() -> Self {
+        Self {
+            // Room for an interpreted policy to read the longest command.
+            call_milliseconds: 100,
+            // These three fit modules that carry a Python interpreter: 18 MB, and as much again for each instance.
+            instance_bytes: 64 << 20,
+            tenant_bytes: 256 << 20,
+            module_bytes: 32 << 20,
+            // Each one can add a call to every request.
+            policies: 16,
+            // A dozen versions of such a module. All tenants' modules share etcd.
+            stored_bytes: 64 << 20,
+            // Several times what such a module needs.
+            compile_seconds: 300,
+            compile_bytes: 1 << 30,
+        }
+    }
+}
