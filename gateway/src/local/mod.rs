@@ -1,1 +1,98 @@
-//! Sandboxes on this machine.
+//! Sandboxes on this machine, for `sandgate dev`.
+//!
+//! `backend` keeps the claims and `router` passes requests on, as a cluster's controller and router do. Each sandbox
+//! is this binary run again (`init`), which enters namespaces (`isolate`) and serves the endpoints (`runtime`).
+
+mod backend;
+pub mod init;
+mod isolate;
+mod layout;
+mod router;
+mod runtime;
+mod sandbox;
+#[cfg(test)]
+mod tests;
+
+use std::{fmt::Display, io, net::Ipv4Addr, path::Path, sync::Arc};
+
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{backend::Claims, sandbox::Factory};
+use crate::{config::Config, session::Backend};
+
+pub struct Options<'a> {
+    /// The gateway's state. Sandboxes keep their files in it, and cannot see it.
+    pub state: &'a Path,
+    pub isolation: bool,
+    pub network: bool,
+    /// Protected paths: absolute, under `~`, or under the workspace.
+    pub read_only: Vec<String>,
+    pub config: &'a Config,
+}
+
+pub struct Local {
+    pub backend: Arc<dyn Backend>,
+    pub router_url: String,
+    /// Without it, any process on the machine could go round the gateway.
+    pub router_token: String,
+    claims: Arc<Claims>,
+    _router: AbortOnDropHandle<()>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "cannot isolate sandboxes on this machine: {0}\n\
+         Isolation needs Linux 5.12 or later with user namespaces, which containers and AppArmor may forbid.\n\
+         With --no-isolation, commands run as you, and can reach your files and your network."
+    )]
+    NoIsolation(io::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Starts the router, after one trial sandbox has shown that they work here.
+pub async fn start(options: Options<'_>) -> Result<Local, Error> {
+    let factory = Factory::new(&options)?;
+    let plans = options.config.tenants.iter().map(|tenant| factory.plan(tenant, "trial"));
+    if let Some(plan) = plans.collect::<io::Result<Vec<_>>>()?.pop() {
+        let failed = if options.isolation { Error::NoIsolation } else { Error::Io };
+        sandbox::start(&plan).await.map_err(failed)?.stop().await;
+    }
+
+    let claims = Claims::new(factory);
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let router_token = random_name();
+    Ok(Local {
+        backend: Arc::new(claims.clone()),
+        router_url: format!("http://{}", listener.local_addr()?),
+        _router: AbortOnDropHandle::new(tokio::spawn(router::serve(listener, router_token.clone(), claims.clone()))),
+        router_token,
+        claims,
+    })
+}
+
+impl Local {
+    /// Ends every sandbox and removes its files.
+    pub async fn stop(&self) {
+        self.claims.stop().await;
+    }
+}
+
+fn random_name() -> String {
+    let mut bytes = [0; 16];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has randomness");
+    hex::encode(bytes)
+}
+
+/// Names the step that a system call failed in.
+trait Context<T> {
+    fn context<S: Display>(self, step: impl FnOnce() -> S) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context<S: Display>(self, step: impl FnOnce() -> S) -> io::Result<T> {
+        self.map_err(|error| io::Error::other(format!("{}: {}", step(), error.into())))
+    }
+}

@@ -1,0 +1,200 @@
+//! Claims in memory. A task for each one does what a cluster's controller would.
+
+use std::{collections::HashMap, io, sync::Arc};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    init::Spec,
+    random_name,
+    sandbox::{self, Factory, Sender},
+};
+use crate::{
+    config::Tenant,
+    names::TenantName,
+    session::{Backend, BackendError, Change, Claim, Key, NewClaim, Origin, Reporter, State},
+};
+
+pub struct Claims {
+    factory: Factory,
+    table: Mutex<Table>,
+    stopping: CancellationToken,
+    tasks: TaskTracker,
+}
+
+#[derive(Default)]
+struct Table {
+    version: u64,
+    /// By UID, which also names the sandbox.
+    entries: HashMap<Arc<str>, Entry>,
+    watchers: HashMap<TenantName, Reporter>,
+}
+
+struct Entry {
+    tenant: TenantName,
+    claim: Claim,
+    sender: Option<Sender>,
+    ending: CancellationToken,
+}
+
+impl Claims {
+    pub fn new(factory: Factory) -> Arc<Self> {
+        Arc::new(Self {
+            factory,
+            table: Mutex::default(),
+            stopping: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    /// The way to a running sandbox.
+    pub fn sender(&self, sandbox: &str) -> Option<Sender> {
+        self.table.lock().entries.get(sandbox)?.sender.clone()
+    }
+
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    /// A claim's whole life. One whose sandbox has failed stays, with the reason, until it is ended.
+    async fn tend(self: Arc<Self>, uid: Arc<str>, plan: io::Result<Spec>, ending: CancellationToken) {
+        let set = |state: State, sender: Option<Sender>| {
+            self.table.lock().update(&uid, |entry| {
+                if entry.claim.state != State::Terminating {
+                    (entry.claim.state, entry.sender) = (state, sender);
+                }
+            })
+        };
+        let mut running = async { sandbox::start(&plan?).await }.await;
+        let serve = async {
+            let cause = match &mut running {
+                Ok(running) => {
+                    set(State::Ready { pod_ip: None }, Some(running.sender.clone()));
+                    running.failure().await
+                }
+                Err(error) => error.to_string(),
+            };
+            set(State::Failed(cause.into()), None);
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = serve => {}
+            () = ending.cancelled() => {}
+        }
+        set(State::Terminating, None);
+        if let Ok(running) = running {
+            running.stop().await;
+        }
+        self.table.lock().remove(&uid);
+    }
+}
+
+impl Entry {
+    fn end(&mut self) {
+        (self.claim.state, self.sender) = (State::Terminating, None);
+        self.ending.cancel();
+    }
+}
+
+impl Table {
+    fn of<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = &'a Claim> {
+        self.entries.values().filter(|entry| entry.tenant == tenant.name).map(|entry| &entry.claim)
+    }
+
+    /// Changes a claim, tells the watchers and returns its new version.
+    fn update(&mut self, uid: &str, change: impl FnOnce(&mut Entry)) -> u64 {
+        self.version += 1;
+        if let Some(entry) = self.entries.get_mut(uid) {
+            change(entry);
+            entry.claim.version = self.version;
+            self.report(&self.entries[uid], Change::Changed);
+        }
+        self.version
+    }
+
+    fn update_if(
+        &mut self,
+        uid: &str,
+        version: Option<u64>,
+        change: impl FnOnce(&mut Entry),
+    ) -> Result<u64, BackendError> {
+        match self.entries.get(uid) {
+            Some(entry) if version.is_none_or(|version| version == entry.claim.version) => Ok(self.update(uid, change)),
+            _ => Err(BackendError::Conflict),
+        }
+    }
+
+    fn remove(&mut self, uid: &str) {
+        self.version += 1;
+        if let Some(mut entry) = self.entries.remove(uid) {
+            entry.claim.version = self.version;
+            self.report(&entry, Change::Removed);
+        }
+    }
+
+    fn report(&self, entry: &Entry, change: fn(Claim) -> Change) {
+        if let Some(report) = self.watchers.get(&entry.tenant) {
+            report(change(entry.claim.clone()));
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for Arc<Claims> {
+    async fn watch(&self, tenant: &Tenant, report: Reporter) {
+        let mut table = self.table.lock();
+        report(Change::Listed { claims: table.of(tenant).cloned().collect(), version: table.version });
+        report(Change::Current);
+        table.watchers.insert(tenant.name.clone(), report);
+    }
+
+    async fn create(&self, tenant: &Tenant, new: &NewClaim) -> Result<Claim, BackendError> {
+        let uid: Arc<str> = random_name().into();
+        let plan = self.factory.plan(tenant, &uid);
+        let mut table = self.table.lock();
+        if table.of(tenant).any(|claim| claim.name == new.name) {
+            return Err(BackendError::Conflict);
+        }
+        if self.stopping.is_cancelled() {
+            return Err(BackendError::Unavailable("the gateway is stopping".into()));
+        }
+        let mut claim = Claim {
+            name: new.name.clone(),
+            uid: uid.clone(),
+            version: 0,
+            origin: Origin::Gateway { owner: new.owner.clone(), ttl_seconds: new.ttl_seconds },
+            scope: new.scope.clone(),
+            created: Timestamp::now(),
+            expires: Some(new.expires),
+            sandbox: Some(uid.parse().expect("hex digits are a DNS label")),
+            state: State::Pending("the sandbox is starting".into()),
+        };
+        let ending = self.stopping.child_token();
+        let entry = Entry { tenant: tenant.name.clone(), claim: claim.clone(), sender: None, ending: ending.clone() };
+        table.entries.insert(uid.clone(), entry);
+        claim.version = table.update(&uid, |_| ());
+        self.tasks.spawn(self.clone().tend(uid, plan, ending));
+        Ok(claim)
+    }
+
+    async fn get(&self, tenant: &Tenant, key: Key<'_>) -> Result<Option<Claim>, BackendError> {
+        let wanted = |claim: &&Claim| match key {
+            Key::Name(name) => *claim.name == *name,
+            Key::Sandbox(sandbox) => claim.sandbox.as_ref() == Some(sandbox),
+        };
+        Ok(self.table.lock().of(tenant).find(wanted).cloned())
+    }
+
+    async fn extend(&self, _: &Tenant, claim: &Claim, until: Timestamp) -> Result<u64, BackendError> {
+        self.table.lock().update_if(&claim.uid, Some(claim.version), |entry| entry.claim.expires = Some(until))
+    }
+
+    async fn delete(&self, _: &Tenant, claim: &Claim, version: Option<u64>) -> Result<(), BackendError> {
+        self.table.lock().update_if(&claim.uid, version, Entry::end).map(drop)
+    }
+}

@@ -1,0 +1,215 @@
+//! Starts and stops a sandbox's first process, from the gateway's side.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io,
+    net::Shutdown,
+    os::{
+        fd::OwnedFd,
+        unix::{fs::DirBuilderExt, net::UnixStream},
+    },
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use hyper::{body::Incoming, client::conn::http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use nix::unistd::geteuid;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::{Child, Command},
+};
+
+use super::{
+    Context, Options,
+    init::{Isolation, Spec},
+    isolate::{FALLBACK_BIN, User},
+    layout,
+};
+use crate::config::Tenant;
+
+/// The largest that HTTP/2 allows, so that stalled transfers never hold up a sandbox's other requests.
+pub const CONNECTION_WINDOW: u32 = i32::MAX as u32;
+/// Only a first process that a command has stopped, which isolation prevents, takes this long to end.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub type Sender = http2::SendRequest<Incoming>;
+
+/// What all sandboxes have in common.
+pub struct Factory {
+    folder: PathBuf,
+    env: BTreeMap<String, String>,
+    isolation: Option<Isolation>,
+    read_only: Vec<String>,
+    _lock: File,
+}
+
+impl Factory {
+    /// Takes over the state's `sandboxes` folder, and clears what a killed gateway left in it.
+    pub fn new(options: &Options) -> io::Result<Self> {
+        let folder = options.state.join("sandboxes");
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        let folder =
+            made.and_then(|()| folder.canonicalize()).context(|| format!("cannot make {}", folder.display()))?;
+        let lock = File::open(&folder)?;
+        lock.try_lock()
+            .context(|| format!("another gateway uses {}; choose another --state", options.state.display()))?;
+        // The user may have had a folder of this name, so only what is named like a sandbox goes.
+        let entries = fs::read_dir(&folder)?.flatten();
+        entries
+            .filter(|entry| entry.path().extension() == Some("sandbox".as_ref()))
+            .for_each(|old| remove(&old.path()));
+
+        let path = match std::env::var("PATH") {
+            Ok(own) if !options.isolation => own,
+            _ => format!("/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{FALLBACK_BIN}"),
+        };
+        let mut env = BTreeMap::from([("PATH".into(), path), ("LANG".into(), "C.UTF-8".into())]);
+        env.extend(options.config.dev.env.clone());
+        if let Some((name, _)) = env.iter().find(|(name, value)| name.contains(['=', '\0']) || value.contains('\0')) {
+            return Err(io::Error::other(format!("dev.env: {name:?} cannot be set; it holds `=` or a NUL")));
+        }
+        let isolation = options.isolation.then(|| isolation(options, &folder)).transpose()?;
+        Ok(Self { folder, env, isolation, read_only: options.read_only.clone(), _lock: lock })
+    }
+
+    pub fn plan(&self, tenant: &Tenant, name: &str) -> io::Result<Spec> {
+        let (workspace, home) = (PathBuf::from(&tenant.workspace), PathBuf::from(&tenant.home));
+        let mut isolation = self.isolation.clone();
+        if let Some(Isolation { mounts, .. }) = &mut isolation {
+            layout::add_own(mounts, &workspace, &home, &self.read_only)?;
+        }
+        Ok(Spec {
+            folder: self.folder.join(format!("{name}.sandbox")),
+            workspace,
+            home,
+            env: self.env.clone(),
+            isolation,
+        })
+    }
+}
+
+fn isolation(options: &Options, folder: &Path) -> io::Result<Isolation> {
+    for glob in options.read_only.iter().filter(|path| !layout::is_literal(path)) {
+        tracing::warn!("no mount can back the protected path {glob:?}, so a script could still write there");
+    }
+    let config = options.config;
+    let account = nix::unistd::User::from_uid(geteuid()).ok().flatten().map(|user| user.dir);
+    let cache = config.cache_dir.as_deref().map(Path::to_owned);
+    let private: Vec<_> =
+        [Some(options.state.into()), std::env::home_dir(), account, cache].into_iter().flatten().collect();
+    let shown: Vec<&Path> = config.dev.folders.iter().map(|folder| &**folder).collect();
+    Ok(Isolation {
+        mounts: layout::of_host(&shown, &private)?,
+        network: options.network,
+        user: User::for_files_in(folder)?,
+    })
+}
+
+pub struct Running {
+    pub sender: Sender,
+    process: Process,
+}
+
+struct Process {
+    child: Child,
+    socket: UnixStream,
+    folder: PathBuf,
+}
+
+pub async fn start(spec: &Spec) -> io::Result<Running> {
+    let (socket, theirs) = UnixStream::pair()?;
+    // The link under /proc still works after a rebuild has replaced the file.
+    let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let child = Command::new(program)
+        .arg0("sandgate")
+        .arg("sandbox-init")
+        .env_clear()
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .context(|| "cannot start a sandbox's first process")?;
+    let mut process = Process { child, socket, folder: spec.folder.clone() };
+    match process.greet(spec).await {
+        Ok(sender) => Ok(Running { sender, process }),
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+            process.stop().await;
+            Err(error)
+        }
+        Err(_) => {
+            let complaint = process.last_words().await;
+            process.stop().await;
+            Err(io::Error::other(complaint))
+        }
+    }
+}
+
+impl Running {
+    /// Waits for the sandbox to end by itself, and says why it did.
+    pub async fn failure(&mut self) -> String {
+        self.process.last_words().await
+    }
+
+    /// Returns once its processes and its files have gone.
+    pub async fn stop(self) {
+        self.process.stop().await;
+    }
+}
+
+impl Process {
+    /// The gateway's half of the exchange that `init` describes.
+    async fn greet(&self, spec: &Spec) -> io::Result<Sender> {
+        self.socket.set_nonblocking(true)?;
+        let mut socket = tokio::net::UnixStream::from_std(self.socket.try_clone()?)?;
+        socket.write_all((serde_json::to_string(spec)? + "\n").as_bytes()).await?;
+        if let (Some(isolation), Some(pid)) = (&spec.isolation, self.child.id()) {
+            socket.read_u8().await?;
+            isolation.user.map(pid).context(|| "cannot map user ids")?;
+            socket.write_u8(0).await?;
+        }
+        socket.read_u8().await?;
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_local_error_reset_streams(None)
+            .handshake(TokioIo::new(socket))
+            .await
+            .map_err(io::Error::other)?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+
+    /// Waits for the process to end, and returns its error message.
+    async fn last_words(&mut self) -> String {
+        let mut text = String::new();
+        if let Some(stderr) = &mut self.child.stderr {
+            let _ = stderr.read_to_string(&mut text).await;
+        }
+        let last = text.lines().last().unwrap_or("its first process has ended");
+        last.trim_start_matches("error: ").into()
+    }
+
+    async fn stop(mut self) {
+        // Either fails only if the process has ended already.
+        let _ = self.socket.shutdown(Shutdown::Both);
+        if tokio::time::timeout(PATIENCE, self.child.wait()).await.is_err() {
+            let _ = self.child.kill().await;
+        }
+        let _ = tokio::task::spawn_blocking(move || remove(&self.folder)).await;
+    }
+}
+
+fn remove(folder: &Path) {
+    // Commands leave folders that their owner may not empty, as Go's module cache does. chmod skips links.
+    let retry = |_| {
+        std::process::Command::new("chmod").args(["-R", "u+rwX"]).arg(folder).output()?;
+        fs::remove_dir_all(folder)
+    };
+    if let Err(error) = fs::remove_dir_all(folder).or_else(retry)
+        && folder.exists()
+    {
+        tracing::warn!("cannot remove {}: {error}", folder.display());
+    }
+}
