@@ -1,0 +1,7 @@
+apiVersion: v2
+name: sandgate
+description: A policy gateway for agent sandboxes
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.28.0-0"

@@ -1,0 +1,35 @@
+# Every right that the gateway has. The chart grants these, and `sandgate doctor` checks them.
+cluster:
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - sandboxes.agents.x-k8s.io
+      - sandboxclaims.extensions.agents.x-k8s.io
+      - sandboxtemplates.extensions.agents.x-k8s.io
+      - sandboxwarmpools.extensions.agents.x-k8s.io
+      - sandboxpolicies.sandgate.io
+    verbs: [get]
+
+# In its own namespace: uploaded modules and the audit logs' signed heads.
+gateway:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, create, update, delete]
+
+# In each tenant's namespace.
+tenant:
+  - apiGroups: [extensions.agents.x-k8s.io]
+    resources: [sandboxclaims]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [agents.x-k8s.io]
+    resources: [sandboxes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [extensions.agents.x-k8s.io]
+    resources: [sandboxtemplates, sandboxwarmpools]
+    verbs: [get]
+  - apiGroups: [sandgate.io]
+    resources: [sandboxpolicies]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [sandgate.io]
+    resources: [sandboxpolicies/status]
+    verbs: [patch]

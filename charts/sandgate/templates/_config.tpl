@@ -1,0 +1,87 @@
+{{/* The gateway's configuration, without its tenants and policies. */}}
+{{- define "sandgate.settings" -}}
+{{- $settings := mergeOverwrite (include "sandgate.ownSettings" . | fromYaml) (deepCopy .Values.config) -}}
+{{- with .Values.serviceAccountTokens -}}
+{{- if .issuer -}}
+{{- $account := "/var/run/secrets/kubernetes.io/serviceaccount" -}}
+{{- $issuer := merge (dict "name" "kubernetes" "caFile" (print $account "/ca.crt") "tokenFile" (print $account "/token")) . -}}
+{{- $auth := $settings.auth | default dict -}}
+{{- $_ := set $settings "auth" (set $auth "issuers" (append ($auth.issuers | default list) $issuer)) -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $settings -}}
+{{- end -}}
+
+{{- define "sandgate.ownSettings" -}}
+listen: 0.0.0.0:8080
+admin: {listen: "0.0.0.0:9090"}
+namespace: {{ .Release.Namespace | quote }}
+cacheDir: /var/cache/sandgate
+shutdown: {{ toJson .Values.shutdown }}
+{{- with .Values.router }}
+{{- if gt (list .tokenSecret .scopedTokenKeySecret .tokenAudience | compact | len) 1 }}
+{{- fail "give at most one of router.tokenSecret, router.scopedTokenKeySecret and router.tokenAudience" }}
+{{- end }}
+router:
+  url: {{ .url | default (printf "%s://%s.%s.svc:%v" (ternary "http" "https" (empty .tlsSecret)) .service .namespace .port) | quote }}
+  {{- if or .tokenSecret .tokenAudience }}
+  tokenFile: /etc/sandgate/router-token
+  {{- else if .scopedTokenKeySecret }}
+  scopedTokenKeyFile: /etc/sandgate/router-token
+  {{- end }}
+  {{- if .tlsSecret }}
+  caFile: /etc/sandgate/router-ca.crt
+  certFile: /etc/sandgate/router.crt
+  keyFile: /etc/sandgate/router.key
+  {{- end }}
+{{- end }}
+{{- if .Values.tls.secret }}
+tls:
+  certFile: /etc/sandgate/tls.crt
+  keyFile: /etc/sandgate/tls.key
+  {{- if .Values.tls.clientCaSecret }}
+  clientCaFile: /etc/sandgate/client-ca.crt
+  {{- end }}
+{{- else if .Values.tls.clientCaSecret }}
+{{- fail "tls.clientCaSecret needs tls.secret" }}
+{{- end }}
+{{- $volume := trimSuffix "Gi" .Values.audit.size | atoi | mul 1073741824 }}
+audit:
+  file: /var/lib/sandgate/audit/audit.jsonl
+  stdout: true
+  signingKeyFile: /etc/sandgate/signing-key.pem
+  # The open file must fit in what retention leaves free.
+  rotateBytes: {{ min 268435456 (div $volume 16) }}
+  retention: {bytes: {{ div (mul $volume 4) 5 }}}
+{{- end -}}
+
+{{/* The sources of /etc/sandgate. As one volume, the configuration and the files that it names change together. */}}
+{{- define "sandgate.files" -}}
+- secret: {name: {{ include "sandgate.name" . }}-config}
+- secret:
+    name: {{ include "sandgate.signingKeySecret" . | quote }}
+    items: [{key: signing-key.pem, path: signing-key.pem}]
+{{- with .Values.tls.secret }}
+- secret:
+    name: {{ quote . }}
+    items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
+{{- end }}
+{{- with .Values.tls.clientCaSecret }}
+- secret:
+    name: {{ quote . }}
+    items: [{key: ca.crt, path: client-ca.crt}]
+{{- end }}
+{{- with .Values.router.tokenSecret | default .Values.router.scopedTokenKeySecret }}
+- secret:
+    name: {{ quote .name }}
+    items: [{key: {{ quote .key }}, path: router-token}]
+{{- end }}
+{{- with .Values.router.tokenAudience }}
+- serviceAccountToken: {audience: {{ quote . }}, path: router-token}
+{{- end }}
+{{- with .Values.router.tlsSecret }}
+- secret:
+    name: {{ quote . }}
+    items: [{key: ca.crt, path: router-ca.crt}, {key: tls.crt, path: router.crt}, {key: tls.key, path: router.key}]
+{{- end }}
+{{- end -}}

@@ -1,0 +1,42 @@
+{{- /* API keys are made in this file because the configuration must hold the hashes of those very keys. */ -}}
+{{- $tenants := list }}
+{{- $namespaces := dict }}
+{{- range $values := .Values.tenants }}
+{{- if hasKey $namespaces .namespace }}
+{{- fail (printf "tenants %s and %s have the same namespace; each needs its own" (get $namespaces .namespace) .name) }}
+{{- end }}
+{{- $_ := set $namespaces .namespace .name }}
+{{- $tenant := omit $values "generatedKeys" "sandbox" }}
+{{- if include "sandgate.sandbox" (list $ $values) }}
+{{- $_ := set $tenant "template" (include "sandgate.uniqueName" $) }}
+{{- $_ := set $tenant "warmPool" $tenant.template }}
+{{- end }}
+{{- range $role := .generatedKeys }}
+{{- $name := printf "%s-key-%s-%s" (include "sandgate.name" $) $tenant.name $role }}
+{{- $key := lookup "v1" "Secret" $.Release.Namespace $name | dig "data" "key" "" | b64dec | default (print "sg_" (randAlphaNum 43)) }}
+{{- $member := dict "subject" $role "role" $role "keys" (list (print "sha256:" (trim $key | sha256sum))) }}
+{{- $_ := set $tenant "members" (append ($tenant.members | default list) $member) }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "sandgate.labels" $ | nindent 4 }}
+data:
+  key: {{ b64enc $key }}
+{{- end }}
+{{- $tenants = append $tenants $tenant }}
+{{- end }}
+---
+# A Secret, because the gateway's account may write ConfigMaps and must not be able to change its own rules.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ include "sandgate.name" . }}-config
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+stringData:
+  config.yaml: |
+    {{- include "sandgate.settings" . | nindent 4 }}
+    {{- dict "tenants" $tenants "policies" .Values.policies | toYaml | nindent 4 }}

@@ -1,0 +1,28 @@
+{{- $name := include "sandgate.uniqueName" . }}
+{{- $rules := .Files.Get "files/rbac.yaml" | fromYaml }}
+{{- $roles := list (dict "kind" "ClusterRole" "name" $name "rules" $rules.cluster) }}
+{{- $roles = append $roles (dict "kind" "Role" "name" $name "namespace" .Release.Namespace "rules" $rules.gateway) }}
+{{- range .Values.tenants }}
+{{- $roles = append $roles (dict "kind" "Role" "name" (print $name "-tenant") "namespace" .namespace "rules" $rules.tenant) }}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "sandgate.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+{{- range $roles }}
+{{- $metadata := set (pick . "name" "namespace") "labels" (include "sandgate.labels" $ | fromYaml) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- toYaml .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "sandgate.name" $ }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}

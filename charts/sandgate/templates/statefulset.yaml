@@ -1,0 +1,123 @@
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ include "sandgate.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+spec:
+  replicas: {{ int .Values.replicas }}
+  serviceName: {{ include "sandgate.name" . }}-admin
+  podManagementPolicy: Parallel
+  # The next replica stops only once every node sends traffic to the new one.
+  minReadySeconds: 10
+  selector:
+    matchLabels: {{- include "sandgate.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "sandgate.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        # Credentials, tenants and policies are reloaded. Any other change restarts the replicas, one at a time.
+        checksum/settings: {{ omit (include "sandgate.settings" . | fromYaml) "auth" | toJson | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ include "sandgate.name" . }}
+      enableServiceLinks: false
+      # With time left to seal the audit log.
+      terminationGracePeriodSeconds: {{ add .Values.shutdown.delaySeconds .Values.shutdown.graceSeconds 20 }}
+      {{- range $key, $value := set (pick .Values "priorityClassName" "nodeSelector" "tolerations" "affinity") "imagePullSecrets" .Values.image.pullSecrets }}
+      {{- if $value }}
+      {{ $key }}: {{ toJson $value }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "sandgate.selector" $ | nindent 14 }}
+        {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: sandgate
+          {{- $repository := required "set image.repository to where you pushed the image built from the Dockerfile" .Values.image.repository }}
+          image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [serve, --config, /etc/sandgate/config.yaml]
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: gateway, containerPort: 8080}
+            - {name: admin, containerPort: 9090}
+          # A start with a cold cache compiles every policy first.
+          startupProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 2
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/sandgate, readOnly: true}
+            - {name: audit, mountPath: /var/lib/sandgate}
+            - {name: cache, mountPath: /var/cache/sandgate}
+            - {name: tmp, mountPath: /tmp}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          projected:
+            defaultMode: 288 # 0440
+            sources: {{- include "sandgate.files" . | nindent 14 }}
+        - {name: cache, emptyDir: {}}
+        - {name: tmp, emptyDir: {}}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+  volumeClaimTemplates:
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
+        name: audit
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.audit.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests: {storage: {{ .Values.audit.size }}}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "sandgate.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "sandgate.selector" . | nindent 6 }}

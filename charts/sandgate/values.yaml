@@ -1,0 +1,137 @@
+image:
+  # Required. Build the image from the Dockerfile and push it to your registry.
+  repository: ""
+  # By default, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+replicas: 2
+
+# agent-sandbox's router, which must already be installed.
+router:
+  # Required, true or false. With true, a NetworkPolicy lets only the gateway and `alsoAllow` reach the router, which
+  # cuts off its present users. With false, anything that reaches the router can bypass the gateway.
+  # lockDown: true
+
+  # Other NetworkPolicy peers that may reach the router, such as the Prometheus that scrapes it.
+  alsoAllow: []
+  namespace: default
+  service: sandbox-router-svc
+  port: 8080
+  # By default, made from the three above.
+  url: ""
+  # The labels of the router's pods. By default, the selector of its Service, which `helm template` cannot look up.
+  podLabels: {}
+  # At most one of the next three. Secrets are given as {name, key}, in the release's namespace.
+  # The Python router's ROUTER_AUTH_TOKEN.
+  tokenSecret: {}
+  # The Go router's key for scoped tokens.
+  scopedTokenKeySecret: {}
+  # For the Go router's TokenReview, the audience of the ServiceAccount token to send.
+  tokenAudience: ""
+  # For the Go router's mutual TLS, a Secret with ca.crt, tls.crt and tls.key.
+  tlsSecret: ""
+
+# Each takes the keys of a tenant in the gateway's configuration, and these two:
+#   generatedKeys: roles that each get an API key in the Secret <release>-key-<tenant>-<role>, kept across upgrades.
+#   sandbox: settings over `sandbox` below, for this tenant alone.
+tenants:
+  - name: default
+    namespace: default
+    generatedKeys: [agent, admin]
+
+# A hardened SandboxTemplate and warm pool, for each tenant that has an image here and names no `template` of its own.
+sandbox:
+  # The runtime's image.
+  image: ""
+  imagePullSecrets: []
+  # Sandboxes kept ready.
+  warm: 1
+  # With false, sandboxes reach the cluster's DNS and public addresses, but no private ones.
+  denyEgress: true
+  # NetworkPolicy egress rules to allow in either case, such as DNS and a package mirror.
+  allowEgress: []
+  runAsUser: 1000
+  # gVisor or Kata, where the cluster has them.
+  runtimeClassName: ""
+  workspaceSize: 2Gi
+  # Each of home, /tmp and deepagents' two offload folders.
+  scratchSize: 512Mi
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {cpu: "1", memory: 1Gi}
+  env: []
+  # A protected path is an empty folder, unless one of these mounts is at that path. It is read-only in both cases.
+  volumes: []
+  volumeMounts: []
+  nodeSelector: {}
+  tolerations: []
+
+# The platform's chain, as in the gateway's configuration. The literal `readOnly` paths of protected-paths are also
+# mounted read-only in the templates above.
+policies: []
+
+# Accepts projected ServiceAccount tokens, from members with `issuer: kubernetes`.
+serviceAccountTokens:
+  # Turns this on. It is the `issuer` in: kubectl get --raw /.well-known/openid-configuration
+  issuer: ""
+  audience: sandgate
+  jwksUrl: https://kubernetes.default.svc/openid/v1/jwks
+
+tls:
+  # A kubernetes.io/tls Secret. Its renewals take effect without a restart.
+  secret: ""
+  # A Secret whose ca.crt holds the authorities of callers' client certificates.
+  clientCaSecret: ""
+
+audit:
+  # Each replica's volume, in Gi. The oldest files are deleted once the log fills 80% of it; stdout has every record too.
+  size: 10Gi
+  # By default, the cluster's.
+  storageClass: ""
+  # A Secret of your own with an Ed25519 key as signing-key.pem. By default one is generated, and kept across upgrades.
+  signingKeySecret: ""
+
+shutdown:
+  # Time for Services and load balancers to stop sending a replica new connections.
+  delaySeconds: 10
+  # Time for running commands to finish.
+  graceSeconds: 300
+
+# Any other key of the gateway's configuration, such as auth.issuers, limits or telemetry. Merged over the chart's.
+config: {}
+
+monitoring:
+  # The NetworkPolicy peers that may reach the admin port, besides other replicas.
+  scrapers:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+  # These two need the Prometheus Operator.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Labels for those three, such as the one that your Prometheus selects by.
+  labels: {}
+
+service:
+  type: ClusterIP
+  port: 8080
+  annotations: {}
+
+resources:
+  requests: {cpu: 250m, memory: 256Mi}
+  # Compiling a large uploaded policy is what needs the most.
+  limits: {memory: 3Gi}
+
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# For files that `config` and `policies` name.
+extraVolumes: []
+extraVolumeMounts: []
+extraEnv: []
