@@ -1,0 +1,101 @@
+//! Gathers queued records into batches, and tells their requests when the writer is done.
+//!
+//! This runs as a task beside the requests, so a whole batch costs one trip to the writer's thread and back.
+
+use std::{
+    mem,
+    sync::{Arc, atomic::Ordering, mpsc},
+    time::Duration,
+};
+
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{
+    flood,
+    log::Shared,
+    writer::{Batch, Job},
+};
+
+/// How long records that nobody waits for may wait for company.
+const LINGER: Duration = Duration::from_millis(5);
+
+/// A write that takes this long is a stall. It is well above a busy disk's pauses, and well below any SDK's timeout.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) async fn run(shared: Arc<Shared>, writer: mpsc::Sender<Job>) {
+    let (mut batch, mut waiters) = (Batch::default(), Vec::new());
+    let mut window_end = Instant::now() + flood::WINDOW;
+    while due(&shared, &mut window_end).await {
+        // Every request that is ready to run gets into this batch, and a lone one waits for nothing.
+        tokio::task::yield_now().await;
+        let seal = {
+            let mut queue = shared.queue.lock();
+            mem::swap(&mut queue.batch, &mut batch);
+            mem::swap(&mut queue.waiters, &mut waiters);
+            queue.sealed
+        };
+        let (done, written) = oneshot::channel();
+        let _ = writer.send(Job { batch, seal, done });
+        let Some(emptied) = wait(&shared, written, &mut waiters).await else {
+            return tracing::error!("the audit log's writer has stopped; every request will be refused");
+        };
+        batch = emptied;
+        for waiter in waiters.drain(..) {
+            let _ = waiter.send(());
+        }
+    }
+}
+
+/// Waits until a batch should be written. False once the log is dropped and nothing is left.
+async fn due(shared: &Shared, window_end: &mut Instant) -> bool {
+    let mut linger_end = None;
+    loop {
+        let now = Instant::now();
+        if now >= *window_end {
+            shared.end_window();
+            *window_end = now + flood::WINDOW;
+        }
+        let deadline = {
+            let queue = shared.queue.lock();
+            let filled = queue.batch.size() > 0;
+            match (filled, !queue.waiters.is_empty() || linger_end.is_some_and(|end| now >= end)) {
+                (_, true) => return true,
+                _ if queue.closed => return filled,
+                (true, _) => *linger_end.get_or_insert(now + LINGER),
+                (false, _) => *window_end,
+            }
+        };
+        let _ = timeout_at(deadline, shared.wake.notified()).await;
+    }
+}
+
+/// Waits for the writer, and refuses all requests for as long as it is stalled.
+async fn wait(
+    shared: &Shared,
+    mut written: oneshot::Receiver<Batch>,
+    waiters: &mut Vec<oneshot::Sender<()>>,
+) -> Option<Batch> {
+    let mut failing = shared.failing.clone();
+    tokio::select! {
+        biased;
+        Ok(batch) = &mut written => return Some(batch),
+        _ = failing.wait_for(|failing| *failing) => {}
+        () = sleep(PATIENCE) => tracing::error!("the audit log's sink is blocked; requests are refused until it moves"),
+    }
+    {
+        let mut queue = shared.queue.lock();
+        shared.overdue.store(true, Ordering::Relaxed);
+        queue.waiters.clear();
+    }
+    waiters.clear();
+    if written.is_terminated() {
+        return None;
+    }
+    let batch = written.await.ok()?;
+    shared.overdue.store(false, Ordering::Relaxed);
+    tracing::info!("the audit log is being written again");
+    Some(batch)
+}
