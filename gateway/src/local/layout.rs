@@ -60,11 +60,15 @@ pub fn add_own(mounts: &mut Mounts, workspace: &Path, home: &Path, read_only: &[
         }
         mounts.insert(folder, Mount::Writable);
     }
-    for path in read_only.iter().filter(|path| is_literal(path)).map(Path::new) {
-        let path = path.strip_prefix("~").map_or_else(|_| workspace.join(path), |rest| home.join(rest));
-        protect(mounts, &normalise(&path));
+    for entry in read_only.iter().filter(|entry| is_literal(entry)) {
+        protect(mounts, &mount_point(entry, workspace, home));
     }
     Ok(())
+}
+
+/// Where a literal protected path is in a sandbox.
+pub fn mount_point(entry: &str, workspace: &Path, home: &Path) -> PathBuf {
+    normalise(&Path::new(entry).strip_prefix("~").map_or_else(|_| workspace.join(entry), |rest| home.join(rest)))
 }
 
 /// Whether a mount can stand for this protected path.

@@ -18,6 +18,7 @@ use std::{fmt::Display, io, net::Ipv4Addr, path::Path, sync::Arc};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::layout::{is_literal, mount_point};
 use self::{backend::Claims, sandbox::Factory};
 use crate::{config::Config, session::Backend};
 
