@@ -1,0 +1,1 @@
+"""Tools, stand-ins and launchers for the end-to-end tests."""

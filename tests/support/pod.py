@@ -1,0 +1,92 @@
+"""A stand-in for a sandbox's pod: a private root folder, in which bubblewrap runs each command."""
+
+import asyncio
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+from subprocess import PIPE, CompletedProcess
+
+from support import tools
+from support.kube import Object
+from support.server import LOOP
+
+ENVIRONMENT = {"PATH": "/opt/python/bin:/usr/bin:/bin", "HOME": "/home/sandbox", "LANG": "C.UTF-8"}
+SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/passwd", "/etc/ld.so.cache"]
+
+
+def pod_template(runtime: str, workspace: str, read_only: list[str]) -> Object:
+    """Each of `read_only` is absolute, or starts at the workspace."""
+    container = {
+        "name": "runtime",
+        "image": f"stand-in/{runtime}",
+        "env": [{"name": "SANDBOX_BASE_DIR", "value": workspace}],
+        "volumeMounts": [
+            {"name": "empty", "mountPath": str(Path(workspace, path)), "readOnly": True} for path in read_only
+        ],
+    }
+    return {"spec": {"containers": [container], "volumes": [{"name": "empty", "emptyDir": {}}]}}
+
+
+class Pod:
+    """`ip` only names the pod to the stand-in router. Nothing connects to it."""
+
+    def __init__(self, root: Path, ip: str, sandbox: Object) -> None:
+        container = sandbox["spec"]["podTemplate"]["spec"]["containers"][0]
+        self.ip = ip
+        self.sandbox_uid: str = sandbox["metadata"]["uid"]
+        self.has_service: bool = sandbox["spec"].get("service", sandbox["apiVersion"].endswith("v1alpha1"))
+        self.runtime = "argv" if container.get("image") == "stand-in/argv" else "shell"
+        self._env = ENVIRONMENT | {each["name"]: each.get("value", "") for each in container.get("env", [])}
+        self.workspace: str = self._env.get("SANDBOX_BASE_DIR") or container.get("workingDir", "/workspace")
+        self.alive = True
+        self._root = root
+        self._read_only = [mount["mountPath"] for mount in container.get("volumeMounts", []) if mount.get("readOnly")]
+        self._running: set[asyncio.subprocess.Process] = set()
+        for folder in ("/tmp", self._env["HOME"], self.workspace, *self._read_only):
+            self.path(folder).mkdir(parents=True, exist_ok=True)
+
+    def path(self, inside: str) -> Path:
+        """Where a file of the pod is on this machine. A relative path starts at the workspace."""
+        return self._root / Path(self.workspace, inside).relative_to("/")
+
+    async def run(self, *words: str, stdin: bytes = b"") -> CompletedProcess[bytes]:
+        process = await asyncio.create_subprocess_exec(
+            *self._bubblewrap(),
+            *words,
+            env=self._env,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+        )
+        self._running.add(process)
+        stdout, stderr = await process.communicate(stdin)
+        self._running.discard(process)
+        return CompletedProcess(words, await process.wait(), stdout, stderr)
+
+    def destroy(self) -> None:
+        self.alive = False
+        LOOP.call_soon_threadsafe(self._kill)
+        shutil.rmtree(self._root, ignore_errors=True)
+
+    def _kill(self) -> None:
+        for process in self._running:
+            with suppress(ProcessLookupError):
+                process.kill()
+
+    def _bubblewrap(self) -> list[str]:
+        words = [
+            str(tools.program("bwrap")),
+            "--unshare-all",
+            "--die-with-parent",
+            "--new-session",
+            "--cap-drop",
+            "ALL",
+        ]
+        words += ["--bind", str(self._root), "/", "--dev", "/dev", "--proc", "/proc"]
+        words += ["--ro-bind", sys.base_prefix, "/opt/python"]
+        for path in SYSTEM:
+            words += ["--ro-bind-try", path, path]
+        for path in self._read_only:
+            words += ["--ro-bind", str(self.path(path)), path]
+        return [*words, "--chdir", self.workspace, "--"]

@@ -1,0 +1,96 @@
+"""Pinned tools, installed under target/tools on first use. Needs the standard library alone."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+REQUIREMENTS = ROOT / "tests/requirements"
+TOOLS = (ROOT / "target/tools").resolve()
+
+INSTALLERS = ["py-rattler==0.30.0", "uv==0.14.0"]
+CONDA = {
+    "cluster": [
+        "kubernetes-server==1.34.3",
+        "kubernetes-client==1.34.3",
+        "kubernetes-helm==4.2.0",
+        "etcd==3.4.16",
+        "bubblewrap==0.11.1",
+    ],
+    "cargo-deny": ["cargo-deny==0.19.0"],
+    "prometheus": ["prometheus==2.34.0"],
+    # Every virtual environment uses this one, so the pins hold whichever Python the machine has.
+    "python": ["python==3.12.15"],
+    "rust": ["rust==1.96.0", "rust-std-wasm32-unknown-unknown==1.96.0"],
+}
+PROGRAMS = {"cargo-deny": "cargo-deny", "promtool": "prometheus", "ruff": "tests", "mypy": "tests"}
+
+
+def prefix(name: str) -> Path:
+    """The folder of a set of conda-forge packages, or of the virtual environment of requirements/<name>.txt."""
+    if name in CONDA:
+        return _install(name, " ".join(CONDA[name]), lambda folder: _conda(folder, CONDA[name]))
+    pins = REQUIREMENTS / f"{name}.txt"
+    if not pins.exists():
+        known = sorted([*CONDA, *(file.stem for file in REQUIREMENTS.glob("*.txt"))])
+        raise LookupError(f"no tool is named {name}; there are {', '.join(known)}")
+    return _install(name, f"{CONDA['python']} {pins.read_text()}", lambda folder: _virtual_environment(folder, pins))
+
+
+def program(name: str) -> Path:
+    return prefix(PROGRAMS.get(name, "cluster")) / "bin" / name
+
+
+def python(environment: str) -> Path:
+    return prefix(environment) / "bin/python"
+
+
+def rust_environment() -> dict[str, str]:
+    """The environment in which `cargo` is the pinned toolchain, which has the wasm target."""
+    return {**os.environ, "PATH": f"{prefix('rust') / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+
+
+def installer(name: str) -> Path:
+    def build(folder: Path) -> None:
+        _run(sys.executable, "-m", "venv", folder)
+        _run(folder / "bin/python", "-m", "pip", "install", "--quiet", *INSTALLERS)
+
+    return _install("installers", " ".join(INSTALLERS), build) / "bin" / name
+
+
+def _install(name: str, pins: str, build: Callable[[Path], None]) -> Path:
+    # New pins get a new folder, so a run that is under way keeps its tools.
+    folder = TOOLS / f"{name}-{hashlib.sha256(f'{TOOLS} {pins}'.encode()).hexdigest()[:8]}"
+    done = folder / ".installed"
+    if done.exists():
+        return folder
+    TOOLS.mkdir(parents=True, exist_ok=True)
+    with (TOOLS / f".{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not done.exists():
+            print(f"installing {name} in {folder}", file=sys.stderr, flush=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            build(folder)
+            (TOOLS / name).unlink(missing_ok=True)
+            (TOOLS / name).symlink_to(folder.name)
+            done.touch()
+    return folder
+
+
+def _conda(folder: Path, packages: list[str]) -> None:
+    _run(installer("python"), "-I", Path(__file__).with_name("conda.py"), TOOLS / "cache/conda", folder, *packages)
+
+
+def _virtual_environment(folder: Path, pins: Path) -> None:
+    uv: list[str | Path] = [installer("uv"), "--quiet", "--cache-dir", TOOLS / "cache/uv"]
+    _run(*uv, "venv", "--python", python("python"), folder)
+    _run(*uv, "pip", "sync", "--python", folder / "bin/python", pins)
+
+
+def _run(*command: str | Path) -> None:
+    subprocess.run(command, check=True, stdout=sys.stderr)
