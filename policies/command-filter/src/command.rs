@@ -1,0 +1,149 @@
+//! Matching a run's program, subcommand and flags.
+
+use std::fmt;
+
+use sandgate_policy::{Certainty, Glob, Match, Run, Word};
+use serde::Deserialize;
+
+use crate::values::List;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Command {
+    pub program: List<Glob>,
+    pub subcommand: List<Phrase>,
+}
+
+/// The words of a subcommand, such as `s3 rm`.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Phrase(pub Vec<Glob>);
+
+impl TryFrom<String> for Phrase {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.split_whitespace().any(|word| word.starts_with('-')) {
+            return Err(format!("the subcommand `{text}` holds an option; put that under `flags`"));
+        }
+        text.split_whitespace().map(Glob::from_setting).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Command {
+    /// Gives programs the names that the host reports, so that a rule about `pip3` is not silently idle.
+    pub fn prepare(&mut self) -> Result<(), String> {
+        for program in self.program.iter_mut() {
+            if program.as_str().contains(['/', ' ']) {
+                return Err(format!(
+                    "the program `{program}` must be one name without a folder; further words go under `subcommand`"
+                ));
+            }
+            if let usual @ ("pip" | "python") =
+                program.as_str().trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
+            {
+                *program = Glob::literal(usual);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn names(&self, run: &Run) -> bool {
+        self.program.is_empty() || self.program.iter().any(|program| program.matches(&run.program))
+    }
+
+    /// Whether `run` may be this command, and how many of its positionals spell the subcommand.
+    pub fn suspects(&self, run: &Run) -> (Match, usize) {
+        if !self.names(run) {
+            return (Match::No, 0);
+        }
+        self.subcommand.iter().map(|phrase| phrase.suspects(run)).max().unwrap_or((Match::Yes, 0))
+    }
+
+    /// How many positionals spell the subcommand, when `run` is certainly this command.
+    pub fn recognises(&self, run: &Run) -> Option<usize> {
+        let lengths = self.subcommand.iter().filter_map(|Phrase(words)| {
+            let matched = run.positionals().zip(words).filter(|(word, glob)| word.matches(glob) == Match::Yes);
+            (matched.count() == words.len()).then_some(words.len())
+        });
+        lengths.max().or(self.subcommand.is_empty().then_some(0)).filter(|_| self.names(run))
+    }
+}
+
+impl Phrase {
+    fn suspects(&self, run: &Run) -> (Match, usize) {
+        let mut wanted = self.0.iter().peekable();
+        let mut answer = Match::Yes;
+        let mut guessed = false;
+        let mut arguments = Arguments::of(run);
+        for (index, word) in run.positionals().enumerate() {
+            let Some(glob) = wanted.peek() else { return (answer, index) };
+            let may_be_a_value = arguments.follows_bare_option(word);
+            match word.matches(glob) {
+                // The host knows this program's subcommands, so `git --no-pager diff "$x"` is no push.
+                Match::Maybe if guessed && !run.subcommand.is_empty() => return (Match::No, 0),
+                Match::Maybe | Match::Yes if word.may_split() || word.may_be_option() => return (Match::Maybe, index),
+                found @ (Match::Maybe | Match::Yes) => {
+                    answer = answer.min(found);
+                    wanted.next();
+                }
+                Match::No if word.may_be_option() => {}
+                // The host cannot know every option that takes a value, as in `tool --profile prod destroy`.
+                Match::No if may_be_a_value => guessed = true,
+                Match::No => return (Match::No, 0),
+            }
+        }
+        match wanted.next() {
+            None => (answer, usize::MAX),
+            // No subcommand is written out, as in `kubectl -n $rest`.
+            Some(_) if !guessed && run.arguments.iter().any(Word::may_split) => (Match::Maybe, usize::MAX),
+            Some(_) => (Match::No, 0),
+        }
+    }
+}
+
+/// Walks a run's arguments in step with its positionals.
+struct Arguments<'a> {
+    rest: std::slice::Iter<'a, Word>,
+}
+
+impl<'a> Arguments<'a> {
+    fn of(run: &'a Run) -> Self {
+        Self { rest: run.arguments.iter() }
+    }
+
+    fn follows_bare_option(&mut self, positional: &Word) -> bool {
+        let previous = self.rest.by_ref().take_while(|word| *word != positional).last();
+        previous.is_some_and(|word| word.text.starts_with('-') && word.text != "--" && !word.text.contains('='))
+    }
+}
+
+/// The value of each use of a flag, or `None` for a use that has none.
+pub fn flag_values(run: &Run, name: &str) -> Vec<Option<Word>> {
+    let parsed: Vec<_> = run.flags(name).map(|flag| flag.value.clone()).collect();
+    // The host splits a one-dash long option that it does not know, such as `-auto-approve`, into letters.
+    let is_one_dash_long = name.len() > 2 && !name.starts_with("--");
+    if parsed.iter().all(Option::is_some) && !(parsed.is_empty() && is_one_dash_long) {
+        return parsed;
+    }
+    // Nor does it know that an unlisted option takes the next word.
+    let mut values = Vec::new();
+    for (index, word) in run.arguments.iter().enumerate() {
+        match word.text.strip_prefix(name) {
+            Some("") if word.certainty == Certainty::Literal => values.push(run.arguments.get(index + 1).cloned()),
+            Some(joined) if joined.starts_with('=') => values.push(Some(Word { text: joined[1..].into(), ..*word })),
+            _ => {}
+        }
+    }
+    // Uses in a cluster or by another spelling.
+    values.extend(parsed.into_iter().skip(values.len()));
+    values
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let join = |globs: &[Glob], with| globs.iter().map(Glob::as_str).collect::<Vec<_>>().join(with);
+        let phrases: Vec<_> = self.subcommand.iter().map(|Phrase(words)| join(words, " ")).collect();
+        f.write_str(format!("{} {}", join(&self.program, ", "), phrases.join("|")).trim())
+    }
+}

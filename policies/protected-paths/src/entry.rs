@@ -1,0 +1,100 @@
+//! One path from the settings, and the places in a sandbox that it stands for.
+
+use std::fmt;
+
+use sandgate_policy::{File, Glob, PathGlob, Reach};
+use serde::Deserialize;
+
+/// Where clients and runtimes put a relative path, besides the workspace.
+const OTHER_ROOTS: [&str; 3] = ["/", "/app", "/home/cognition"];
+
+/// How the host writes a folder that it could not work out, as in `"$root/.cognition"`.
+const UNKNOWN_ROOT: &str = "/…";
+
+/// Well-known files whose names have no extension.
+const FILES: [&str; 12] = [
+    ".env",
+    ".env*",
+    ".envrc",
+    ".netrc",
+    ".npmrc",
+    ".pypirc",
+    ".pgpass",
+    ".git-credentials",
+    ".*_history",
+    "id_*",
+    "credentials",
+    "shadow",
+];
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Entry {
+    written: String,
+    /// Whether it names files. Otherwise it may be a folder, with files of any name inside.
+    pub is_file: bool,
+}
+
+pub struct Placed {
+    pub entry: Entry,
+    path: PathGlob,
+    root_is_unknown: bool,
+}
+
+impl TryFrom<String> for Entry {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        Glob::from_setting(&written)?;
+        let names_a_user = written.starts_with('~') && written != "~" && !written.starts_with("~/");
+        if written.is_empty() || written.starts_with('$') || names_a_user || written.split('/').any(|name| name == "..")
+        {
+            return Err(format!("`{written}` must be a relative, absolute or `~/` path, without `..` or variables"));
+        }
+        let name = written.rsplit('/').next().unwrap_or_default();
+        let has_extension = name.rfind('.').is_some_and(|dot| dot > 0) && !name.ends_with(".d");
+        let is_file = has_extension || FILES.iter().any(|known| Glob::new(known).matches(name));
+        Ok(Self { written, is_file })
+    }
+}
+
+impl Entry {
+    pub fn place(&self, workspace: &str, home: &str) -> Vec<Placed> {
+        let under = |root: &str, path: &str| Placed {
+            entry: self.clone(),
+            path: PathGlob::new(root, path),
+            root_is_unknown: root == UNKNOWN_ROOT,
+        };
+        match self.written.strip_prefix('~') {
+            Some(path) => vec![under(home, path)],
+            None if self.written.starts_with('/') => vec![under("/", &self.written)],
+            None => {
+                let roots = [workspace].into_iter().chain(OTHER_ROOTS).chain([UNKNOWN_ROOT]);
+                roots.map(|root| under(root, &self.written)).collect()
+            }
+        }
+    }
+
+    /// The options that leave it out of a `grep -r`.
+    pub fn exclusion(&self) -> String {
+        let name = self.written.rsplit('/').find(|name| !matches!(*name, "" | "*" | "**")).unwrap_or("*");
+        if self.is_file { format!("--exclude='{name}'") } else { format!("--exclude='{name}' --exclude-dir='{name}'") }
+    }
+}
+
+impl Placed {
+    pub fn reach(&self, file: &File) -> Reach<'_> {
+        match self.path.reach(file) {
+            // In an unknown folder, only the entry's own name is evidence.
+            Reach::Inside if !file.pattern => Reach::Inside,
+            _ if self.root_is_unknown => Reach::Apart,
+            reach => reach,
+        }
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}

@@ -1,0 +1,60 @@
+//! Write a Sandgate policy: implement [`Policy`] and name the type in [`export!`].
+
+mod export;
+mod glob;
+mod path;
+mod request;
+mod run;
+
+#[doc(hidden)]
+pub mod bindings {
+    wit_bindgen::generate!({
+        path: "wit",
+        world: "policy",
+        pub_export_macro: true,
+        export_macro_name: "export_world",
+        additional_derives: [PartialEq, Eq],
+    });
+}
+
+pub use bindings::sandgate::policy::{
+    effects::{Access, Certainty, Effects, File, Flag, Hidden, Run, Variable, Word},
+    types::{Action, Actions, Context, Denial, Example, HttpRequest, Interests, Pair},
+};
+#[doc(hidden)]
+pub use export::Exported;
+pub use glob::Glob;
+pub use path::{PathGlob, Reach};
+pub use request::{Request, excerpt};
+pub use run::Match;
+
+/// A policy. Keep it free of state that changes its answers: the host reuses and discards instances at will.
+pub trait Policy: Sized + 'static {
+    const NAME: &str;
+    const VERSION: &str;
+    /// What it does, in one line.
+    const SUMMARY: &str;
+    /// A JSON Schema. The host checks the settings against it before it calls [`Policy::new`].
+    const SETTINGS_SCHEMA: &str;
+
+    type Settings: serde::de::DeserializeOwned;
+
+    /// Takes the settings, or says what is wrong with them.
+    fn new(settings: Self::Settings) -> Result<Self, String>;
+
+    /// Which requests reach [`Policy::check`]. All others are allowed without a call.
+    fn interests(&self) -> Interests;
+
+    /// Commands that the host tries before it accepts the settings.
+    fn examples(&self) -> Vec<Example> {
+        Vec::new()
+    }
+
+    /// Allows or denies a request.
+    fn check(&self, request: &Request) -> Result<(), Denial>;
+
+    /// Gives the labels for a new session's claim, or refuses it. Called when the interests include `sessions`.
+    fn open(&self, _context: &Context) -> Result<Vec<Pair>, Denial> {
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,41 @@
+//! Denies commands and uploads in which the host found a credential.
+
+use sandgate_policy::{Action, Denial, Interests, Policy, Request};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Secrets {
+    #[serde(default)]
+    allow: Vec<String>,
+}
+
+impl Policy for Secrets {
+    const NAME: &str = env!("CARGO_PKG_NAME");
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    const SUMMARY: &str = "Denies commands and uploads that carry a credential";
+    const SETTINGS_SCHEMA: &str = include_str!("../settings.schema.json");
+
+    type Settings = Self;
+
+    fn new(settings: Self) -> Result<Self, String> {
+        Ok(settings)
+    }
+
+    fn interests(&self) -> Interests {
+        Interests { secrets: true, ..Interests::default() }
+    }
+
+    fn check(&self, request: &Request) -> Result<(), Denial> {
+        let Some(kind) = request.effects.secrets.iter().find(|kind| !self.allow.contains(kind)) else { return Ok(()) };
+        let carrier = match request.action {
+            Action::Execute(_) => "command",
+            Action::Upload(_) => "file",
+            _ => "request",
+        };
+        let advice = "Refer to an environment variable instead, or use a placeholder.";
+        Err(Denial::new(kind, format!("This {carrier} holds a credential ({kind}). {advice}")))
+    }
+}
+
+sandgate_policy::export!(Secrets);
