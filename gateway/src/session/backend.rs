@@ -35,7 +35,10 @@ pub type Reporter = Arc<dyn Fn(Change) + Send + Sync>;
 #[derive(Debug)]
 pub enum Change {
     /// All the claims that there were at `version`.
-    Listed { claims: Vec<Claim>, version: u64 },
+    Listed {
+        claims: Vec<Claim>,
+        version: u64,
+    },
     Changed(Claim),
     /// The claim has gone and its name is free. It carries the version of its removal.
     Removed(Claim),

@@ -42,7 +42,9 @@ pub enum Origin {
 pub enum State {
     Pending(Arc<str>),
     /// `pod_ip` is set only for a sandbox that cannot be reached by name.
-    Ready { pod_ip: Option<IpAddr> },
+    Ready {
+        pod_ip: Option<IpAddr>,
+    },
     Suspended,
     /// It will never be ready.
     Failed(Arc<str>),

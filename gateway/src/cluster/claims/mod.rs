@@ -1,1 +1,105 @@
 //! Sandboxes as SandboxClaims.
+
+mod calls;
+mod follow;
+mod join;
+mod served;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::json;
+pub use served::{DiscoveryError, Served, Version};
+
+use self::{
+    calls::{CallError, Calls},
+    join::{ClaimFacts, SandboxFacts},
+    wire::{ClaimObject, SandboxObject},
+};
+use super::Cluster;
+use crate::{
+    config::Tenant,
+    session::{Backend, BackendError, Claim, Key, NewClaim, Reporter},
+};
+
+/// Fails, with the install commands, on a cluster that lacks the CRDs.
+pub async fn backend(cluster: &Cluster) -> Result<Arc<dyn Backend>, DiscoveryError> {
+    let served = Served::discover(cluster).await?;
+    tracing::info!("making SandboxClaims as {}", served.claims.as_str());
+    Ok(Arc::new(Claims { calls: Calls::new(cluster.client()), served }))
+}
+
+struct Claims {
+    calls: Calls,
+    served: Served,
+}
+
+impl Claims {
+    async fn read<T: DeserializeOwned>(&self, from: kube::core::Request, name: &str) -> Result<Option<T>, CallError> {
+        match self.calls.send(from.get(name, &GetParams::default())).await {
+            Err(error) if error.is_absent() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    async fn read_claim(&self, tenant: &Tenant, name: &str) -> Result<Option<ClaimFacts>, CallError> {
+        let object: Option<ClaimObject> = self.read(self.served.claims_of(tenant), name).await?;
+        Ok(object.map(|object| object.facts(tenant)))
+    }
+
+    async fn read_sandbox(&self, tenant: &Tenant, name: &str) -> Result<Option<SandboxFacts>, CallError> {
+        let object: Option<SandboxObject> = self.read(self.served.sandboxes_of(tenant), name).await?;
+        Ok(object.and_then(SandboxObject::facts))
+    }
+}
+
+#[async_trait]
+impl Backend for Claims {
+    async fn watch(&self, tenant: &Tenant, report: Reporter) {
+        follow::tenant(self, tenant, report).await;
+    }
+
+    async fn create(&self, tenant: &Tenant, claim: &NewClaim) -> Result<Claim, BackendError> {
+        let body = wire::new_claim(self.served.claims, tenant, claim).to_string().into_bytes();
+        let request = self.served.claims_of(tenant).create(&PostParams::default(), body);
+        Ok(self.calls.send::<ClaimObject>(request).await?.facts(tenant).with(None))
+    }
+
+    async fn get(&self, tenant: &Tenant, key: Key<'_>) -> Result<Option<Claim>, BackendError> {
+        match key {
+            Key::Name(name) => {
+                let Some(facts) = self.read_claim(tenant, name).await? else { return Ok(None) };
+                let Some(sandbox) = &facts.claim.sandbox else { return Ok(Some(facts.with(None))) };
+                Ok(Some(facts.with(self.read_sandbox(tenant, sandbox.as_str()).await?.as_ref())))
+            }
+            Key::Sandbox(name) => {
+                let Some(sandbox) = self.read_sandbox(tenant, name.as_str()).await? else { return Ok(None) };
+                Ok(self.read_claim(tenant, &sandbox.claim).await?.map(|facts| facts.with(Some(&sandbox))))
+            }
+        }
+    }
+
+    async fn extend(&self, tenant: &Tenant, claim: &Claim, until: Timestamp) -> Result<u64, BackendError> {
+        let patch = Patch::Merge(json!({
+            "metadata": { "uid": claim.uid, "resourceVersion": claim.version.to_string() },
+            "spec": { "lifecycle": { "shutdownTime": until } },
+        }));
+        let request = self.served.claims_of(tenant).patch(&claim.name, &PatchParams::default(), &patch);
+        Ok(self.calls.send::<ClaimObject>(request).await?.metadata.resource_version.0)
+    }
+
+    async fn delete(&self, tenant: &Tenant, claim: &Claim, version: Option<u64>) -> Result<(), BackendError> {
+        let only = Preconditions { uid: Some(claim.uid.to_string()), resource_version: version.map(|v| v.to_string()) };
+        // In the foreground, or the session's next claim would find the old Sandbox under its name.
+        let request =
+            self.served.claims_of(tenant).delete(&claim.name, &DeleteParams::foreground().preconditions(only));
+        self.calls.send::<IgnoredAny>(request).await?;
+        Ok(())
+    }
+}

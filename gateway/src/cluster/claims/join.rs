@@ -1,0 +1,189 @@
+//! Pairs each claim with its Sandbox. Only the Sandbox says whether it has a Service, and whose it really is.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use serde_json::{Map, Value, json};
+
+use crate::session::{Change, Claim, Reporter, State};
+
+/// Half the size of a map, and one is kept for every claim.
+pub(super) type LabelList = Box<[(Box<str>, Box<str>)]>;
+
+pub(super) struct ClaimFacts {
+    /// As the claim alone tells it.
+    pub claim: Claim,
+    /// Those that its Sandbox should have too.
+    pub labels: LabelList,
+}
+
+pub(super) struct SandboxFacts {
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
+    /// The claim that controls it.
+    pub claim: Arc<str>,
+    pub claim_uid: Arc<str>,
+    pub state: State,
+    /// `None` once it is known to have its claim's labels.
+    pub unchecked_labels: Option<LabelList>,
+}
+
+impl ClaimFacts {
+    fn holds(&self, sandbox: &SandboxFacts) -> bool {
+        self.claim.uid == sandbox.claim_uid
+            && self.claim.sandbox.as_ref().is_some_and(|it| *it.as_str() == *sandbox.name)
+    }
+
+    /// The claim, ready only if its own Sandbox is too: its status is a copy, and can be behind.
+    pub fn with(&self, sandbox: Option<&SandboxFacts>) -> Claim {
+        let mut claim = self.claim.clone();
+        if matches!(claim.state, State::Ready { .. }) {
+            claim.state = match sandbox.filter(|sandbox| self.holds(sandbox)).map(|sandbox| &sandbox.state) {
+                None | Some(State::Terminating) => State::Pending("its Sandbox is missing".into()),
+                Some(state) => state.clone(),
+            };
+        }
+        claim
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Claims,
+    Sandboxes,
+}
+
+/// What one tenant's two watches have shown. It reports each change that follows from either.
+pub(super) struct Join {
+    report: Reporter,
+    claims: HashMap<Arc<str>, ClaimFacts>,
+    sandboxes: HashMap<Arc<str>, SandboxFacts>,
+    /// The version of the claims; with `sandboxes_listed`, whether reports have begun.
+    version: Option<u64>,
+    sandboxes_listed: bool,
+    current: [bool; 2],
+    /// Sandboxes that lack some of their claims' labels.
+    unlabelled: HashSet<Arc<str>>,
+}
+
+impl Join {
+    pub fn new(report: Reporter) -> Self {
+        Self {
+            report,
+            claims: HashMap::default(),
+            sandboxes: HashMap::default(),
+            version: None,
+            sandboxes_listed: false,
+            current: [false; 2],
+            unlabelled: HashSet::default(),
+        }
+    }
+
+    pub fn list_claims(&mut self, claims: Vec<ClaimFacts>, version: u64) {
+        self.claims = claims.into_iter().map(|facts| (facts.claim.name.clone(), facts)).collect();
+        self.version = Some(version);
+        self.report_all();
+    }
+
+    pub fn list_sandboxes(&mut self, sandboxes: Vec<SandboxFacts>) {
+        self.sandboxes = sandboxes.into_iter().map(|facts| (facts.name.clone(), facts)).collect();
+        self.sandboxes_listed = true;
+        self.report_all();
+    }
+
+    pub fn put_claim(&mut self, facts: ClaimFacts) {
+        let name = facts.claim.name.clone();
+        self.version = Some(facts.claim.version);
+        self.claims.insert(name.clone(), facts);
+        self.report_one(&name);
+    }
+
+    pub fn remove_claim(&mut self, facts: ClaimFacts) {
+        self.version = Some(facts.claim.version);
+        self.claims.remove(&facts.claim.name);
+        if self.sandboxes_listed {
+            (self.report)(Change::Removed(facts.claim));
+        }
+    }
+
+    /// `None` for a Sandbox that has gone, or that no claim controls.
+    pub fn set_sandbox(&mut self, name: &str, facts: Option<SandboxFacts>) {
+        let before = self.sandboxes.remove(name);
+        let mut claims = vec![];
+        if let Some(mut facts) = facts {
+            if before.as_ref().is_some_and(|it| it.uid == facts.uid && it.unchecked_labels.is_none()) {
+                facts.unchecked_labels = None;
+            }
+            claims.push(facts.claim.clone());
+            self.sandboxes.insert(facts.name.clone(), facts);
+        }
+        claims.extend(before.map(|before| before.claim));
+        claims.dedup();
+        claims.iter().for_each(|claim| self.report_one(claim));
+    }
+
+    pub fn set_current(&mut self, side: Side) {
+        let was_current = std::mem::replace(&mut self.current[side as usize], true);
+        if !was_current && self.current == [true; 2] {
+            (self.report)(Change::Current);
+        }
+    }
+
+    pub fn set_stale(&mut self, side: Side, cause: String) {
+        self.current[side as usize] = false;
+        (self.report)(Change::Stale(cause));
+    }
+
+    pub fn has_unlabelled(&self) -> bool {
+        !self.unlabelled.is_empty()
+    }
+
+    /// The next Sandbox that lacks labels, and the merge patch that gives them to it and to no later namesake.
+    pub fn next_labelling(&mut self) -> Option<(Arc<str>, Value)> {
+        loop {
+            let name = self.unlabelled.extract_if(|_| true).next()?;
+            let Some(sandbox) = self.sandboxes.get_mut(&name).filter(|it| it.unchecked_labels.is_some()) else {
+                continue;
+            };
+            let Some(claim) = self.claims.get(&sandbox.claim).filter(|claim| claim.holds(sandbox)) else { continue };
+            sandbox.unchecked_labels = None;
+            let labels: Map<_, _> = claim.labels.iter().map(|(key, value)| (key.to_string(), json!(value))).collect();
+            return Some((name, json!({ "metadata": { "uid": sandbox.uid, "labels": labels } })));
+        }
+    }
+
+    pub fn retry_labelling(&mut self, name: Arc<str>) {
+        if let Some(sandbox) = self.sandboxes.get_mut(&name) {
+            sandbox.unchecked_labels = Some(LabelList::default());
+            self.unlabelled.insert(name);
+        }
+    }
+
+    fn report_all(&mut self) {
+        let Some(version) = self.version.filter(|_| self.sandboxes_listed) else { return };
+        let Self { claims, sandboxes, unlabelled, .. } = self;
+        let claims = claims.values().map(|facts| pair(facts, sandboxes, unlabelled)).collect();
+        (self.report)(Change::Listed { claims, version });
+    }
+
+    fn report_one(&mut self, claim: &str) {
+        if let Some(facts) = self.claims.get(claim).filter(|_| self.sandboxes_listed) {
+            (self.report)(Change::Changed(pair(facts, &mut self.sandboxes, &mut self.unlabelled)));
+        }
+    }
+}
+
+/// The claim with its Sandbox, which is noted if it lacks labels.
+fn pair(
+    facts: &ClaimFacts,
+    sandboxes: &mut HashMap<Arc<str>, SandboxFacts>,
+    unlabelled: &mut HashSet<Arc<str>>,
+) -> Claim {
+    let sandbox = facts.claim.sandbox.as_ref().and_then(|name| sandboxes.get_mut(name.as_str()));
+    let Some(sandbox) = sandbox.filter(|sandbox| facts.holds(sandbox)) else { return facts.with(None) };
+    sandbox.unchecked_labels.take_if(|has| facts.labels.iter().all(|label| has.contains(label)));
+    if sandbox.unchecked_labels.is_some() {
+        unlabelled.insert(sandbox.name.clone());
+    }
+    facts.with(Some(sandbox))
+}

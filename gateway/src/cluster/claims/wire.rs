@@ -1,0 +1,243 @@
+//! SandboxClaims and Sandboxes as JSON. Only the fields that are used are parsed, and both versions agree on those.
+
+use std::{collections::BTreeMap, num::ParseIntError, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    join::{ClaimFacts, LabelList, SandboxFacts},
+    served::{CLAIMS, Version},
+};
+use crate::{
+    config::Tenant,
+    names::{Scope, SessionId},
+    session::{Claim, NewClaim, Origin, Owner, State},
+};
+
+/// Controllers' messages may be 32 KiB. This much names any cause, and keeps the cache slim.
+const MESSAGE_CHARS: usize = 400;
+
+/// The reasons after which a claim will not become ready by itself.
+const FATAL: [&str; 8] = [
+    "TemplateNotFound",
+    "WarmPoolNotFound",
+    "InvalidMetadata",
+    "InvalidConfiguration",
+    "EnvVarsInjectionRejected",
+    "VolumeClaimTemplatesError",
+    "PodFailed",
+    "PodSucceeded",
+];
+
+/// Within one resource, these are numbers in the order of the changes.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct ResourceVersion(pub u64);
+
+impl TryFrom<String> for ResourceVersion {
+    type Error = ParseIntError;
+
+    fn try_from(text: String) -> Result<Self, ParseIntError> {
+        text.parse().map(Self)
+    }
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct Object<Spec, Status> {
+    pub metadata: Metadata,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+pub(super) type ClaimObject = Object<ClaimSpec, ClaimStatus>;
+pub(super) type SandboxObject = Object<serde::de::IgnoredAny, SandboxStatus>;
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub name: Arc<str>,
+    uid: Arc<str>,
+    pub resource_version: ResourceVersion,
+    creation_timestamp: Timestamp,
+    deletion_timestamp: Option<Timestamp>,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+    #[serde(default)]
+    annotations: Annotations,
+    #[serde(default)]
+    owner_references: Vec<OwnerReference>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Annotations {
+    /// A `SessionNote` as JSON.
+    #[serde(rename = "sandgate.io/session")]
+    session: Option<String>,
+}
+
+/// Whose session a claim is. Labels cannot hold this: policies choose them, and they allow few characters.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SessionNote {
+    issuer: Arc<str>,
+    subject: Arc<str>,
+    id: SessionId,
+    scope: Arc<Scope>,
+    ttl_seconds: u32,
+}
+
+#[derive(Clone, Deserialize)]
+struct OwnerReference {
+    kind: String,
+    name: Arc<str>,
+    uid: Arc<str>,
+    #[serde(default)]
+    controller: bool,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ClaimSpec {
+    lifecycle: Lifecycle,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Lifecycle {
+    /// Text, so that one claim with an odd date cannot spoil a whole listing.
+    shutdown_time: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ClaimStatus {
+    conditions: Vec<Condition>,
+    sandbox: Named,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    name: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct SandboxStatus {
+    conditions: Vec<Condition>,
+    service: String,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+    message: String,
+}
+
+fn state(metadata: &Metadata, conditions: &[Condition]) -> State {
+    if metadata.deletion_timestamp.is_some() {
+        return State::Terminating;
+    }
+    let Some(Condition { status, reason, message, .. }) = conditions.iter().find(|it| it.r#type == "Ready") else {
+        return State::Pending("the agent-sandbox controller has not answered".into());
+    };
+    let text = || format!("{reason}: {message:.MESSAGE_CHARS$}").trim_end_matches([':', ' ']).into();
+    match reason.as_str() {
+        _ if status == "True" => State::Ready { pod_ip: None },
+        "ClaimExpired" | "SandboxExpired" => State::Expired,
+        "SandboxSuspended" => State::Suspended,
+        reason if FATAL.contains(&reason) => State::Failed(text()),
+        _ => State::Pending(text()),
+    }
+}
+
+/// Kubernetes and the controller act on labels in their own domains, as in finding a pool's members.
+fn is_reserved(label: &str) -> bool {
+    let domain = label.split_once('/').map_or("", |(domain, _)| domain);
+    domain == "agents.x-k8s.io" || domain.ends_with(".agents.x-k8s.io")
+}
+
+fn label_list(labels: BTreeMap<String, String>, keep: impl Fn(&str) -> bool) -> LabelList {
+    labels.into_iter().filter(|(key, _)| !is_reserved(key) && keep(key)).map(|(k, v)| (k.into(), v.into())).collect()
+}
+
+impl ClaimObject {
+    pub fn facts(self, tenant: &Tenant) -> ClaimFacts {
+        let mut state = state(&self.metadata, &self.status.conditions);
+        let Metadata { name, uid, resource_version, creation_timestamp: created, labels, annotations, .. } =
+            self.metadata;
+        let mut sandbox = self.status.sandbox.name.parse().ok();
+        if state == State::Expired {
+            // The status no longer says, but a cold Sandbox had the claim's name.
+            sandbox = sandbox.or_else(|| name.parse().ok().filter(|_| annotations.session.is_none()));
+        }
+        let prefix = format!("{}/", tenant.scope.label_prefix);
+        let (origin, scope) = match annotations.session.as_deref().map(serde_json::from_str) {
+            Some(Ok(SessionNote { issuer, subject, id, scope, ttl_seconds })) => {
+                (Origin::Gateway { owner: Owner { issuer, subject, session: id }, ttl_seconds }, scope)
+            }
+            // It is somebody's session, so it must not fall to the whole tenant.
+            Some(Err(_)) => {
+                (sandbox, state) = (None, State::Failed("its session annotation is damaged".into()));
+                (Origin::Client { session: None }, Arc::default())
+            }
+            None => {
+                let scoped =
+                    |(key, value): (&String, &String)| Some((key.strip_prefix(&prefix)?.into(), value.clone()));
+                let mut scope: Scope = labels.iter().filter_map(scoped).collect();
+                (Origin::Client { session: scope.remove("session").map(Arc::from) }, Arc::new(scope))
+            }
+        };
+        let labels = label_list(labels, |key| annotations.session.is_some() || key.starts_with(&prefix));
+        let (version, expires) = (resource_version.0, self.spec.lifecycle.shutdown_time.parse().ok());
+        ClaimFacts { claim: Claim { name, uid, version, origin, scope, created, expires, sandbox, state }, labels }
+    }
+}
+
+impl SandboxObject {
+    /// `None` for a Sandbox that no claim controls, such as a pool's.
+    pub fn facts(self) -> Option<SandboxFacts> {
+        let mut state = state(&self.metadata, &self.status.conditions);
+        if matches!(state, State::Ready { .. }) && self.status.service.is_empty() {
+            state = match self.status.pod_ips.iter().find_map(|ip| ip.parse().ok()) {
+                None => State::Pending("its Sandbox has neither a Service nor a pod IP".into()),
+                pod_ip => State::Ready { pod_ip },
+            };
+        }
+        let Metadata { name, uid, labels, owner_references, .. } = self.metadata;
+        let owner = owner_references.into_iter().find(|owner| owner.controller && owner.kind == CLAIMS.kind)?;
+        let unchecked_labels = Some(label_list(labels, |_| true));
+        Some(SandboxFacts { name, uid, claim: owner.name, claim_uid: owner.uid, state, unchecked_labels })
+    }
+}
+
+/// The claim is whole from birth, so a gateway that dies after this one call leaves nothing without an expiry.
+pub(super) fn new_claim(version: Version, tenant: &Tenant, claim: &NewClaim) -> Value {
+    let Owner { issuer, subject, session: id } = claim.owner.clone();
+    let note = SessionNote { issuer, subject, id, scope: claim.scope.clone(), ttl_seconds: claim.ttl_seconds };
+    let annotations = Annotations { session: Some(json!(note).to_string()) };
+    let labels: BTreeMap<_, _> = claim.labels.iter().filter(|(key, _)| !is_reserved(key)).collect();
+    let mut spec = match (version, &tenant.warm_pool) {
+        (Version::V1beta1, pool) => json!({ "warmPoolRef": { "name": pool.as_ref().unwrap_or(&tenant.template) } }),
+        (Version::V1alpha1, None) => json!({ "sandboxTemplateRef": { "name": tenant.template } }),
+        (Version::V1alpha1, Some(pool)) => {
+            json!({ "sandboxTemplateRef": { "name": tenant.template }, "warmpool": pool })
+        }
+    };
+    spec["lifecycle"] = json!({ "shutdownTime": claim.expires, "shutdownPolicy": "DeleteForeground" });
+    json!({
+        "apiVersion": format!("{}/{}", CLAIMS.group, version.as_str()),
+        "kind": CLAIMS.kind,
+        "metadata": { "name": claim.name, "labels": labels, "annotations": annotations },
+        "spec": spec,
+    })
+}

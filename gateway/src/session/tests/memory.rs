@@ -1,0 +1,145 @@
+//! A backend in memory, whose watch and calls a test can hold up.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::RwLock;
+
+use crate::{
+    config::Tenant,
+    session::{Backend, BackendError, Change, Claim, Key, NewClaim, Origin, Reporter, State},
+};
+
+pub const READY: State = State::Ready { pod_ip: None };
+
+#[derive(Default)]
+pub struct Memory {
+    pub store: Mutex<Store>,
+    /// Writes wait while a test holds this.
+    pub gate: RwLock<()>,
+}
+
+#[derive(Default)]
+pub struct Store {
+    pub claims: BTreeMap<Arc<str>, Claim>,
+    pub calls: Vec<&'static str>,
+    /// The state of a new claim, if not `READY`.
+    pub born: Option<State>,
+    /// Reports collect here while it is set.
+    pub lag: Option<Vec<Change>>,
+    version: u64,
+    report: Option<Reporter>,
+}
+
+impl Store {
+    pub fn tell(&mut self, change: Change) {
+        match (&mut self.lag, &self.report) {
+            (Some(lag), _) => lag.push(change),
+            (None, Some(report)) => report(change),
+            (None, None) => {}
+        }
+    }
+
+    pub fn catch_up(&mut self) {
+        self.lag.take().into_iter().flatten().for_each(|change| self.tell(change));
+    }
+
+    pub fn put(&mut self, claim: Claim) -> Claim {
+        self.version += 1;
+        let claim = Claim { version: self.version, ..claim };
+        self.claims.insert(claim.name.clone(), claim.clone());
+        self.tell(Change::Changed(claim.clone()));
+        claim
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.version += 1;
+        let claim = self.claims.remove(name).unwrap();
+        self.tell(Change::Removed(Claim { version: self.version, ..claim }));
+    }
+
+    pub fn only(&self) -> Claim {
+        assert_eq!(self.claims.len(), 1);
+        self.claims.values().next().unwrap().clone()
+    }
+
+    pub fn change(&mut self, edit: impl FnOnce(&mut Claim)) {
+        let mut claim = self.only();
+        edit(&mut claim);
+        self.put(claim);
+    }
+
+    fn expect(&self, claim: &Claim, version: Option<u64>) -> Result<Claim, BackendError> {
+        let matches = |found: &&Claim| found.uid == claim.uid && version.is_none_or(|it| it == found.version);
+        self.claims.get(&claim.name).filter(matches).cloned().ok_or(BackendError::Conflict)
+    }
+}
+
+impl Memory {
+    pub fn count(&self, call: &str) -> usize {
+        self.store.lock().calls.iter().filter(|made| **made == call).count()
+    }
+
+    async fn write(&self, call: &'static str) {
+        self.store.lock().calls.push(call);
+        drop(self.gate.read().await);
+    }
+}
+
+#[async_trait]
+impl Backend for Memory {
+    async fn watch(&self, _: &Tenant, report: Reporter) {
+        let mut store = self.store.lock();
+        report(Change::Listed { claims: store.claims.values().cloned().collect(), version: store.version });
+        report(Change::Current);
+        store.report = Some(report);
+    }
+
+    async fn create(&self, _: &Tenant, new: &NewClaim) -> Result<Claim, BackendError> {
+        self.write("create").await;
+        let mut store = self.store.lock();
+        if store.claims.contains_key(&new.name) {
+            return Err(BackendError::Conflict);
+        }
+        let claim = Claim {
+            name: new.name.clone(),
+            uid: format!("uid-{}", store.version).into(),
+            version: 0,
+            origin: Origin::Gateway { owner: new.owner.clone(), ttl_seconds: new.ttl_seconds },
+            scope: new.scope.clone(),
+            created: Timestamp::now(),
+            expires: Some(new.expires),
+            sandbox: new.name.parse().ok(),
+            state: store.born.clone().unwrap_or(READY),
+        };
+        Ok(store.put(claim))
+    }
+
+    async fn get(&self, _: &Tenant, key: Key<'_>) -> Result<Option<Claim>, BackendError> {
+        let mut store = self.store.lock();
+        store.calls.push("get");
+        let found = match key {
+            Key::Name(name) => store.claims.get(name),
+            Key::Sandbox(name) => store.claims.values().find(|claim| claim.sandbox.as_ref() == Some(name)),
+        };
+        Ok(found.cloned())
+    }
+
+    async fn extend(&self, _: &Tenant, claim: &Claim, until: Timestamp) -> Result<u64, BackendError> {
+        self.write("extend").await;
+        let mut store = self.store.lock();
+        let found = store.expect(claim, Some(claim.version))?;
+        Ok(store.put(Claim { expires: Some(until), ..found }).version)
+    }
+
+    async fn delete(&self, _: &Tenant, claim: &Claim, version: Option<u64>) -> Result<(), BackendError> {
+        self.write("delete").await;
+        let mut store = self.store.lock();
+        let found = store.expect(claim, version)?;
+        store.put(Claim { state: State::Terminating, ..found });
+        store.remove(&claim.name);
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! The lifecycle's races, in orders that a cluster gives only by chance.
+
+mod access;
+mod lifecycle;
+mod memory;
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+
+use self::memory::Memory;
+use super::{Lease, Milestone, Opening, Sessions, Target, api};
+use crate::{
+    auth::Caller,
+    config::{Role, Tenant},
+    refusal::Refusal,
+};
+
+#[derive(Clone)]
+struct Rig {
+    backend: Arc<Memory>,
+    sessions: Arc<Sessions>,
+    caller: Caller,
+    milestones: Arc<Mutex<Vec<Milestone>>>,
+}
+
+impl Rig {
+    async fn new() -> Self {
+        Self::with(|_| {}).await
+    }
+
+    async fn with(adjust: impl FnOnce(&mut Tenant)) -> Self {
+        let mut tenant = Tenant::named(&"acme".parse().unwrap());
+        adjust(&mut tenant);
+        let (backend, milestones) = (Arc::new(Memory::default()), Arc::new(Mutex::new(Vec::new())));
+        let seen = milestones.clone();
+        let sessions = Sessions::observed(backend.clone(), Arc::new(move |_, _, it| seen.lock().push(it)));
+        let (tenant, scope) = (Arc::new(tenant), Arc::default());
+        sessions.set_tenants(std::slice::from_ref(&tenant));
+        until(|| sessions.is_ready()).await;
+        let caller = Caller { tenant, issuer: "corp".into(), subject: "agent".into(), role: Role::Agent, scope };
+        Self { backend, sessions, caller, milestones }
+    }
+
+    fn scoped(&self, scope: &[(&str, &str)]) -> Self {
+        let scope = Arc::new(scope.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect());
+        Self { caller: Caller { scope, ..self.caller.clone() }, ..self.clone() }
+    }
+
+    async fn lease(&self, target: Target) -> Result<Lease, Refusal> {
+        let place = self.sessions.look_up(&self.caller, &target).await?;
+        self.sessions.open(&self.caller, place, Opening::default()).await
+    }
+
+    /// Uses a session, and returns its claim's UID.
+    async fn visit(&self, id: &str) -> Result<Arc<str>, Refusal> {
+        Ok(self.lease(session(id)).await?.route().claim_uid.clone())
+    }
+
+    fn spawn_visit(&self, id: &'static str) -> tokio::task::JoinHandle<Result<Arc<str>, Refusal>> {
+        let rig = self.clone();
+        tokio::spawn(async move { rig.visit(id).await })
+    }
+
+    async fn end(&self, id: &str) {
+        api::end(&self.sessions, &self.caller, &id.parse().unwrap()).await.unwrap();
+    }
+}
+
+fn session(id: &str) -> Target {
+    Target::Session(id.parse().unwrap())
+}
+
+fn sandbox(name: &str) -> Target {
+    Target::Sandbox(name.parse().unwrap())
+}
+
+fn from_now(seconds: i64) -> Option<Timestamp> {
+    Some(Timestamp::now() + SignedDuration::from_secs(seconds))
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    let polling = async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), polling).await.expect("it never came to hold");
+}
