@@ -113,3 +113,12 @@ def test_requests_through_the_proxy_are_counted_and_can_fail(lab, cluster, names
 
     assert [Client(proxy.url).get(claims).status_code for _ in range(2)] == [504, 200]
     assert [request["code"] for request in until(lambda: lab.api_requests("list", "sandboxclaims"))] == [200]
+
+
+def test_compaction_expires_old_revisions(lab, cluster):
+    revision = cluster.get("Namespace", None, lab.namespace)["metadata"]["resourceVersion"]
+    lab.new_namespace()
+    cluster.compact()
+
+    query = {"resourceVersion": revision, "resourceVersionMatch": "Exact"}
+    assert cluster.http.get("/api/v1/namespaces", params=query).status_code == 410

@@ -95,6 +95,12 @@ class Cluster(Kube):
         finally:
             self.start()
 
+    def compact(self) -> None:
+        """Drops etcd's history, so that the API server expires any watch that resumes from before now."""
+        revision = self.request("GET", self.path("Namespace", None), params={"limit": 1})["metadata"]["resourceVersion"]
+        compaction = {"revision": revision, "physical": True}
+        httpx.post(f"{self._etcd_url}/v3/kv/compaction", json=compaction, trust_env=False).raise_for_status()
+
     def kubeconfig_for(self, namespace: str, service_account: str) -> Path:
         file = self._folder / f"{namespace}.{service_account}.kubeconfig"
         return write_kubeconfig(file, self._server, self.token(namespace, service_account), namespace)

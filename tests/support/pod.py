@@ -1,7 +1,9 @@
 """A stand-in for a sandbox's pod: a private root folder, in which bubblewrap runs each command."""
 
 import asyncio
+import os
 import shutil
+import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -58,8 +60,11 @@ class Pod:
             stdin=PIPE,
             stdout=PIPE,
             stderr=PIPE,
+            start_new_session=True,
         )
         self._running.add(process)
+        if not self.alive:
+            self._kill()
         stdout, stderr = await process.communicate(stdin)
         self._running.discard(process)
         return CompletedProcess(words, await process.wait(), stdout, stderr)
@@ -72,17 +77,11 @@ class Pod:
     def _kill(self) -> None:
         for process in self._running:
             with suppress(ProcessLookupError):
-                process.kill()
+                # bubblewrap's child outlives a parent that is killed while it sets up.
+                os.killpg(process.pid, signal.SIGKILL)
 
     def _bubblewrap(self) -> list[str]:
-        words = [
-            str(tools.program("bwrap")),
-            "--unshare-all",
-            "--die-with-parent",
-            "--new-session",
-            "--cap-drop",
-            "ALL",
-        ]
+        words = [str(tools.program("bwrap")), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
         words += ["--bind", str(self._root), "/", "--dev", "/dev", "--proc", "/proc"]
         words += ["--ro-bind", sys.base_prefix, "/opt/python"]
         for path in SYSTEM:
