@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import yaml
+
 from support import router_auth, tools
 from support.api_proxy import ApiProxy
 from support.certificates import Authority
@@ -26,6 +28,7 @@ from support.wait import until
 S = TypeVar("S", bound=Server)
 
 ACCOUNT = "test-gateway"
+RIGHTS = tools.ROOT / "charts/sandgate/files/rbac.yaml"
 ROLES = {"agent": "agent", "agent2": "agent", "admin": "admin", "auditor": "auditor"}
 # The user's own settings must not lead a gateway under test to a real cluster, router or collector.
 FOREIGN_SETTINGS = ("COGNITION_", "KUBERNETES_", "OTEL_", "SANDGATE_")
@@ -57,15 +60,13 @@ class Lab:
 
     @cached_property
     def kubeconfig(self) -> Path:
-        """The gateways' credentials: an account with every right, whose default namespace is the lab's."""
-        self.cluster.create(
-            {
-                "kind": "ClusterRoleBinding",
-                "metadata": {"name": f"{ACCOUNT}-{self.namespace}"},
-                "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
-                "subjects": [{"kind": "ServiceAccount", "namespace": self.namespace, "name": ACCOUNT}],
-            }
-        )
+        """The gateways' credentials: the rights that the chart grants, and the lab's namespace as the default."""
+        metadata = {"name": f"{ACCOUNT}-{self.namespace}"}
+        rules = [rule for group in yaml.safe_load(RIGHTS.read_text()).values() for rule in group]
+        account = {"kind": "ServiceAccount", "namespace": self.namespace, "name": ACCOUNT}
+        binding = {"roleRef": {"kind": "ClusterRole", **metadata}, "subjects": [account]}
+        self.cluster.create({"kind": "ClusterRole", "metadata": metadata, "rules": rules})
+        self.cluster.create({"kind": "ClusterRoleBinding", "metadata": metadata, **binding})
         return self.cluster.kubeconfig_for(self.namespace, ACCOUNT)
 
     def new_namespace(
