@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support.kube import GROUPS, Kube, Object, readiness
 from support.pod import Pod
-from support.store import Key, Store, key_of
+from support.store import Key, Store, key_of, owner_of
 
 CLAIM_UID = "agents.x-k8s.io/claim-uid"
 POOL_LABEL = "agents.x-k8s.io/warm-pool-sandbox"
@@ -21,10 +21,6 @@ FIRST_POD_IP = IPv4Address("198.18.0.1")
 
 class NotReady(Exception):
     """The reason and the message of a false Ready condition."""
-
-
-def _owner(resource: Object) -> Object:
-    return next(iter(resource["metadata"].get("ownerReferences", [])), {})
 
 
 def _owned_by(owner: Object) -> Object:
@@ -90,7 +86,7 @@ class Controller:
     def _affected(self, resource: Object) -> Iterator[Key]:
         key = key_of(resource)
         yield key
-        if owner := _owner(resource):
+        if owner := owner_of(resource):
             yield Key(owner["kind"], key.namespace, owner["name"])
         if key.kind in ("SandboxTemplate", "SandboxWarmPool"):
             for kind in ("SandboxClaim", "SandboxWarmPool"):
@@ -112,7 +108,7 @@ class Controller:
             self._reconcile_pool(resource)
 
     def _reconcile_claim(self, claim: Object) -> None:
-        sandbox = next(iter(self._sandboxes_of(claim)), None)
+        sandbox = next(iter(self._store.owned_by(claim)), None)
         lifecycle = claim["spec"].get("lifecycle", {})
         try:
             if self._has_expired(claim, lifecycle):
@@ -152,13 +148,12 @@ class Controller:
             else:
                 same_template = pool["spec"]["sandboxTemplateRef"] == spec["sandboxTemplateRef"]
                 suits = same_template and spec["warmpool"] in ("default", name)
-            if suits and (warm := self._sandboxes_of(pool)):
+            if suits and (warm := self._store.owned_by(pool)):
                 label = {CLAIM_UID: claim["metadata"]["uid"]}
                 metadata = {**_owned_by(claim), "labels": {POOL_LABEL: None, **(label if self._beta else {})}}
                 patch = {"metadata": metadata, "spec": {"podTemplate": {"metadata": {"labels": label}}}}
                 if self._beta:
                     self._patch(claim, {"metadata": {"annotations": {SANDBOX_NAME: warm[0]["metadata"]["name"]}}})
-                self._store.queue(key_of(pool))
                 return self._patch(warm[0], patch)
         return None
 
@@ -171,7 +166,7 @@ class Controller:
         return self._create_sandbox(claim, name, source, labels)
 
     def _reconcile_pool(self, pool: Object) -> None:
-        warm, wanted = self._sandboxes_of(pool), pool["spec"].get("replicas", 1)
+        warm, wanted = self._store.owned_by(pool), pool["spec"].get("replicas", 1)
         for surplus in warm[wanted:]:
             self._delete(surplus)
         try:
@@ -208,10 +203,6 @@ class Controller:
     def _remove_pod(self, key: Key) -> None:
         if pod := self.pods.pop((key.namespace, key.name), None):
             pod.destroy()
-
-    def _sandboxes_of(self, owner: Object) -> list[Object]:
-        sandboxes = self._store.all("Sandbox", owner["metadata"]["namespace"])
-        return [sandbox for sandbox in sandboxes if _owner(sandbox).get("uid") == owner["metadata"]["uid"]]
 
     def _referenced(self, source: Object, field: str, kind: str) -> Object:
         key = Key(kind, source["metadata"]["namespace"], source["spec"][field]["name"])

@@ -24,6 +24,10 @@ def key_of(resource: Object) -> Key:
     return Key(resource["kind"], resource["metadata"]["namespace"], resource["metadata"]["name"])
 
 
+def owner_of(resource: Object) -> Object:
+    return next(iter(resource["metadata"].get("ownerReferences", [])), {})
+
+
 def _version(resource: Object) -> int:
     return int(resource["metadata"]["resourceVersion"])
 
@@ -38,6 +42,7 @@ class Store:
         self._affected = affected
         self._reconcile = reconcile
         self._objects: dict[tuple[str, str], dict[str, Object]] = defaultdict(dict)
+        self._owned: dict[str | None, dict[Key, Object]] = defaultdict(dict)
         self._queued: set[Key] = set()
         self._worker = ThreadPoolExecutor(1, "controller")
         self._stopped = threading.Event()
@@ -65,12 +70,18 @@ class Store:
     def all(self, kind: str, namespace: str) -> Objects:
         return list(self._objects[kind, namespace].values())
 
+    def owned_by(self, owner: Object) -> Objects:
+        return list(self._owned[owner["metadata"]["uid"]].values())
+
     def keep(self, resource: Object) -> Object:
         """Caches what a write returned, unless the watch is ahead."""
         key = key_of(resource)
         known = self.get(key)
         if not known or _version(known) < _version(resource):
+            if known:
+                self._forget(known)
             self._objects[key.kind, key.namespace][key.name] = resource
+            self._owned[owner_of(resource).get("uid")][key] = resource
             self._changed(resource)
         return resource
 
@@ -117,6 +128,7 @@ class Store:
         known = self.get(key)
         if known and known["metadata"]["uid"] == resource["metadata"]["uid"]:
             del self._objects[key.kind, key.namespace][key.name]
+            del self._owned[owner_of(known).get("uid")][key]
             self._changed(known)
 
     def _changed(self, resource: Object) -> None:

@@ -23,12 +23,13 @@ CONDA = {
         "bubblewrap==0.11.1",
     ],
     "cargo-deny": ["cargo-deny==0.19.0"],
+    "nginx": ["nginx==1.31.1"],
     "prometheus": ["prometheus==2.34.0"],
     # Every virtual environment uses this one, so the pins hold whichever Python the machine has.
     "python": ["python==3.12.15"],
     "rust": ["rust==1.96.0", "rust-std-wasm32-unknown-unknown==1.96.0"],
 }
-PROGRAMS = {"cargo-deny": "cargo-deny", "promtool": "prometheus", "ruff": "tests", "mypy": "tests"}
+PROGRAMS = {"cargo-deny": "cargo-deny", "nginx": "nginx", "prometheus": "prometheus", "ruff": "tests", "mypy": "tests"}
 
 
 def prefix(name: str) -> Path:
