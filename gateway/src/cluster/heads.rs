@@ -1,1 +1,203 @@
-//! Signed audit heads in ConfigMaps.
+//! Each replica's ConfigMap: its latest signed head, its public key and its address.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{Api, ListParams, ObjectMeta, PostParams};
+use tokio::{sync::Mutex, time::timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::Cluster;
+use crate::audit::{
+    Head, Log,
+    api::{Directory, Listing, Replica},
+    keys::PublicKey,
+};
+
+const LABEL: &str = "sandgate.io/audit-head";
+const PREFIX: &str = "sandgate-audit-";
+
+/// Starts the keys of heads that the replica's log did not continue: those of other chains, or of a tail that was cut.
+const EARLIER: &str = "earlier-";
+
+/// A replica without a file leaves one such head at each start. This many take 60 KB of a ConfigMap's megabyte.
+const MAX_EARLIER: usize = 100;
+
+/// How long one call to the API server may take.
+const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(2);
+
+/// An idle replica restores a deleted ConfigMap this soon.
+const REFRESH: Duration = Duration::from_secs(60);
+
+pub struct Heads {
+    api: Api<ConfigMap>,
+    log: Arc<Log>,
+    address: String,
+    /// Tells this process's writes from those of the one before.
+    run: String,
+    /// The latest listing, and when it was asked for.
+    listed: Mutex<(Option<Instant>, Listing)>,
+    stopping: CancellationToken,
+    publisher: TaskTracker,
+}
+
+impl Heads {
+    /// Publishes in the background from now on. `admin` is the address that the admin port is bound to.
+    pub fn start(cluster: &Cluster, log: Arc<Log>, admin: SocketAddr) -> Arc<Self> {
+        let heads = Arc::new(Self {
+            api: Api::namespaced(cluster.client(), cluster.namespace()),
+            log,
+            address: reachable(admin),
+            run: format!("{:016x}", fastrand::u64(..)),
+            listed: Mutex::default(),
+            stopping: CancellationToken::new(),
+            publisher: TaskTracker::new(),
+        });
+        heads.publisher.spawn(heads.clone().keep_published());
+        heads.publisher.close();
+        heads
+    }
+
+    /// Publishes the last head, and that the replica has no address any more.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.publisher.wait().await;
+        if let Err(error) = self.publish(false).await {
+            tracing::warn!("the audit log's last head was not published: {error}");
+        }
+    }
+
+    async fn keep_published(self: Arc<Self>) {
+        let (mut heads, mut failing) = (self.log.heads(), false);
+        let forever = async {
+            loop {
+                heads.mark_unchanged();
+                match self.publish(true).await {
+                    Ok(()) => {
+                        failing = false;
+                        if let Ok(Err(_)) = timeout(REFRESH, heads.changed()).await {
+                            return;
+                        }
+                    }
+                    Err(error) => {
+                        if !std::mem::replace(&mut failing, true) {
+                            tracing::warn!("cannot publish the audit log's head, and will keep trying: {error}");
+                        }
+                        tokio::time::sleep(RETRY).await;
+                    }
+                }
+            }
+        };
+        self.stopping.run_until_cancelled(forever).await;
+    }
+
+    async fn publish(&self, running: bool) -> Result<(), String> {
+        let name = format!("{PREFIX}{}", self.log.replica());
+        let write = async || {
+            let found = self.api.get_opt(&name).await?;
+            let mut map = found.clone().unwrap_or_else(|| ConfigMap {
+                metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
+                ..ConfigMap::default()
+            });
+            map.metadata.labels.get_or_insert_default().insert(LABEL.into(), "true".into());
+            self.fill(map.data.get_or_insert_default(), running);
+            match found {
+                Some(found) if found == map => Ok(()),
+                Some(_) => self.api.replace(&name, &PostParams::default(), &map).await.map(drop),
+                None => self.api.create(&PostParams::default(), &map).await.map(drop),
+            }
+        };
+        // A write of ours that was cancelled may still land, between this one's read and its write.
+        answered(async {
+            match write().await {
+                Err(kube::Error::Api(status)) if status.code == 409 => write().await,
+                result => result,
+            }
+        })
+        .await
+    }
+
+    fn fill(&self, data: &mut BTreeMap<String, String>, running: bool) {
+        // Overwriting a head that the log does not reach would hide the very loss that it is there to show.
+        if data.insert("run".into(), self.run.clone()).as_ref() != Some(&self.run)
+            && let Some(head) = data.get("head").and_then(|line| Head::of(line.as_bytes()))
+            && !self.log.continues(&head)
+        {
+            data.remove("head");
+            data.insert(format!("{EARLIER}{}", jiff::Timestamp::now().as_millisecond()), head.line);
+            let earlier: Vec<_> = data.keys().filter(|key| key.starts_with(EARLIER)).cloned().collect();
+            earlier.iter().rev().skip(MAX_EARLIER).for_each(|key| _ = data.remove(key));
+        }
+        data.extend(self.log.heads().borrow().clone().map(|head| ("head".into(), head.line)));
+        data.insert("publicKey".into(), self.log.public_key().to_pem());
+        data.remove("address");
+        data.extend(running.then(|| ("address".into(), self.address.clone())));
+    }
+}
+
+#[async_trait]
+impl Directory for Heads {
+    /// Callers that wait together share one request.
+    async fn list(&self) -> Listing {
+        let asked = Instant::now();
+        let mut listed = self.listed.lock().await;
+        if listed.0 < Some(asked) {
+            let started = Instant::now();
+            match replicas(&self.api).await {
+                Ok(replicas) => listed.1 = Listing { replicas, error: None },
+                Err(error) => listed.1.error = Some(error),
+            }
+            listed.0 = Some(started);
+        }
+        listed.1.clone()
+    }
+
+    fn address(&self) -> &str {
+        &self.address
+    }
+}
+
+/// What the replicas in the cluster's namespace have published.
+pub async fn published(cluster: &Cluster) -> Result<Vec<Replica>, String> {
+    replicas(&Api::namespaced(cluster.client(), cluster.namespace())).await
+}
+
+async fn replicas(api: &Api<ConfigMap>) -> Result<Vec<Replica>, String> {
+    let maps = answered(api.list(&ListParams::default().labels(LABEL))).await;
+    let replica = |map: ConfigMap| {
+        let data = map.data.unwrap_or_default();
+        Some(Replica {
+            name: map.metadata.name?.strip_prefix(PREFIX)?.into(),
+            address: data.get("address").cloned(),
+            key: data.get("publicKey").and_then(|pem| PublicKey::from_pem(pem)),
+            heads: data.values().filter_map(|line| Head::of(line.as_bytes())).collect(),
+        })
+    };
+    Ok(maps
+        .map_err(|error| format!("the replicas cannot be listed: {error}"))?
+        .into_iter()
+        .filter_map(replica)
+        .collect())
+}
+
+async fn answered<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
+    timeout(PATIENCE, call).await.map_err(|_| "the API server did not answer")?.map_err(|error| error.to_string())
+}
+
+/// Where other replicas reach a listener that may be bound to every interface.
+fn reachable(admin: SocketAddr) -> String {
+    if !admin.ip().is_unspecified() {
+        return admin.to_string();
+    }
+    match std::env::var("POD_IP").ok().and_then(|ip| ip.parse::<IpAddr>().ok()) {
+        Some(ip) => SocketAddr::new(ip, admin.port()).to_string(),
+        None => format!("{}:{}", nix::unistd::gethostname().unwrap_or_default().display(), admin.port()),
+    }
+}
