@@ -1,9 +1,17 @@
 //! What a request would run and touch.
 
+mod analysis;
 mod error;
 mod paths;
+mod programs;
 pub mod secrets;
+mod shell;
+mod syntax;
+mod text;
 mod unwrap;
+
+use analysis::{Analysis, Done};
+use text::Text;
 
 pub use crate::policy::world::effects::{Access, Certainty, Effects, File, Flag, Hidden, Run, Variable, Word};
 pub use error::Error;
@@ -15,6 +23,11 @@ pub const MAX_COMMAND: usize = 128 * 1024 - 1;
 /// Commands up to this length take about a millisecond at most. Longer ones belong off the I/O threads.
 pub const INLINE_LIMIT: usize = 8 * 1024;
 
+/// Levels of quotes, substitutions, compound commands, calls and wrappers. Real commands stay under twenty. The parser
+/// may take 1.5 MiB of a 2 MiB stack at any level, so these must fit in the rest, also in a debug build.
+const MAX_DEPTH: usize = 48;
+const TOO_DEEP: &str = "it nests more than 48 levels deep, or a function calls itself";
+
 /// Where a command would run.
 #[derive(Clone, Copy, Debug)]
 pub struct Site<'a> {
@@ -23,16 +36,23 @@ pub struct Site<'a> {
 }
 
 /// What `sh -c <script>` would do.
-pub fn of_script(script: &str, _site: Site) -> Result<Effects, Error> {
-    if script.len() > MAX_COMMAND {
-        return Err(Error::TooLarge);
-    }
-    Ok(Effects { secrets: secrets::kinds(script.as_bytes()), ..nothing() })
+pub fn of_script(script: &str, site: Site) -> Result<Effects, Error> {
+    analyse(script, site, |analysis| analysis.whole_script(script))
 }
 
 /// What starting `words` without a shell would do.
 pub fn of_words(words: &[String], site: Site) -> Result<Effects, Error> {
-    of_script(&words.join(" "), site)
+    let texts: Vec<_> = words.iter().map(Text::new).collect();
+    analyse(&words.join(" "), site, |analysis| analysis.run(&texts).and_then(|()| analysis.call_uncalled_functions()))
+}
+
+fn analyse(command: &str, site: Site, follow: impl FnOnce(&mut Analysis) -> Done) -> Result<Effects, Error> {
+    if command.len() > MAX_COMMAND {
+        return Err(Error::TooLarge);
+    }
+    let mut analysis = Analysis::new(site, command.len());
+    follow(&mut analysis)?;
+    Ok(Effects { secrets: secrets::kinds(command.as_bytes()), ..analysis.effects })
 }
 
 /// What a file endpoint would touch, in every reading that a router or runtime may give `path`.

@@ -40,3 +40,24 @@ pub fn file(path: String, access: Access) -> File {
         excluded_folders: Vec::new(),
     }
 }
+
+/// Whether `path` names an open descriptor or the bit bucket, and so no file.
+pub fn is_stream(path: &str) -> bool {
+    path == "/dev/null" || is_descriptor(path)
+}
+
+/// Whether `path` opens one of the process's descriptors again.
+pub fn is_descriptor(path: &str) -> bool {
+    let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+    folder.ends_with("/dev") && name.starts_with("std") || folder.ends_with("/fd") && name.parse::<u32>().is_ok()
+}
+
+/// Follows the links that `/proc` has to a process's root and working directory.
+pub fn without_process_links(path: String, directory: &str) -> String {
+    let Some((_, link)) = path.strip_prefix("/proc/").and_then(|rest| rest.split_once('/')) else { return path };
+    match link.split_once('/').unwrap_or((link, "")) {
+        ("root", rest) => resolve("/", rest),
+        ("cwd", rest) => resolve(directory, rest),
+        _ => path,
+    }
+}

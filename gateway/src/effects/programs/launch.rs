@@ -1,0 +1,129 @@
+//! Programs that start others: wrappers and shells.
+
+use super::Invocation;
+use super::table::{Mode, Role, Trait};
+use crate::effects::analysis::{Analysis, Done};
+use crate::effects::text::Text;
+use crate::effects::{Access, Error, paths};
+
+const COMPUTED_SCRIPT: &str = "a shell runs computed text";
+const PIPED_SCRIPT: &str = "a shell reads its script from a pipe";
+
+impl Analysis<'_> {
+    /// Follows `words` as a child process.
+    pub(super) fn start(&mut self, words: &[Text]) -> Done {
+        self.subshell(|this| this.run(words))
+    }
+
+    /// Follows `code` as `sh -c` would run it.
+    pub(super) fn start_script(&mut self, code: &Text) -> Done {
+        self.child_shell(code, &[], false, COMPUTED_SCRIPT)
+    }
+
+    /// Follows the scripts and the command that the table finds among the arguments, and says whether there were any.
+    pub(super) fn launch(&mut self, call: &Invocation) -> Result<bool, Error> {
+        let scripts = call.roles().filter(|(role, _)| *role == Role::Script).map(|(_, script)| script);
+        let mut started = false;
+        for script in call.values_of(Role::Script).chain(scripts) {
+            self.conditionally(|this| this.start_script(script))?;
+            started = true;
+        }
+        let (own, command) = call.operands.split_at(call.roles().count());
+        if command.is_empty() {
+            return Ok(started);
+        }
+        let values = call.options.iter().filter_map(|option| option.value.as_ref());
+        if let Some(word) = own.iter().chain(values).find(|word| word.wild && word.spread) {
+            self.hide("the program name is computed", word);
+        }
+        if call.leading().contains(&Role::Line) && !call.is_in(Mode::Exact) {
+            self.conditionally(|this| this.start_script(&Text::join(command, " ")))?;
+        } else if call.program.is(Trait::Builtin) {
+            self.nested(|this| this.run(command))?;
+        } else {
+            self.subshell(|this| this.wrapped(call, command))?;
+        }
+        Ok(true)
+    }
+
+    fn wrapped(&mut self, call: &Invocation, mut command: &[Text]) -> Done {
+        if call.is_in(Mode::Clean) || call.name == "sudo" {
+            self.doubt_environment()?;
+        }
+        while call.program.is(Trait::Assigns)
+            && let [word, rest @ ..] = command
+        {
+            match word.prefix().split_once('=') {
+                Some((name, _)) => {
+                    self.assign(name, Text { spread: false, ..word.derive(&word.text[name.len() + 1..]) })?;
+                    self.shell.state.export(name, true);
+                }
+                None if word.text == "-" => self.doubt_environment()?,
+                None => break,
+            }
+            command = rest;
+        }
+        self.run(command)
+    }
+
+    /// `env -S` splits its value into more arguments.
+    pub(super) fn env(&mut self, call: &Invocation) -> Result<bool, Error> {
+        let Some(line) = call.values("-S").next() else { return self.launch(call) };
+        match line.literal().filter(|line| !line.contains(['\\', '$'])).and_then(shlex::split) {
+            Some(words) => {
+                let words = ["env".into()].into_iter().chain(words).map(Text::new);
+                self.start(&words.chain(call.operands.iter().cloned()).collect::<Vec<_>>())?;
+            }
+            None => self.hide("env splits computed text", line),
+        }
+        Ok(true)
+    }
+
+    pub(super) fn start_shell(&mut self, call: &Invocation) -> Result<bool, Error> {
+        let is_bash = call.name == "bash";
+        self.shell.globs_match_dots |= call.values("-O").any(|name| name.text == "dotglob");
+        for script in call.values("--rcfile").filter_map(Text::pipe) {
+            self.child_shell(script, &[], is_bash, PIPED_SCRIPT)?;
+        }
+        let (code, parameters) = match call.operands.as_slice() {
+            // `+n` turns the syntax check off again.
+            _ if call.has("-n") && !call.has("+n") && !call.has("-i") && !call.has("-o") => return Ok(false),
+            [code, parameters @ ..] if call.has("-c") || call.has("+c") => {
+                self.child_shell(code, parameters, is_bash, COMPUTED_SCRIPT)?;
+                // dash goes on to its input when it has both.
+                if !call.has("-s") {
+                    return Ok(true);
+                }
+                (self.shell.input.clone(), Vec::new())
+            }
+            [file, rest @ ..] if !call.has("-s") => {
+                // It may turn out to be `-c`.
+                if file.wild && matches!(file.prefix(), "" | "-") && (file.spread || !rest.is_empty()) {
+                    self.hide(COMPUTED_SCRIPT, file);
+                }
+                self.touch(file, Access::Read)?;
+                (self.streamed_script(file), call.operands.clone())
+            }
+            operands => (self.shell.input.clone(), [&[Text::new(call.name)], operands].concat()),
+        };
+        let Some(code) = code else { return Ok(false) };
+        self.spend_input();
+        self.child_shell(&code, &parameters, is_bash, PIPED_SCRIPT).map(|()| true)
+    }
+
+    /// The script that `file` holds, if it is a pipe and no file.
+    pub fn streamed_script(&self, file: &Text) -> Option<Text> {
+        if let Some(content) = file.pipe() {
+            return Some(content.clone());
+        }
+        let path = self
+            .locate(file)
+            .into_iter()
+            .find(|path| paths::is_descriptor(&path.text) || path.glob && path.text.starts_with("/dev/"));
+        match path {
+            Some(path) if path.text.ends_with("/stdin") || path.text.ends_with("/0") => self.shell.input.clone(),
+            Some(_) => Some(self.any_input()),
+            None => None,
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! What is known about programs, read once from `tables/`. `tables/README.md` describes the format.
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
+
+const TABLES: [&str; 8] = [
+    include_str!("tables/shell.txt"),
+    include_str!("tables/wrappers.txt"),
+    include_str!("tables/files.txt"),
+    include_str!("tables/text.txt"),
+    include_str!("tables/network.txt"),
+    include_str!("tables/git.txt"),
+    include_str!("tables/languages.txt"),
+    include_str!("tables/cloud.txt"),
+];
+
+/// What an operand or an option's value is.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Text,
+    Read,
+    Write,
+    Delete,
+    Name,
+    /// Read, and written.
+    Edit,
+    /// Read, and then gone.
+    Move,
+    /// A folder that files of unknown names are written into.
+    Into,
+    /// Where the other operands end up.
+    Target,
+    /// The directory to work in.
+    Directory,
+    /// Text that reads a file if it has `@file` in it.
+    Data,
+    /// git's `revision:path`, or a path.
+    Object,
+    Include,
+    Exclude,
+    ExcludeFile,
+    ExcludeFolder,
+    /// An include, or with `!` an exclude.
+    Glob,
+    /// This and all later operands are a program and its arguments.
+    Command,
+    /// This and all later operands are joined into a shell script.
+    Line,
+    Script,
+    /// Inline code for an interpreter.
+    Code,
+    Module,
+}
+
+/// What an option changes.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Recursive,
+    /// Nothing is started or changed.
+    Inert,
+    /// The option stands in for the first operand, as `grep -e` does.
+    Given,
+    /// The options end here.
+    Last,
+    /// The program that it starts gets another environment.
+    Clean,
+    /// Hidden files are searched too.
+    All,
+    /// It prints the names of its operands' files.
+    Lists,
+    /// It writes into the working directory.
+    Here,
+    /// What the target has beyond the sources is deleted.
+    Mirror,
+    /// The target is no folder to copy into.
+    Exact,
+    /// The repeated operands have this role.
+    #[serde(untagged)]
+    As(Role),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trait {
+    /// Its options end at the first operand.
+    Stop,
+    /// Long options cannot be abbreviated.
+    Exact,
+    /// Options with one dash are not clusters.
+    Whole,
+    /// Options may start with `+`, and take their values from the next word.
+    Plus,
+    /// Its options do not carry over to its subcommands.
+    Local,
+    Recursive,
+    SkipsHidden,
+    /// `NAME=value` may come before its command.
+    Assigns,
+    /// Its command runs in the shell itself.
+    Builtin,
+    /// `host:path` is elsewhere, and a source's trailing slash means its contents.
+    Remote,
+    Downloads,
+    /// A version may follow its name.
+    Versioned,
+    /// Its first word is a cluster of options, even without a dash.
+    Bundled,
+    /// What looks like an option is an operand.
+    Verbatim,
+}
+
+/// A program that needs code of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Handler {
+    Builtin,
+    Shell,
+    Interpreter,
+    Find,
+    Xargs,
+    Parallel,
+    Fd,
+    Tar,
+    Dd,
+    Sed,
+    Awk,
+    Env,
+    /// Its subcommand is another program, as in `uv pip`.
+    Forward,
+    Download,
+}
+
+/// What a program writes to its standard output.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Prints {
+    #[default]
+    Anything,
+    Nothing,
+    /// A name or a number.
+    Plain,
+    /// Names of files below its operands.
+    Names,
+    /// Some lines of its input.
+    Lines,
+    /// What `output.rs` works out.
+    Known,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arity {
+    None,
+    /// Only when joined to the option.
+    Optional,
+    One,
+    Two,
+}
+
+#[derive(Clone, Debug)]
+pub struct OptionSpec {
+    pub names: Vec<&'static str>,
+    pub arity: Arity,
+    pub role: Role,
+    pub modes: Vec<Mode>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    /// The usual name first.
+    pub names: Vec<&'static str>,
+    pub options: Vec<OptionSpec>,
+    /// The roles of the first operands, of any number after them, and of the last.
+    pub leading: Vec<Role>,
+    pub repeated: Option<Role>,
+    pub last: Option<Role>,
+    /// The role of the working directory when no operand has it.
+    pub here: Option<Role>,
+    pub traits: Vec<Trait>,
+    pub handler: Option<Handler>,
+    pub prints: Prints,
+    pub subcommands: Vec<Program>,
+    /// How many words select what it does, where `subcommands` does not say.
+    pub depth: usize,
+}
+
+impl Program {
+    pub fn is(&self, wanted: Trait) -> bool {
+        self.traits.contains(&wanted)
+    }
+
+    pub fn subcommand(&self, name: &str) -> Option<&Program> {
+        self.subcommands.iter().find(|subcommand| subcommand.names.contains(&name))
+    }
+
+    /// The entry for `git/stash/push`, made if need be.
+    fn entry(&mut self, path: &'static str) -> &mut Program {
+        path.split('/').fold(self, |parent, names| {
+            let names: Vec<_> = names.split('=').collect();
+            let index = parent.subcommands.iter().position(|known| known.names[0] == names[0]).unwrap_or_else(|| {
+                parent.subcommands.push(Program { names: vec![names[0]], ..Program::default() });
+                parent.subcommands.len() - 1
+            });
+            let program = &mut parent.subcommands[index];
+            program.names.extend(&names[1..]);
+            program
+        })
+    }
+
+    fn learn(&mut self, fact: &'static str) {
+        match (fact.as_bytes()[0], fact.split_once('=')) {
+            (b'-', _) => self.options.insert(0, option(fact)),
+            (b'@', _) => self.traits.push(named(&fact[1..])),
+            (b'<', _) => match fact.trim_matches(['<', '>']) {
+                role if let Some(role) = role.strip_suffix("...") => self.repeated = Some(named(role)),
+                role if self.repeated.is_some() => self.last = Some(named(role)),
+                role => self.leading.push(named(role)),
+            },
+            (_, Some(("here", role))) => self.here = Some(named(role)),
+            (_, Some(("does", handler))) => self.handler = Some(named(handler)),
+            (_, Some(("prints", prints))) => self.prints = named(prints),
+            (_, Some(("depth", depth))) => self.depth = depth.parse().expect("a depth is a number"),
+            _ => panic!("unknown fact {fact} in a program table"),
+        }
+    }
+}
+
+fn option(fact: &'static str) -> OptionSpec {
+    let mut parts = fact.split(':');
+    let spelling = parts.next().unwrap_or_default();
+    let (names, arity, role) = match spelling.split_once('=') {
+        None => (spelling, Arity::None, ""),
+        Some((names, role)) if role.starts_with('?') => (names, Arity::Optional, &role[1..]),
+        Some((names, role)) if role.starts_with('=') => (names, Arity::Two, &role[1..]),
+        Some((names, role)) => (names, Arity::One, role),
+    };
+    let role = if role.is_empty() { Role::Text } else { named(role) };
+    OptionSpec { names: names.split(',').collect(), arity, role, modes: parts.map(named).collect() }
+}
+
+fn named<'a, T: Deserialize<'a>>(name: &'a str) -> T {
+    let result: Result<T, serde::de::value::Error> = T::deserialize(name.into_deserializer());
+    result.unwrap_or_else(|error| panic!("{name} in a program table: {error}"))
+}
+
+static PROGRAMS: LazyLock<HashMap<&'static str, &'static Program>> = LazyLock::new(|| {
+    let all = Box::leak(Box::<Program>::default());
+    let mut paths = "";
+    for line in TABLES.iter().flat_map(|table| table.lines()).filter(|line| !line.is_empty() && !line.starts_with('#'))
+    {
+        let mut facts = line;
+        if !line.starts_with(' ') {
+            (paths, facts) = line.rsplit_once(": ").unwrap_or((line.trim_end_matches(':'), ""));
+        }
+        for path in paths.split_whitespace() {
+            // `git/add|status` is short for `git/add git/status`.
+            let (parent, names) = path.rsplit_once('/').map_or((None, path), |(parent, names)| (Some(parent), names));
+            for name in names.split('|') {
+                let program = parent.into_iter().chain([name]).fold(&mut *all, Program::entry);
+                facts.split_whitespace().for_each(|fact| program.learn(fact));
+            }
+        }
+    }
+    all.subcommands.iter().flat_map(|program| program.names.iter().map(move |name| (*name, program))).collect()
+});
+
+static UNKNOWN: LazyLock<Program> = LazyLock::new(|| Program { repeated: Some(Role::Read), ..Program::default() });
+
+/// The entry for a file name such as `pip3.12`. A program without one is taken to read its operands.
+pub fn look_up(name: &str) -> &'static Program {
+    let unversioned = || PROGRAMS.get(name.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.'));
+    PROGRAMS
+        .get(name)
+        .or_else(|| unversioned().filter(|program| program.is(Trait::Versioned)))
+        .map_or(&UNKNOWN, |program| program)
+}
