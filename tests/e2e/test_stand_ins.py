@@ -122,3 +122,15 @@ def test_compaction_expires_old_revisions(lab, cluster):
 
     query = {"resourceVersion": revision, "resourceVersionMatch": "Exact"}
     assert cluster.http.get("/api/v1/namespaces", params=query).status_code == 410
+
+
+@pytest.mark.parametrize("api", ["v1alpha1"])
+def test_the_old_controller_calls_a_suspended_sandbox_ready_and_replaces_no_pod(cluster, namespace):
+    suspended, evicted = cluster.create_claim(namespace, "suspended"), cluster.create_claim(namespace, "evicted")
+
+    cluster.patch("Sandbox", namespace, "suspended", {"spec": {"replicas": 0}})
+    cluster.controller.replace_pod(namespace, "evicted")
+
+    until(lambda: "podIPs" not in cluster.get("SandboxClaim", namespace, "suspended")["status"]["sandbox"])
+    assert reason(cluster, suspended) == "DependenciesReady"
+    until(lambda: reason(cluster, evicted) == "ReconcilerError")

@@ -37,6 +37,7 @@ class Controller:
         self._folder = folder
         self._addresses = (str(FIRST_POD_IP + offset) for offset in itertools.count())
         self._paused: set[str] = set()
+        self._lost: set[str] = set()
         self._failures: dict[str, tuple[str | None, str]] = {}
         self._store = Store(kube, self._affected, self._reconcile)
 
@@ -66,10 +67,12 @@ class Controller:
         self._revisit(namespace)
 
     def replace_pod(self, namespace: str, sandbox: str) -> None:
-        """Gives the Sandbox a pod with a new address and an empty disk."""
+        """Deletes the pod. On v1beta1 the next has a new address and an empty disk. On v1alpha1 none ever comes."""
         key = Key("Sandbox", namespace, sandbox)
 
         def replace() -> None:
+            if not self._beta:
+                self._lost.add(self.pod(namespace, sandbox).sandbox_uid)
             self._remove_pod(key)
             self._reconcile(key)
 
@@ -124,7 +127,9 @@ class Controller:
         self._set_status(claim, reason, message, sandbox=found)
 
     def _expire_claim(self, claim: Object, sandbox: Object | None, policy: str) -> None:
-        self._set_status(claim, "ClaimExpired", "Claim expired.", sandbox=None)
+        if self._beta or policy == "Retain":
+            # The status names the Sandbox for as long as that exists.
+            self._set_status(claim, "ClaimExpired", "Claim expired.", **({} if sandbox else {"sandbox": None}))
         if policy != "Retain":
             self._delete(claim, "Foreground" if policy == "DeleteForeground" else "Background")
         # The v1alpha1 controller looks for the Sandbox by the claim's name, and so misses an adopted one.
@@ -182,23 +187,31 @@ class Controller:
 
     def _reconcile_sandbox(self, sandbox: Object) -> None:
         key, spec = key_of(sandbox), sandbox["spec"]
+        pod = self.pods.get((key.namespace, key.name))
         if self._has_expired(sandbox, spec):
             self._remove_pod(key)
-            self._set_status(sandbox, "SandboxExpired", "Sandbox has expired", podIPs=None)
+            self._set_status(sandbox, "SandboxExpired", "Sandbox has expired", podIPs=None, service=None)
             if spec["shutdownPolicy"] == "Delete":
                 self._delete(sandbox)
-        elif spec.get("operatingMode") == "Suspended" or spec.get("replicas") == 0:
+        elif spec.get("operatingMode") == "Suspended":
             self._remove_pod(key)
-            reason = "SandboxSuspended" if self._beta else "DependenciesNotReady"
-            self._set_status(sandbox, reason, "Sandbox is suspended", podIPs=None)
+            self._set_status(sandbox, "SandboxSuspended", "Sandbox is suspended", podIPs=None)
+        elif spec.get("replicas") == 0:
+            # The v1alpha1 controller calls this ready.
+            self._remove_pod(key)
+            self._set_status(sandbox, "DependenciesReady", "Pod does not exist, replicas is 0", podIPs=None)
+        elif pod:
+            self._set_status(sandbox, "DependenciesReady", "Pod is Ready", podIPs=[pod.ip])
+        elif sandbox["metadata"]["uid"] in self._lost:
+            message = f'Error seen: pod in annotation get failed: Pod "{key.name}" not found'
+            self._set_status(sandbox, "ReconcilerError", message, podIPs=None)
         else:
-            if (key.namespace, key.name) not in self.pods:
-                ip = next(self._addresses)
-                self.pods[key.namespace, key.name] = Pod(self._folder / ip, ip, sandbox)
-            pod = self.pod(key.namespace, key.name)
+            ip = next(self._addresses)
+            pod = self.pods[key.namespace, key.name] = Pod(self._folder / ip, ip, sandbox)
             service = {"service": key.name, "serviceFQDN": f"{key.name}.{key.namespace}.svc.cluster.local"}
             fields = service if pod.has_service else {}
-            self._set_status(sandbox, "DependenciesReady", "Pod is Ready", podIPs=[pod.ip], **fields)
+            self._set_status(sandbox, "DependenciesNotReady", "Pod exists with phase: Pending", podIPs=None, **fields)
+            self._store.queue(key)
 
     def _remove_pod(self, key: Key) -> None:
         if pod := self.pods.pop((key.namespace, key.name), None):

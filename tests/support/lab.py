@@ -92,7 +92,10 @@ class Lab:
             cluster.create({"kind": "SandboxTemplate", "metadata": metadata, "spec": spec})
             pool = {"replicas": warm, "sandboxTemplateRef": {"name": template}}
             cluster.create({"kind": "SandboxWarmPool", "metadata": metadata, "spec": pool})
-            until(lambda: sum(bool(readiness(each)) for each in cluster.sandboxes(name)) == warm, "a full pool")
+            until(
+                lambda: [readiness(each).get("status") for each in cluster.sandboxes(name)] == ["True"] * warm,
+                "a full pool",
+            )
         return name
 
     def new_router(self, flavour: str, auth: str | None = None) -> Router:

@@ -70,7 +70,7 @@ async def _upload(pod: Pod, content_type: str, body: bytes) -> web.Response:
     done = await pod.run("sh", "-c", script, "sh", str(PurePosixPath(path).parent), path, stdin=file.file_object.read())
     if done.returncode:
         raise FileError(500, f"File upload failed: {done.stderr.decode()}")
-    return web.json_response({"message": "uploaded"})
+    return web.json_response({"message": f"Uploaded {file.file_name.decode()}"})
 
 
 async def _download(pod: Pod, name: str) -> web.Response:
