@@ -16,6 +16,7 @@ use std::{
 };
 
 use file::LogFile;
+use nix::sys::signal::{SigSet, Signal};
 pub use open::OpenError;
 use tokio::sync::{oneshot, watch};
 
@@ -74,6 +75,9 @@ impl Head {
     }
 }
 
+/// A file to bring to the disk, and the head that may be announced after that.
+type Written = (Option<Arc<File>>, Option<Head>);
+
 pub(super) struct Writer {
     config: config::Audit,
     key: Arc<SigningKey>,
@@ -88,7 +92,7 @@ pub(super) struct Writer {
     out: Vec<u8>,
     failing: watch::Sender<bool>,
     /// To the thread that waits for the disk, and then announces the head.
-    settle: mpsc::Sender<(Option<Arc<File>>, Option<Head>)>,
+    settle: mpsc::Sender<Written>,
 }
 
 impl Writer {
@@ -99,6 +103,8 @@ impl Writer {
     }
 
     fn run(mut self, jobs: &mpsc::Receiver<Job>) {
+        // A limit on file size then fails the write, as a full disk does, instead of killing the process.
+        let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
         self.checkpoint("start");
         let mut tended = Instant::now();
         loop {
@@ -230,10 +236,7 @@ impl Writer {
 /// A short write is continued where it stopped, so a full disk leaves no broken line behind.
 fn write_all(mut sink: &File, mut bytes: &[u8], name: &str, failing: &watch::Sender<bool>) {
     while !bytes.is_empty() {
-        match persist(name, failing, || sink.write(bytes).or_else(wait_if_busy)) {
-            0 => {}
-            written => bytes = &bytes[written..],
-        }
+        bytes = &bytes[persist(name, failing, || sink.write(bytes).or_else(wait_if_busy))..];
     }
 }
 

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 use super::{
-    Head, Writer,
+    Head, Writer, Written,
     file::LogFile,
     resume::{Resumed, resume},
 };
@@ -125,8 +125,8 @@ fn replica_name(file: Option<&Path>) -> String {
 
 /// Starts the thread that waits for the disk, so that requests do not. A head is announced only once it would survive
 /// a power cut.
-fn settler(announce: watch::Sender<Option<Head>>) -> io::Result<mpsc::Sender<(Option<Arc<File>>, Option<Head>)>> {
-    let (sender, written) = mpsc::channel::<(Option<Arc<File>>, Option<Head>)>();
+fn settler(announce: watch::Sender<Option<Head>>) -> io::Result<mpsc::Sender<Written>> {
+    let (sender, written) = mpsc::channel::<Written>();
     thread::Builder::new().name("audit-sync".into()).spawn(move || {
         for (file, head) in written {
             if let Some(Err(error)) = file.map(|file| file.sync_data()) {

@@ -1,0 +1,73 @@
+//! `sandgate audit report`.
+
+mod chart;
+mod html;
+mod page;
+mod summary;
+
+use std::{
+    io::{self, IsTerminal, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::PathBuf,
+};
+
+use anyhow::Context;
+use summary::Summary;
+
+use super::{
+    Filters, Source,
+    source::{accept, require_records},
+    trust::{Trust, served_heads},
+    watch::Watch,
+};
+use crate::audit::{Filter, filter::Matcher, read::in_chain_order};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+    /// Where to write the page; by default stdout, or audit-report.html when that is a terminal
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    trust: Trust,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub fn run(Args { source, output, trust, filters }: Args) -> anyhow::Result<bool> {
+    let (filter, watch) = (filters.resolve()?, Watch::new(true));
+    let mut matcher = Matcher::new(&filter)?;
+    // Chains can be checked only on every record, which a gateway does not give to a tenant.
+    let mut verifier = match served_heads(&source) {
+        Ok(heads) => Ok(trust.verifier(heads)?),
+        Err(refusal) => Err(format!("{refusal:#}")),
+    };
+    let mut inputs = source.open(&if verifier.is_ok() { Filter::default() } else { filter.clone() }, &watch)?;
+    let mut summary = Summary::default();
+    in_chain_order(&mut inputs, |input| {
+        verifier.iter_mut().for_each(|verifier| verifier.feed(input));
+        accept(&mut matcher, input, &watch).into_iter().for_each(|record| summary.add(&record));
+    })?;
+    require_records(&inputs)?;
+    let gaps = watch.finish();
+    let verification = verifier.map(|verifier| verifier.finish(trust.partial));
+    let page = page::render(&summary, &filter, verification.as_ref().map_err(String::as_str), &gaps);
+
+    match output.or_else(|| io::stdout().is_terminal().then(|| "audit-report.html".into())) {
+        Some(file) => {
+            // It quotes commands, so it starts as private as the log.
+            let created = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&file);
+            created
+                .and_then(|mut out| out.write_all(page.as_bytes()))
+                .with_context(|| format!("cannot write {}", file.display()))?;
+            eprintln!("Wrote {}", file.display());
+        }
+        None => io::stdout().write_all(page.as_bytes())?,
+    }
+    let sound = verification.iter().all(|verification| verification.is_sound());
+    if !sound {
+        eprintln!("warning: the log does not verify; the report says why");
+    }
+    Ok(sound && gaps.is_empty())
+}

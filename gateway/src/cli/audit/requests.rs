@@ -1,0 +1,87 @@
+//! Puts each decision together with its outcome, in bounded memory.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use super::{Source, watch::Watch};
+use crate::audit::{Filter, Record, record::Kind};
+
+/// The lines that may queue behind a decision while it waits for its outcome: some ten thousand requests. An outcome
+/// that comes later than that is an entry of its own.
+pub(super) const WINDOW_BYTES: usize = 16 << 20;
+
+/// A record, with its outcome if it is a decision whose outcome was found.
+pub struct Entry {
+    pub record: Record,
+    pub outcome: Option<Record>,
+}
+
+impl Entry {
+    /// The record that says how the request ended, which may be this one itself.
+    pub fn end(&self) -> &Record {
+        self.outcome.as_ref().unwrap_or(&self.record)
+    }
+}
+
+/// Visits entries in order. Checkpoints are left out unless they are asked for.
+pub fn each(
+    source: &Source,
+    filter: Filter,
+    watch: &Arc<Watch>,
+    mut visit: impl FnMut(Entry) -> anyhow::Result<()>,
+) -> anyhow::Result<bool> {
+    // A follower sees a command when it starts, not when it ends.
+    let mut window = Window::new(if filter.follow { 0 } else { WINDOW_BYTES });
+    let with_checkpoints = filter.kind == Some(Kind::Checkpoint);
+    let whole = source.scan(&Filter { outcomes: true, ..filter }, watch, |record, line| {
+        if record.kind != Kind::Checkpoint || with_checkpoints {
+            window.push(record, line.len());
+        }
+        std::iter::from_fn(|| window.pop()).try_for_each(&mut visit)
+    })?;
+    window.entries.into_iter().try_for_each(|(entry, _)| visit(entry))?;
+    Ok(whole)
+}
+
+pub(super) struct Window {
+    entries: VecDeque<(Entry, usize)>,
+    /// For each request that has no outcome yet, the number of entries before it, those popped included.
+    waiting: HashMap<String, usize>,
+    popped: usize,
+    bytes: usize,
+    limit: usize,
+}
+
+impl Window {
+    pub fn new(limit: usize) -> Self {
+        Self { entries: VecDeque::new(), waiting: HashMap::new(), popped: 0, bytes: 0, limit }
+    }
+
+    pub fn push(&mut self, record: Record, bytes: usize) {
+        match (record.kind, &record.request) {
+            (Kind::Decision, Some(request)) => {
+                _ = self.waiting.insert(request.clone(), self.popped + self.entries.len())
+            }
+            (Kind::Outcome, Some(request)) if let Some(place) = self.waiting.remove(request) => {
+                self.entries[place - self.popped].0.outcome = Some(record);
+                return;
+            }
+            _ => {}
+        }
+        self.bytes += bytes;
+        self.entries.push_back((Entry { record, outcome: None }, bytes));
+    }
+
+    pub fn pop(&mut self) -> Option<Entry> {
+        let is_done = |entry: &Entry| entry.record.kind != Kind::Decision || entry.outcome.is_some();
+        let (entry, bytes) = self.entries.pop_front_if(|(entry, _)| is_done(entry) || self.bytes > self.limit)?;
+        if !is_done(&entry) {
+            entry.record.request.as_ref().and_then(|request| self.waiting.remove(request));
+        }
+        self.popped += 1;
+        self.bytes -= bytes;
+        Some(entry)
+    }
+}

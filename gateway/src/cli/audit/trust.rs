@@ -1,0 +1,80 @@
+//! What a log is checked against: keys and published heads.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, anyhow, ensure};
+use serde_json::Value;
+
+use super::Source;
+use crate::{
+    audit::{Head, keys::PublicKey, read::Input, verify::Verifier},
+    cli::block_on,
+    cluster::{Cluster, heads},
+    config::read_yaml,
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Checking the chain")]
+pub struct Trust {
+    /// The gateway's public key in PEM form; repeat it if there have been several
+    #[arg(long, value_name = "FILE")]
+    key: Vec<PathBuf>,
+    /// Read the replicas' published heads from this Kubernetes namespace; --server brings them by itself
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// Read them from a file: their ConfigMaps as JSON or YAML, or checkpoint records
+    #[arg(long, value_name = "FILE")]
+    heads: Vec<PathBuf>,
+    /// Accept chains that lack their start, as in `kubectl logs` or a single rotated file
+    #[arg(long)]
+    pub partial: bool,
+}
+
+impl Trust {
+    /// Called before the log is read, so that no head can be newer than its log.
+    pub fn verifier(&self, served_heads: Vec<Head>) -> anyhow::Result<Verifier> {
+        let keys = self.key.iter().map(|file| PublicKey::read(file)).collect::<Result<_, _>>()?;
+        let mut heads = served_heads;
+        for file in &self.heads {
+            heads.extend(heads_in_file(file)?);
+        }
+        if let Some(namespace) = &self.namespace {
+            let published = async {
+                heads::published(&Cluster::connect(Some(namespace)).await?).await.map_err(|error| anyhow!(error))
+            };
+            let replicas = block_on(published)?;
+            ensure!(!replicas.is_empty(), "no replica has published a head in namespace {namespace}");
+            heads.extend(replicas.into_iter().flat_map(|replica| replica.heads));
+        }
+        Ok(Verifier::new(keys, &heads))
+    }
+}
+
+/// The heads that a gateway knows, which only the platform's auditors may ask for.
+pub fn served_heads(source: &Source) -> anyhow::Result<Vec<Head>> {
+    if source.is_remote()? { heads_in(source.get("/v1/audit/heads", Arc::new(()))?) } else { Ok(Vec::new()) }
+}
+
+fn heads_in(mut input: Input) -> anyhow::Result<Vec<Head>> {
+    let mut heads = Vec::new();
+    while input.advance()? {
+        heads.extend(Head::of(input.line()));
+    }
+    Ok(heads)
+}
+
+fn heads_in_file(file: &Path) -> anyhow::Result<Vec<Head>> {
+    let opened = std::fs::File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let mut heads = heads_in(Input::of_stream(&file.to_string_lossy(), opened, Arc::new(()))?)?;
+    if heads.is_empty() {
+        let document: Value = read_yaml(file)?;
+        let maps = document["items"].as_array().map_or(std::slice::from_ref(&document), Vec::as_slice);
+        let values = maps.iter().filter_map(|map| map["data"].as_object()).flat_map(|data| data.values());
+        heads.extend(values.filter_map(|value| Head::of(value.as_str()?.as_bytes())));
+    }
+    ensure!(!heads.is_empty(), "{} holds no signed head", file.display());
+    Ok(heads)
+}

@@ -1,0 +1,64 @@
+//! `sandgate audit verify`.
+
+use std::io::Write;
+
+use anyhow::ensure;
+
+use super::{
+    Source, printable,
+    text::counted,
+    trust::{Trust, served_heads},
+    watch::Watch,
+};
+use crate::audit::{
+    Filter,
+    read::{Input, in_chain_order},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    trust: Trust,
+}
+
+pub fn run(Args { source, trust }: Args) -> anyhow::Result<bool> {
+    let watch = Watch::new(true);
+    let mut verifier = trust.verifier(served_heads(&source)?)?;
+    let mut inputs = source.open(&Filter::default(), &watch)?;
+    in_chain_order(&mut inputs, |input| verifier.feed(input))?;
+    let answered = watch.finish().is_empty();
+    let mut result = verifier.finish(trust.partial);
+    result.torn += inputs.iter().filter(|input| Input::is_torn(input)).count() as u64;
+    ensure!(!result.chains.is_empty(), "there are no audit records to verify");
+
+    let mut out = watch.stdout();
+    for chain in &result.chains {
+        let extent =
+            if chain.records == 0 { "no records".into() } else { format!("records {} to {}", chain.first, chain.last) };
+        writeln!(out, "replica {}, chain {}: {extent}", printable(&chain.replica), printable(&chain.id))?;
+        for problem in &chain.problems {
+            writeln!(out, "  FAILED: {}", printable(&problem.to_string()))?;
+        }
+        if chain.more_problems > 0 {
+            writeln!(out, "  FAILED: and {}", counted(chain.more_problems, "more problem"))?;
+        }
+        chain.remarks().iter().try_for_each(|remark| writeln!(out, "  {remark}"))?;
+    }
+    result.extent().iter().try_for_each(|note| writeln!(out, "{}", printable(note)))?;
+    let skipped: u64 = inputs.iter().map(|input| input.others).sum();
+    if skipped > 0 {
+        writeln!(out, "Lines that are no audit records, and were skipped: {skipped}.")?;
+    }
+    let records = counted(result.chains.iter().map(|chain| chain.records).sum(), "record");
+    let whole = result.is_sound() && answered;
+    writeln!(
+        out,
+        "{}: {records} in {}",
+        if whole { "OK" } else { "FAILED" },
+        counted(result.chains.len() as u64, "chain")
+    )?;
+    out.flush()?;
+    Ok(whole)
+}
