@@ -27,3 +27,6 @@ pub use filter::Filter;
 pub use log::Log;
 pub use record::Record;
 pub use writer::{Head, OpenError};
+
+#[cfg(test)]
+pub mod tests;

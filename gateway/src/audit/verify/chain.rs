@@ -9,7 +9,7 @@ use crate::audit::{
 };
 
 /// The first problem is what matters. A few more show its extent, and the rest are counted.
-pub(in crate::audit) const MAX_PROBLEMS: usize = 10;
+const MAX_PROBLEMS: usize = 10;
 
 #[derive(Default)]
 pub struct ChainState {

@@ -106,12 +106,18 @@ impl Writer {
         // A limit on file size then fails the write, as a full disk does, instead of killing the process.
         let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
         self.checkpoint("start");
-        let mut tended = Instant::now();
+        let (mut tended, mut sealed) = (Instant::now(), false);
         loop {
             match jobs.recv_timeout(TICK) {
-                Ok(job) => self.write(job),
+                Ok(job) => {
+                    sealed = job.seal;
+                    self.write(job);
+                }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
+            }
+            if sealed {
+                continue;
             }
             if self.file.as_ref().is_some_and(|file| file.size >= self.config.rotate_bytes.get() && file.may_rotate) {
                 self.rotate();

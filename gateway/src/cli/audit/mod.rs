@@ -5,6 +5,8 @@ mod report;
 mod requests;
 mod search;
 mod source;
+#[cfg(test)]
+mod tests;
 mod text;
 mod timeline;
 mod trust;

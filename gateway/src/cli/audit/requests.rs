@@ -10,7 +10,7 @@ use crate::audit::{Filter, Record, record::Kind};
 
 /// The lines that may queue behind a decision while it waits for its outcome: some ten thousand requests. An outcome
 /// that comes later than that is an entry of its own.
-pub(super) const WINDOW_BYTES: usize = 16 << 20;
+const WINDOW_BYTES: usize = 16 << 20;
 
 /// A record, with its outcome if it is a decision whose outcome was found.
 pub struct Entry {

@@ -4,6 +4,8 @@ mod chart;
 mod html;
 mod page;
 mod summary;
+#[cfg(test)]
+mod tests;
 
 use std::{
     io::{self, IsTerminal, Write},

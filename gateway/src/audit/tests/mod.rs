@@ -1,0 +1,189 @@
+//! A real log in a temporary folder, for the tests beside this file.
+
+mod reading;
+mod records;
+mod verifying;
+mod writing;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Decision, Head, Log, OpenError, Outcome, Record,
+    keys::PublicKey,
+    read::{Observer, in_chain_order, name_inputs},
+    record::Kind,
+    verify::{Verification, Verifier},
+};
+use crate::{
+    auth::Caller,
+    config::{self, FilePath, Mode, Role, Tenant},
+    effects::{self, Site},
+    names::Scope,
+    policy::{self, Digest, Identity, Layer, Ruling, world::types::Action},
+    refusal::{Denial, Refusal},
+};
+
+pub fn caller(tenant: &str, user: &str) -> Caller {
+    Caller {
+        tenant: Arc::new(Tenant::named(&tenant.parse().unwrap())),
+        issuer: "key".into(),
+        subject: "agent".into(),
+        role: Role::Agent,
+        scope: Arc::new(Scope::from([("user".into(), user.into())])),
+    }
+}
+
+/// The ruling of one policy, `guard`, which denies under the rule `no` when there is a message.
+pub fn ruling(mode: Mode, message: Option<&str>) -> Ruling {
+    let (module, settings) = (Digest::of(b"module"), Digest::of(b"{}"));
+    let identity = Identity { name: "guard".parse().unwrap(), layer: Layer::Platform, mode, module, settings };
+    let denial =
+        message.map(|message| Box::new(Denial { policy: "guard".into(), rule: "no".into(), message: message.into() }));
+    Ruling::of(vec![(identity, denial.map_or(policy::Outcome::Allow, policy::Outcome::Deny))])
+}
+
+pub async fn decide(
+    log: &Log,
+    request: &str,
+    caller: &Caller,
+    action: &Action,
+    ruling: &Ruling,
+) -> Result<(), Refusal> {
+    let site = Site { workspace: "/workspace", home: "/home/sandbox" };
+    let effects = match action {
+        Action::Execute(command) => effects::of_script(command, site).ok(),
+        Action::Upload(path) => Some(effects::of_path(path, effects::Access::Write, site)),
+        _ => None,
+    };
+    let decision = Decision {
+        request,
+        trace: None,
+        caller,
+        scope: &caller.scope,
+        session: Some("s1"),
+        sandbox: None,
+        action: Some(action),
+        effects: effects.as_ref(),
+        ruling: Some(ruling),
+        opening: None,
+        denial: None,
+    };
+    log.decision(&decision).await
+}
+
+/// An allowed command and its outcome.
+pub async fn run(log: &Log, request: &str, command: &str) {
+    let action = Action::Execute(command.into());
+    decide(log, request, &caller("acme", "alice"), &action, &ruling(Mode::Enforce, None)).await.unwrap();
+    log.outcome(&Outcome { request, tenant: "acme", status: Some(200), exit_code: Some(0), ..Outcome::default() });
+}
+
+/// The record of one decision.
+pub async fn record_of(caller: &Caller, action: Action, ruling: &Ruling) -> (Record, String) {
+    let (log, folder) = Log::temporary();
+    decide(&log, "r", caller, &action, ruling).await.unwrap();
+    let text = fs::read_to_string(folder.path().join("audit.jsonl")).unwrap();
+    (of_kind(Log::records_in(&folder), Kind::Decision).remove(0), text)
+}
+
+fn of_kind(mut records: Vec<Record>, kind: Kind) -> Vec<Record> {
+    records.retain(|record| record.kind == kind);
+    records
+}
+
+async fn until<T>(mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "it did not happen in time");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+struct Folder {
+    folder: tempfile::TempDir,
+    config: config::Audit,
+}
+
+impl Folder {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let checkpoint_seconds = 3600.try_into().unwrap();
+        let file = Some(FilePath(folder.path().join("audit.jsonl")));
+        Self { config: config::Audit { file, checkpoint_seconds, ..Default::default() }, folder }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn file(&self) -> PathBuf {
+        self.path("audit.jsonl")
+    }
+
+    /// Waits for the writer of an earlier log to let go.
+    async fn open(&self) -> Arc<Log> {
+        until(|| match Log::open(&self.config) {
+            Err(OpenError::InUse(_)) => None,
+            opened => Some(opened.unwrap()),
+        })
+        .await
+    }
+
+    /// Runs a gateway's life of `commands` requests, and gives its last head.
+    async fn write(&self, commands: usize) -> Head {
+        let log = self.open().await;
+        for number in 0..commands {
+            run(&log, &format!("r{number}"), &format!("echo {number}")).await;
+        }
+        log.seal().await;
+        log.heads().borrow().clone().unwrap()
+    }
+
+    fn lines(&self) -> Vec<String> {
+        fs::read_to_string(self.file()).unwrap().lines().map(Into::into).collect()
+    }
+
+    fn records(&self) -> Vec<Record> {
+        read(&[self.file()])
+    }
+
+    fn key(&self) -> Vec<PublicKey> {
+        vec![PublicKey::read(&self.path("audit.pub")).unwrap()]
+    }
+
+    fn assert_whole(&self) {
+        assert_eq!(problems(&verify(&[self.file()], self.key(), &[])), [""; 0]);
+    }
+}
+
+fn read(names: &[PathBuf]) -> Vec<Record> {
+    let mut records = Vec::new();
+    in_chain_order(&mut inputs(names), |input| records.push(Record::parse(input.line()).unwrap())).unwrap();
+    records
+}
+
+fn inputs(names: &[PathBuf]) -> Vec<super::read::Input> {
+    name_inputs(names, &(Arc::new(()) as Arc<dyn Observer>)).unwrap().0
+}
+
+fn verify(names: &[PathBuf], keys: Vec<PublicKey>, heads: &[Head]) -> Verification {
+    let mut verifier = Verifier::new(keys, heads);
+    in_chain_order(&mut inputs(names), |input| verifier.feed(input)).unwrap();
+    verifier.finish(false)
+}
+
+fn problems(result: &Verification) -> Vec<String> {
+    result.chains.iter().flat_map(|chain| &chain.problems).map(ToString::to_string).collect()
+}
+
+fn save(file: &Path, lines: &[String]) {
+    fs::write(file, lines.join("\n") + "\n").unwrap();
+}

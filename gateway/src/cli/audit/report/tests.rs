@@ -1,0 +1,44 @@
+use jiff::{Timestamp, ToSpan};
+
+use super::{
+    chart::Chart,
+    summary::{Counts, MAX_DENIALS, MAX_NAMES, Ranking, Summary},
+};
+use crate::{
+    audit::{Filter, Record, record::Denial},
+    cli::audit::tests::request,
+};
+
+const ONE: Counts = Counts { allowed: 1, monitored: 0, denied: 0 };
+
+#[tokio::test]
+async fn the_latest_denials_are_listed_and_all_are_counted() {
+    let denial = Some(Denial { policy: "p".into(), rule: "r".into(), message: "m".into() });
+    let (record, mut summary) = (Record { denial, ..request("true").await.0 }, Summary::default());
+    let page = |summary: &Summary| super::page::render(summary, &Filter::default(), Err("why"), &[]);
+    let at = |second: usize| Record { time: Timestamp::from_second(second as i64).unwrap(), ..record.clone() };
+    (1..=MAX_DENIALS).for_each(|second| summary.add(&at(second)));
+    assert!(page(&summary).contains("Newest first."));
+    summary.add(&at(0));
+    assert!(page(&summary).contains("The latest 500 of 501"));
+    assert_eq!(summary.denials.keys().next().unwrap().0.as_second(), 1);
+}
+
+#[test]
+fn names_past_the_limit_are_counted_together() {
+    let mut ranking = Ranking::default();
+    (0..MAX_NAMES + 3).for_each(|name| ranking.add(&name.to_string(), ONE));
+    let (name, counts) = ranking.top(1)[0];
+    assert_eq!((ranking.len(), name, counts.total()), (MAX_NAMES + 1, "(others)", 3));
+}
+
+#[test]
+fn bars_widen_with_the_period() {
+    for (seconds, unit) in
+        [(95, "per second"), (96, "per 5 seconds"), (7 * 86_400, "per 3 hours"), (250_000_000_000, "weeks")]
+    {
+        let mut chart = Chart::default();
+        [0, seconds].into_iter().for_each(|second: i64| chart.add(Timestamp::UNIX_EPOCH + second.seconds(), ONE));
+        assert!(chart.render().0.contains(unit), "{seconds}");
+    }
+}
