@@ -3,7 +3,6 @@
 wasmtime::component::bindgen!({
     path: "wit",
     world: "policy",
-    exports: { default: async },
     additional_derives: [PartialEq, Eq],
 });
 

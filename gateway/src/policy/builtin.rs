@@ -1,0 +1,55 @@
+//! The policies that come with the gateway.
+
+use std::{borrow::Cow, path::Path, sync::OnceLock};
+
+use super::{Digest, LoadError};
+
+pub struct Builtin {
+    pub name: &'static str,
+    bytes: &'static [u8],
+    digest: OnceLock<Digest>,
+}
+
+macro_rules! builtin {
+    ($name:literal) => {
+        Builtin {
+            name: $name,
+            bytes: include_bytes!(concat!("../../builtin/", $name, ".wasm")),
+            digest: OnceLock::new(),
+        }
+    };
+}
+
+/// In the order in which they run.
+pub static BUILTINS: [Builtin; 4] =
+    [builtin!("protected-paths"), builtin!("scope-labels"), builtin!("command-filter"), builtin!("secrets")];
+
+/// A module's bytes.
+pub struct Source {
+    pub(super) bytes: Cow<'static, [u8]>,
+    pub(super) digest: Digest,
+    pub(super) builtin: Option<&'static str>,
+}
+
+impl Source {
+    pub fn of(bytes: Vec<u8>) -> Self {
+        Self { digest: Digest::of(&bytes), bytes: bytes.into(), builtin: None }
+    }
+
+    pub fn builtin(name: &str) -> Result<Self, LoadError> {
+        let Some(builtin) = BUILTINS.iter().find(|builtin| builtin.name == name) else {
+            let names = BUILTINS.each_ref().map(|builtin| builtin.name).join(", ");
+            return Err(LoadError::Invalid(format!("{name:?} is not a built-in ({names}); give a module")));
+        };
+        let digest = builtin.digest.get_or_init(|| Digest::of(builtin.bytes)).clone();
+        Ok(Self { bytes: builtin.bytes.into(), digest, builtin: Some(builtin.name) })
+    }
+
+    /// The file at `path` or, if there is none, the built-in that it names.
+    pub fn read(path: &Path) -> Result<Self, LoadError> {
+        std::fs::read(path).map(Self::of).or_else(|error| {
+            let builtin = path.file_name().and_then(|name| Self::builtin(name.to_str()?).ok());
+            builtin.ok_or_else(|| LoadError::Invalid(format!("cannot read {}: {error}", path.display())))
+        })
+    }
+}

@@ -1,0 +1,195 @@
+//! From a module and its settings to a policy that is known to work.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    Digest, Identity, Layer, Source,
+    child::Job,
+    interests::Interests,
+    pool::{Pool, Recipe},
+    text,
+    wasm::{Allowance, Cache, Failure, Instance, Module},
+    world::types::{Action, Context, Description, Example, Verdict},
+};
+use crate::{
+    config::{Config, Mode, PolicyLimits, Settings, Tenant},
+    effects::{self, Site},
+    names::PolicyName,
+};
+
+/// A resource holds a policy's settings once for each kept revision, and etcd takes 1.5 MiB for an object.
+pub const MAX_SETTINGS: usize = 128 << 10;
+
+/// Each example is a call at every load, on every replica.
+const MAX_EXAMPLES: usize = 1000;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LoadError {
+    /// The module or its settings must change.
+    #[error("{}", text::line(.0, text::MAX_MESSAGE))]
+    Invalid(String),
+    /// Another try may succeed.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<Failure> for LoadError {
+    fn from(failure: Failure) -> Self {
+        Self::Invalid(match failure {
+            Failure::Mismatch(reason) => reason,
+            Failure::Settings(reason) => format!("the module refuses its settings: {reason}"),
+            // The tenant's other policies may yet give some back.
+            Failure::TenantMemory(_) => return Self::Unavailable(format!("the module cannot start: {failure}")),
+            failure => format!("the module cannot start: {failure}"),
+        })
+    }
+}
+
+/// A module with its settings.
+#[derive(Clone)]
+pub(super) struct Policy {
+    pub(super) identity: Identity,
+    pub(super) interests: Interests,
+    pub(super) pool: Arc<Pool>,
+}
+
+/// Who wants a policy, and how.
+pub(super) struct Binding<'a> {
+    pub(super) name: &'a PolicyName,
+    pub(super) layer: Layer,
+    pub(super) mode: Mode,
+    pub(super) settings: &'a Settings,
+    pub(super) memory: &'a Arc<Allowance>,
+}
+
+pub(super) struct Loader {
+    pub(super) limits: PolicyLimits,
+    cache: Cache,
+    /// Machine code holds no state, so all policies with one digest share it.
+    modules: Mutex<HashMap<Digest, Weak<Module>>>,
+    compiling: tokio::sync::Mutex<()>,
+}
+
+impl Loader {
+    pub(super) fn new(config: &Config) -> Self {
+        let cache = Cache::new(config.cache_dir.as_deref());
+        Self { limits: config.policy_limits, cache, modules: Mutex::default(), compiling: Default::default() }
+    }
+
+    pub(super) async fn load(&self, source: &Source, binding: Binding<'_>) -> Result<(Policy, Description), LoadError> {
+        let Binding { name, layer, mode, settings, memory } = binding;
+        let json = serde_json::to_string(settings).expect("settings are JSON");
+        if json.len() > MAX_SETTINGS {
+            return Err(LoadError::Invalid(format!("the settings are larger than {MAX_SETTINGS} bytes as JSON")));
+        }
+        let module = self.module(source, layer).await?;
+        let identity = Identity {
+            name: name.clone(),
+            layer,
+            mode,
+            module: module.digest().clone(),
+            settings: Digest::of(json.as_bytes()),
+        };
+        let recipe = Recipe { module, settings: json.into(), layer, limits: self.limits, memory: memory.clone() };
+        let (recipe, mut instance, description) = off_thread(move || {
+            let mut instance = recipe.instantiate()?;
+            let description = instance.describe(recipe.start_up_time())?;
+            Ok((recipe, instance, description))
+        })
+        .await?;
+        // The defaults of the built-ins have their own tests, and every start would pay for these checks.
+        let is_known_good = source.builtin.is_some() && settings.is_empty();
+        if !is_known_good {
+            let input = serde_json::to_vec(&(&description.settings_schema, settings)).expect("settings are JSON");
+            match source.builtin {
+                Some(_) => off_thread(move || Job::Settings.run(&input).map_err(LoadError::Invalid)).await?,
+                None => Job::Settings.in_child(&input, layer, &self.limits).await?,
+            };
+        }
+        off_thread(move || {
+            let setup = recipe.configure(&mut instance)?;
+            let interests = Interests::from(setup.interests);
+            if !is_known_good {
+                check_examples(&recipe, &mut instance, &interests, setup.examples)?;
+            }
+            Ok((Policy { identity, interests, pool: Pool::new(recipe, Some(instance)) }, description))
+        })
+        .await
+    }
+
+    async fn module(&self, source: &Source, layer: Layer) -> Result<Arc<Module>, LoadError> {
+        if let Some(module) = self.compiled(&source.digest).await? {
+            return Ok(module);
+        }
+        let _turn = self.compiling.lock().await;
+        if let Some(module) = self.compiled(&source.digest).await? {
+            return Ok(module);
+        }
+        let code = Job::Module.in_child(&source.bytes, layer, &self.limits).await?;
+        let (cache, digest) = (self.cache.clone(), source.digest.clone());
+        Ok(self.share(off_thread(move || cache.put(&digest, &code).map_err(LoadError::Invalid)).await?))
+    }
+
+    async fn compiled(&self, digest: &Digest) -> Result<Option<Arc<Module>>, LoadError> {
+        if let Some(module) = self.modules.lock().get(digest).and_then(Weak::upgrade) {
+            return Ok(Some(module));
+        }
+        let (cache, digest) = (self.cache.clone(), digest.clone());
+        let cached = off_thread(move || cache.get(&digest).transpose().map_err(LoadError::Invalid)).await?;
+        Ok(cached.map(|module| self.share(module)))
+    }
+
+    fn share(&self, module: Module) -> Arc<Module> {
+        let module = Arc::new(module);
+        let mut modules = self.modules.lock();
+        modules.retain(|_, module| module.strong_count() > 0);
+        modules.insert(module.digest().clone(), Arc::downgrade(&module));
+        module
+    }
+}
+
+pub(super) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, LoadError> + Send + 'static,
+) -> Result<T, LoadError> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| LoadError::Unavailable(error.to_string()))?
+}
+
+fn check_examples(
+    recipe: &Recipe,
+    instance: &mut Instance,
+    interests: &Interests,
+    examples: Vec<Example>,
+) -> Result<(), LoadError> {
+    if examples.len() > MAX_EXAMPLES {
+        return Err(LoadError::Invalid(format!("the policy has more than {MAX_EXAMPLES} examples")));
+    }
+    let Tenant { name, workspace, home, .. } = Tenant::named(&"example".parse().expect("a valid name"));
+    let (tenant, subject) = (name.to_string(), name.to_string());
+    let mut context = Context { tenant, subject, session: None, scope: Vec::new(), workspace, home };
+    for Example { command, scope, rule, denied } in examples {
+        let wrong = |what: &str| LoadError::Invalid(format!("the example `{command}` of rule {rule} {what}"));
+        let site = Site { workspace: &context.workspace, home: &context.home };
+        let effects = effects::of_script(&command, site).map_err(|error| wrong(&format!("is no command: {error}")))?;
+        let action = Action::Execute(command.clone());
+        context.scope = scope;
+        context.scope.sort_by(|a, b| a.key.cmp(&b.key));
+        let verdict = match interests.cover(&action, &effects) {
+            true => instance.check(&context, &action, &effects, recipe.call_time()),
+            false => Ok(Verdict::Allow),
+        };
+        match verdict.map_err(|failure| wrong(&format!("makes the module fail: {failure}")))? {
+            Verdict::Deny(denial) if denial.rule == rule && !denied => return Err(wrong("must pass, but is denied")),
+            Verdict::Deny(denial) if denial.rule != rule && denied => {
+                return Err(wrong(&format!("must be denied by it, but is denied by rule {}", denial.rule)));
+            }
+            Verdict::Allow if denied => return Err(wrong("must be denied, but passes")),
+            _ => {}
+        }
+    }
+    Ok(())
+}

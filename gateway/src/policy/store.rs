@@ -1,0 +1,2 @@
+pub trait Store: Send + Sync {}
+impl Store for () {}

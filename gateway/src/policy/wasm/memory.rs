@@ -1,0 +1,78 @@
+//! Memory limits that count everything an instance holds. Wasmtime's own count each memory apart.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use wasmtime::{ResourceLimiter, Result};
+
+use super::Failure;
+
+/// Bytes that several instances share.
+pub struct Allowance {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+impl Allowance {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicUsize::new(0) })
+    }
+}
+
+/// What one instance holds.
+pub(super) struct Account {
+    limit: usize,
+    used: usize,
+    shared: Arc<Allowance>,
+}
+
+impl Account {
+    pub(super) fn new(limit: usize, shared: Arc<Allowance>) -> Self {
+        Self { limit, used: 0, shared }
+    }
+
+    fn charge(&mut self, bytes: usize) -> Result<bool> {
+        if self.used.saturating_add(bytes) > self.limit {
+            return Err(Failure::InstanceMemory(self.limit).into());
+        }
+        let within = |used: usize| used.checked_add(bytes).filter(|used| *used <= self.shared.limit);
+        self.shared
+            .used
+            .fetch_update(Relaxed, Relaxed, within)
+            .map_err(|_| Failure::TenantMemory(self.shared.limit))?;
+        self.used += bytes;
+        Ok(true)
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.shared.used.fetch_sub(self.used, Relaxed);
+    }
+}
+
+impl ResourceLimiter for Account {
+    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> Result<bool> {
+        self.charge(desired - current)
+    }
+
+    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> Result<bool> {
+        self.charge((desired - current).saturating_mul(size_of::<usize>()))
+    }
+
+    // A Python component has one memory, a few tables and a few dozen core instances. Even an empty memory takes
+    // 4 GiB of address space.
+    fn memories(&self) -> usize {
+        4
+    }
+
+    fn tables(&self) -> usize {
+        32
+    }
+
+    fn instances(&self) -> usize {
+        256
+    }
+}
