@@ -1,11 +1,12 @@
 //! The HTTP client for everything off the request path: issuers' keys, peers, traces and the CLI.
 
-use std::{io, path::Path, sync::Arc};
+use std::{io, net::IpAddr, path::Path, sync::Arc};
 
+use http::{HeaderValue, Uri};
 use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
 use rustls::{
-    ClientConfig, ConfigBuilder, RootCertStore,
+    ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier,
     client::WantsClientCert,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
@@ -23,13 +24,41 @@ pub fn client(ca_file: Option<&Path>) -> io::Result<Client> {
 
 /// TLS settings that trust `ca_file`, or else the system's roots.
 pub fn trusting(ca_file: Option<&Path>) -> io::Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
-    let builder = ClientConfig::builder_with_provider(crypto())
-        .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?;
     match ca_file {
-        Some(file) => Ok(builder.with_root_certificates(roots(file)?)),
-        None => builder.with_native_roots(),
+        Some(file) => Ok(builder()?.with_root_certificates(roots(file)?)),
+        None => builder()?.with_native_roots(),
     }
+}
+
+/// TLS settings for a client that will only speak plain HTTP.
+pub fn trusting_nobody() -> io::Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    Ok(builder()?.with_root_certificates(RootCertStore::empty()))
+}
+
+fn builder() -> io::Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
+    ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions().map_err(io::Error::other)
+}
+
+/// Whether nobody on the network can change what `url` serves.
+pub fn is_tamper_proof(url: &str) -> bool {
+    let is_loopback = |host: &str| {
+        host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    };
+    url.parse::<Uri>().is_ok_and(|url| match url.scheme_str() {
+        Some("https") => true,
+        Some("http") => url.host().is_some_and(is_loopback),
+        _ => false,
+    })
+}
+
+/// An `Authorization` header for the token in `file`.
+pub fn bearer_from(file: &Path) -> io::Result<HeaderValue> {
+    let text = std::fs::read_to_string(file).map_err(|e| unusable(file, e))?;
+    let token = Some(text.trim_start_matches('\u{feff}').trim()).filter(|token| !token.is_empty());
+    let header = token.and_then(|token| HeaderValue::try_from(format!("Bearer {token}")).ok());
+    let mut header = header.ok_or_else(|| unusable(file, "it must hold a token on one line"))?;
+    header.set_sensitive(true);
+    Ok(header)
 }
 
 pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
@@ -39,24 +68,24 @@ pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
 pub fn roots(file: &Path) -> io::Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(file)? {
-        roots.add(certificate).map_err(|e| unreadable(file, e))?;
+        roots.add(certificate).map_err(|e| unusable(file, e))?;
     }
     Ok(Arc::new(roots))
 }
 
 pub fn certificates(file: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
     let found: Vec<_> =
-        CertificateDer::pem_file_iter(file).and_then(Iterator::collect).map_err(|e| unreadable(file, e))?;
+        CertificateDer::pem_file_iter(file).and_then(Iterator::collect).map_err(|e| unusable(file, e))?;
     if found.is_empty() {
-        return Err(unreadable(file, "it holds no PEM certificate"));
+        return Err(unusable(file, "it holds no PEM certificate"));
     }
     Ok(found)
 }
 
 pub fn private_key(file: &Path) -> io::Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_file(file).map_err(|e| unreadable(file, e))
+    PrivateKeyDer::from_pem_file(file).map_err(|e| unusable(file, e))
 }
 
-fn unreadable(file: &Path, cause: impl std::fmt::Display) -> io::Error {
+pub fn unusable(file: &Path, cause: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("cannot use {}: {cause}", file.display()))
 }

@@ -3,15 +3,19 @@
 mod audit;
 mod check;
 mod compile;
+mod dev;
 mod doctor;
+mod key;
 mod policy;
 mod reference;
 pub mod remote;
 mod sandbox_init;
+mod serve;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::Builder;
 
 /// A policy gateway for agent sandboxes.
 #[derive(Parser)]
@@ -23,6 +27,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the gateway on sandboxes on this machine, with no cluster
+    Dev(dev::Args),
+    /// Run the gateway on a Kubernetes cluster
+    Serve(serve::Args),
     /// Show the verdict on a command and its effects, without running it
     Check(check::Args),
     /// Write, test, upload and roll back policies
@@ -31,6 +39,8 @@ enum Command {
     Audit(audit::Args),
     /// Check an installation, and print the fix for each failure
     Doctor(doctor::Args),
+    /// Make an API key and its hash
+    Key,
     /// Print the configuration reference
     Reference(reference::Args),
     /// Print a completion script for a shell
@@ -44,6 +54,9 @@ enum Command {
 /// Exits 0 for success, 1 for a negative answer (a denial, a failed check) and 2 for an error.
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Dev(args) => dev::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Key => key::run(),
         Command::Check(args) => check::run(args),
         Command::Policy(args) => policy::run(args),
         Command::Audit(args) => audit::run(args),
@@ -68,7 +81,10 @@ pub fn main() -> ExitCode {
 
 /// Runs a command's asynchronous part.
 pub fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    // On one core, a scheduler that can share work between threads is pure cost.
+    let one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let runtime =
+        if one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() }.enable_all().build()?;
     let result = runtime.block_on(future);
     runtime.shutdown_background();
     result

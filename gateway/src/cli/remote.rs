@@ -34,14 +34,17 @@ impl Remote {
         body: Option<(&str, Body)>,
     ) -> anyhow::Result<http::Response<Incoming>> {
         let server = self.server.as_deref().context("name the gateway with --server or SANDGATE_SERVER")?;
-        let token = match &self.token_file {
-            Some(file) => std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?,
-            None => self.token.clone().context("give a credential in SANDGATE_TOKEN or with --token-file")?,
+        let credential = match (&self.token_file, &self.token) {
+            (Some(file), _) => web::bearer_from(file)?,
+            (None, Some(token)) => {
+                format!("Bearer {}", token.trim()).try_into().context("the token is not one line")?
+            }
+            (None, None) => bail!("give a credential in SANDGATE_TOKEN or with --token-file"),
         };
         let request = http::Request::builder()
             .method(method)
             .uri(format!("{}{path}", server.trim_end_matches('/')))
-            .header(header::AUTHORIZATION, format!("Bearer {}", token.trim()));
+            .header(header::AUTHORIZATION, credential);
         let request = match body {
             Some((content_type, body)) => request.header(header::CONTENT_TYPE, content_type).body(body)?,
             None => request.body(Body::default())?,

@@ -22,24 +22,34 @@ pub enum LoadError {
 }
 
 thread_local! {
-    /// The folder of the file being read, and the paths that it has named so far.
-    static READING: RefCell<(PathBuf, Vec<PathBuf>)> = RefCell::default();
+    /// The folder of the file being read. serde has no other way to tell a field where it is.
+    static READING: RefCell<PathBuf> = RefCell::default();
 }
 
 impl<'de> Deserialize<'de> for FilePath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let path = PathBuf::deserialize(deserializer)?;
-        Ok(Self(READING.with_borrow(|(folder, _)| folder.join(path))))
+        Ok(Self(READING.with_borrow(|folder| folder.join(path))))
     }
 }
 
 /// Reads a YAML or JSON file. A mistake is reported with its line and the nearest valid key.
 pub fn read_yaml<T: DeserializeOwned>(file: &Path) -> Result<T, LoadError> {
     let reader = File::open(file).map_err(|cause| LoadError::Read { file: file.into(), cause })?;
-    READING.set((file.parent().unwrap_or(file).into(), Vec::new()));
+    READING.set(file.parent().unwrap_or(file).into());
     let parsed = serde_saphyr::from_reader(reader);
     READING.take();
-    parsed.map_err(|error| LoadError::Parse { file: file.into(), message: error.to_string() })
+    parsed.map_err(|error| LoadError::Parse { file: file.into(), message: explain(&error) })
+}
+
+fn explain(error: &serde_saphyr::Error) -> String {
+    let serde_saphyr::Error::SerdeUnknownField { field, expected, location } = error.without_snippet() else {
+        return error.without_snippet().to_string();
+    };
+    let likeness = |key: &str| strsim::jaro_winkler(&key.to_lowercase(), &field.to_lowercase());
+    let nearest = expected.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let advice = nearest.map(|key| format!("; did you mean `{key}`? The keys here are {}", expected.join(", ")));
+    format!("unknown key `{field}` at line {}{}", location.line(), advice.unwrap_or_default())
 }
 
 impl Config {

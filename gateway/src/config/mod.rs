@@ -74,6 +74,36 @@ impl Default for Config {
     }
 }
 
+impl Config {
+    /// The files whose change causes a reload.
+    pub fn watched_files(&self) -> impl Iterator<Item = &std::path::Path> {
+        let Router { token_file, scoped_token_key_file, ca_file, cert_file, key_file, .. } = &self.router;
+        let router = [token_file, scoped_token_key_file, ca_file, cert_file, key_file].into_iter().flatten();
+        let tls =
+            self.tls.iter().flat_map(|tls| [&tls.cert_file, &tls.key_file].into_iter().chain(&tls.client_ca_file));
+        let keys = self.auth.issuers.iter().flat_map(|issuer| &issuer.jwks_file);
+        let modules = self.policies.iter().flat_map(|policy| &policy.module);
+        router.chain(tls).chain(keys).chain(modules).map(|file| &**file)
+    }
+
+    /// The keys that differ from `running` and that a reload cannot apply.
+    pub fn needs_restart(&self, running: &Self) -> impl Iterator<Item = &'static str> {
+        let keys = [
+            ("listen", self.listen != running.listen),
+            ("admin", self.admin != running.admin),
+            ("audit", self.audit != running.audit),
+            ("telemetry", self.telemetry != running.telemetry),
+            ("namespace", self.namespace != running.namespace),
+            ("cacheDir", self.cache_dir != running.cache_dir),
+            ("policyLimits", self.policy_limits != running.policy_limits),
+            ("limits.connections", self.limits.connections != running.limits.connections),
+            ("limits.headerSeconds", self.limits.header_seconds != running.limits.header_seconds),
+            ("dev", self.dev != running.dev),
+        ];
+        keys.into_iter().filter_map(|(key, changed)| changed.then_some(key))
+    }
+}
+
 /// A path in the configuration. A relative one starts at the file's own folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[schemars(inline)]
@@ -142,7 +172,7 @@ impl Default for Router {
 pub struct Limits {
     /// Open connections. At the limit, new ones wait in the listen queue.
     pub connections: usize,
-    /// Seconds in which a caller must send a request's headers, and the longest that a connection may idle.
+    /// A connection on which no request arrives is closed after this many seconds, or at most twice as many.
     pub header_seconds: u64,
     /// Seconds for which a request's body may stall.
     pub body_stall_seconds: u64,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Config, Member, Role, Tenant, variable};
-use crate::names::Namespace;
+use crate::{auth::key, names::Namespace, web};
 
 pub(super) fn problems(config: &Config) -> Vec<String> {
     let mut found = Problems::default();
@@ -18,6 +18,9 @@ pub(super) fn problems(config: &Config) -> Vec<String> {
             &at,
             "give jwksFile or jwksUrl, not both",
         );
+        let url = issuer.jwks_url.as_ref().unwrap_or(&issuer.issuer);
+        let safe = issuer.jwks_file.is_some() || web::is_tamper_proof(url);
+        found.require(safe, &at, &format!("keys cannot be trusted from {url}; give an https URL or a jwksFile"));
         found.require(!issuer.audience.is_empty(), &at, "audience is empty");
     }
     found.unique("tenant", config.tenants.iter().map(|tenant| tenant.name.as_str()));
@@ -112,9 +115,7 @@ impl Problems {
             at,
             "keys need a subject to name their holder",
         );
-        let hashed = |key: &String| {
-            key.strip_prefix("sha256:").and_then(|hash| hex::decode(hash).ok()).is_some_and(|hash| hash.len() == 32)
-        };
+        let hashed = |hash: &String| key::parse_hash(hash).is_some();
         self.require(
             member.keys.iter().all(hashed),
             at,

@@ -1,0 +1,134 @@
+//! From a credential to the member that holds it.
+
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use dashmap::DashMap;
+use http::{HeaderMap, header::AUTHORIZATION};
+
+use super::{
+    Caller, Identity,
+    issuer::{Issuer, KeysError},
+    jwt::{self, Validity},
+    key, rejected, scope,
+};
+use crate::{
+    config::{Config, Member, Tenant},
+    names::Scope,
+    refusal::Refusal,
+};
+
+/// Two tokens for each of 10,000 sessions, in about 25 MB. A token that is not cached costs one verification.
+const MAX_CACHED: usize = 20_000;
+
+/// Everyone whom one configuration admits.
+pub struct Directory {
+    config: Arc<Config>,
+    issuers: Vec<Arc<Issuer>>,
+    keys: HashMap<[u8; 32], Identity>,
+    certificates: HashMap<String, Identity>,
+    verified: DashMap<Box<[u8]>, (Identity, Validity), foldhash::fast::RandomState>,
+}
+
+/// Every member with its tenant. The platform's auditors have none.
+fn members(config: &Config) -> impl Iterator<Item = (Option<&Arc<Tenant>>, &Member)> {
+    let of_tenants =
+        config.tenants.iter().flat_map(|tenant| tenant.members.iter().map(move |member| (Some(tenant), member)));
+    of_tenants.chain(config.auth.auditors.iter().map(|member| (None, member)))
+}
+
+fn identity(tenant: Option<&Arc<Tenant>>, member: &Member, issuer: &str, subject: &str, mut scope: Scope) -> Identity {
+    let Some(tenant) = tenant.cloned() else { return Identity::PlatformAuditor };
+    scope.extend(member.scope.clone());
+    Identity::Member(Caller {
+        tenant,
+        issuer: issuer.into(),
+        subject: subject.into(),
+        role: member.role,
+        scope: scope.into(),
+    })
+}
+
+impl Directory {
+    /// An issuer that is unchanged since `previous` keeps its keys, so a reload does not depend on reaching it.
+    pub async fn new(config: Arc<Config>, previous: Option<&Self>) -> Result<Self, KeysError> {
+        let mut issuers = Vec::new();
+        for wanted in &config.auth.issuers {
+            let kept = previous.and_then(|previous| previous.issuers.iter().find(|issuer| issuer.config == *wanted));
+            let issuer = kept.cloned().unwrap_or_else(|| Issuer::start(wanted.clone()));
+            if wanted.jwks_file.is_some() {
+                issuer.load().await?;
+            }
+            issuers.push(issuer);
+        }
+        let (mut keys, mut certificates) = (HashMap::new(), HashMap::new());
+        for (tenant, member) in members(&config) {
+            let subject = member.subject.as_ref().or(member.certificate.as_ref()).map_or("", String::as_str);
+            let by = |issuer| identity(tenant, member, issuer, subject, Scope::new());
+            keys.extend(member.keys.iter().filter_map(|hash| Some((key::parse_hash(hash)?, by("key")))));
+            certificates.extend(member.certificate.clone().map(|name| (name, by("certificate"))));
+        }
+        Ok(Self { config, issuers, keys, certificates, verified: DashMap::default() })
+    }
+
+    /// `certified` holds the names in the connection's verified client certificate. A header goes before them.
+    pub async fn authenticate(&self, headers: &HeaderMap, certified: &[String]) -> Result<Identity, Refusal> {
+        let mut identity = match secret(headers)? {
+            Some(secret) => self.holder(&secret).await?,
+            None if certified.is_empty() => {
+                return Err(rejected("Send an API key or a JWT, as a Bearer token or as the Basic password"));
+            }
+            None => {
+                let known = certified.iter().find_map(|name| self.certificates.get(name));
+                known.cloned().ok_or_else(|| rejected("The client certificate belongs to no tenant"))?
+            }
+        };
+        if let Identity::Member(caller) = &mut identity {
+            scope::assert(caller, headers)?;
+        }
+        Ok(identity)
+    }
+
+    async fn holder(&self, secret: &[u8]) -> Result<Identity, Refusal> {
+        if let Some(cached) = self.verified.get(secret).filter(|cached| cached.1.holds()) {
+            return Ok(cached.0.clone());
+        }
+        match self.keys.get(&key::digest(secret)) {
+            Some(identity) => Ok(identity.clone()),
+            None => Box::pin(self.verify(secret)).await,
+        }
+    }
+
+    async fn verify(&self, secret: &[u8]) -> Result<Identity, Refusal> {
+        let token = jwt::verify(secret, &self.issuers).await?;
+        let mut matches = members(&self.config).filter(|(_, member)| token.is(member));
+        let (tenant, member) = matches.next().ok_or_else(|| rejected("The token's subject belongs to no tenant"))?;
+        let name = |tenant: Option<&Arc<Tenant>>| tenant.map(|tenant| tenant.name.clone());
+        if matches.any(|(other, _)| name(other) != name(tenant)) {
+            return Err(rejected("The token matches members of two tenants, or a tenant and the platform's auditors"));
+        }
+        let scope = tenant.map(|tenant| scope::from_claims(tenant, &token.claims)).transpose()?.unwrap_or_default();
+        let identity = identity(tenant, member, &token.issuer.config.issuer, &token.subject, scope);
+        if self.verified.len() >= MAX_CACHED {
+            // Dropping a random half needs no bookkeeping on a hit.
+            self.verified.retain(|_, (_, validity)| validity.holds() && fastrand::bool());
+        }
+        self.verified.insert(secret.into(), (identity.clone(), token.validity));
+        Ok(identity)
+    }
+}
+
+/// The Bearer token or the Basic password.
+fn secret(headers: &HeaderMap) -> Result<Option<Cow<'_, [u8]>>, Refusal> {
+    let Some(value) = headers.get(AUTHORIZATION) else { return Ok(None) };
+    let after = |scheme: &[u8]| {
+        let (start, rest) = value.as_bytes().split_at_checked(scheme.len())?;
+        start.eq_ignore_ascii_case(scheme).then(|| rest.trim_ascii())
+    };
+    let password = || {
+        let mut pair = BASE64_STANDARD.decode(after(b"basic ")?).ok()?;
+        Some(Cow::Owned(pair.split_off(memchr::memchr(b':', &pair)? + 1)))
+    };
+    let secret = after(b"bearer ").map(Cow::Borrowed).or_else(password);
+    secret.map(Some).ok_or_else(|| rejected("The Authorization header is neither Bearer nor well-formed Basic"))
+}

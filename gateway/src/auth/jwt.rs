@@ -1,0 +1,103 @@
+//! Verifying a JWT.
+
+use std::{
+    sync::{Arc, Weak},
+    time::{Duration, SystemTime},
+};
+
+use jsonwebtoken::{Validation, errors::ErrorKind};
+use serde_json::Value;
+
+use super::{
+    issuer::{Issuer, Key},
+    rejected,
+};
+use crate::{config::Member, refusal::Refusal};
+
+pub(super) type Claims = serde_json::Map<String, Value>;
+
+const EXPIRED: &str = "The token has expired";
+
+pub(super) struct Verified<'a> {
+    pub issuer: &'a Issuer,
+    pub subject: String,
+    pub claims: Claims,
+    pub validity: Validity,
+}
+
+/// A verification holds until the token expires or its key goes.
+pub(super) struct Validity {
+    expires: SystemTime,
+    key: Weak<Key>,
+}
+
+impl Validity {
+    pub fn holds(&self) -> bool {
+        self.key.strong_count() > 0 && SystemTime::now() < self.expires
+    }
+}
+
+impl Verified<'_> {
+    pub fn is(&self, member: &Member) -> bool {
+        member.issuer.as_ref() == Some(&self.issuer.config.name)
+            && member.subject.as_ref().is_none_or(|subject| *subject == self.subject)
+            && member
+                .claims
+                .iter()
+                .all(|(name, wanted)| self.claims.get(name).is_some_and(|claim| holds(claim, wanted)))
+    }
+}
+
+fn holds(claim: &Value, wanted: &str) -> bool {
+    match claim {
+        Value::String(text) => text == wanted,
+        Value::Array(items) => items.iter().any(|item| holds(item, wanted)),
+        Value::Bool(_) | Value::Number(_) => wanted.parse::<Value>().is_ok_and(|wanted| wanted == *claim),
+        Value::Null | Value::Object(_) => false,
+    }
+}
+
+pub(super) async fn verify<'a>(token: &[u8], issuers: &'a [Arc<Issuer>]) -> Result<Verified<'a>, Refusal> {
+    // The unverified claims only choose whose keys to try.
+    let unverified = jsonwebtoken::dangerous::insecure_decode::<Claims>(token)
+        .map_err(|_| rejected("The credential is neither a known API key nor a signed JWT"))?;
+    let named = unverified.claims.get("iss").and_then(Value::as_str);
+    let issuer = issuers.iter().find(|issuer| Some(&*issuer.config.issuer) == named);
+    let issuer = issuer.ok_or_else(|| rejected("The token's issuer is not trusted"))?;
+
+    let mut validation = Validation::new(unverified.header.alg);
+    validation.set_issuer(&[&issuer.config.issuer]);
+    validation.set_audience(&[&issuer.config.audience]);
+    validation.set_required_spec_claims(&["iss", "aud", "sub", "exp"]);
+    validation.validate_nbf = true;
+
+    let mut failure = ErrorKind::InvalidSignature;
+    for key in issuer.candidates(unverified.header.kid.as_deref(), unverified.header.alg).await? {
+        match jsonwebtoken::decode::<Claims>(token, &key.decoding, &validation) {
+            Ok(token) => return accept(issuer, &key, token.claims),
+            Err(error) if *error.kind() == ErrorKind::InvalidSignature => {}
+            Err(error) => failure = error.into_kind(),
+        }
+    }
+    Err(rejected(match failure {
+        ErrorKind::InvalidSignature => "The token's signature is wrong".into(),
+        ErrorKind::ExpiredSignature => EXPIRED.into(),
+        ErrorKind::ImmatureSignature => "The token is not valid yet".into(),
+        ErrorKind::InvalidAudience => "The token is for another audience".into(),
+        ErrorKind::MissingRequiredClaim(claim) => format!("The token has no {claim} claim"),
+        _ => "The token is malformed".into(),
+    }))
+}
+
+fn accept<'a>(issuer: &'a Issuer, key: &Arc<Key>, claims: Claims) -> Result<Verified<'a>, Refusal> {
+    let subject = claims.get("sub").and_then(Value::as_str).filter(|subject| !subject.is_empty());
+    let subject = subject.ok_or_else(|| rejected("The token has no sub claim"))?.to_owned();
+    let seconds = claims.get("exp").and_then(Value::as_f64).and_then(|exp| Duration::try_from_secs_f64(exp).ok());
+    let expires = seconds.and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(seconds));
+    let expires = expires.ok_or_else(|| rejected("The token's exp claim is not a time"))?;
+    // The library's minute of leeway is kept for `nbf` alone.
+    if expires <= SystemTime::now() {
+        return Err(rejected(EXPIRED));
+    }
+    Ok(Verified { issuer, subject, claims, validity: Validity { expires, key: Arc::downgrade(key) } })
+}

@@ -1,0 +1,12 @@
+//! `sandgate key`
+
+use std::{io::Write, process::ExitCode};
+
+use crate::auth::key;
+
+pub fn run() -> anyhow::Result<ExitCode> {
+    let key = key::generate();
+    writeln!(std::io::stdout(), "key:  {key}\nhash: {}", key::hash(&key))?;
+    eprintln!("Give the key to its holder, and put the hash under a member's `keys`. The key is stored nowhere.");
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,50 @@
+//! `sandgate serve`
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+};
+
+use anyhow::ensure;
+
+use crate::{
+    audit,
+    cluster::{self, Cluster, heads::Heads},
+    config::Config,
+    gateway::Gateway,
+    policy::Policies,
+    server::{Server, Source},
+    telemetry::diagnostics,
+};
+
+const ADMIN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9090);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The configuration, in YAML or JSON
+    #[arg(long, value_name = "FILE", env = "SANDGATE_CONFIG")]
+    config: PathBuf,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let _diagnostics = diagnostics::init();
+    let config = Config::load(Some(&args.config))?;
+    ensure!(!config.tenants.is_empty(), "{} lists no tenants, so nobody could call the gateway", args.config.display());
+    super::block_on(async {
+        let server = Server::bind(&config, config.admin.listen.or(Some(ADMIN)))?;
+        let cluster = Cluster::connect(config.namespace.as_ref().map(|namespace| namespace.as_str())).await?;
+        let backend = cluster::claims::backend(&cluster).await?;
+        let log = audit::Log::open(&config.audit)?;
+        let policies =
+            Policies::start(&config, Some(cluster::policies::store(&cluster, &config)), Some(log.clone())).await?;
+        let heads = Heads::start(&cluster, log.clone(), server.admin_address().unwrap_or(ADMIN));
+        let search = audit::api::Search::new(log.clone(), Some(heads.clone()));
+        let gateway = Gateway::start(Arc::new(config), policies, backend, log, search).await?;
+        let served = server.run(gateway, Source { file: Some(args.config), complete: Box::new(|_| {}) }).await;
+        heads.stop().await;
+        served?;
+        Ok(ExitCode::SUCCESS)
+    })
+}

@@ -1,0 +1,105 @@
+//! One replica's parts, and the settings that a reload replaces.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use tokio_rustls::TlsAcceptor;
+
+use crate::{
+    audit,
+    auth::{Directory, KeysError},
+    config::Config,
+    policy::Policies,
+    quota::Quotas,
+    server::tls,
+    session::{Backend, Sessions},
+    telemetry::Telemetry,
+    upstream::Router,
+};
+
+pub struct Gateway {
+    pub settings: ArcSwap<Settings>,
+    pub policies: Arc<Policies>,
+    pub sessions: Arc<Sessions>,
+    pub log: Arc<audit::Log>,
+    pub search: Arc<audit::api::Search>,
+    pub telemetry: Arc<Telemetry>,
+    /// Requests whose last record is not written yet, those whose caller has left included.
+    pub in_flight: AtomicUsize,
+    pub stopping: AtomicBool,
+}
+
+impl Gateway {
+    pub async fn start(
+        config: Arc<Config>,
+        policies: Arc<Policies>,
+        sandboxes: Arc<dyn Backend>,
+        log: Arc<audit::Log>,
+        search: Arc<audit::api::Search>,
+    ) -> Result<Arc<Self>, SettingsError> {
+        let sessions = Sessions::new(sandboxes, log.clone());
+        sessions.set_tenants(&config.tenants);
+        Ok(Arc::new(Self {
+            telemetry: Telemetry::start(&config.telemetry)?,
+            settings: ArcSwap::from_pointee(Settings::new(config, None).await?),
+            policies,
+            sessions,
+            log,
+            search,
+            in_flight: AtomicUsize::new(0),
+            stopping: AtomicBool::new(false),
+        }))
+    }
+
+    /// Why this replica should get no traffic, if there is a reason.
+    pub fn unready(&self) -> Option<&'static str> {
+        let reasons = [
+            (self.stopping.load(Relaxed), "The gateway is shutting down"),
+            (!self.policies.is_ready(), "The tenants' policies have not been listed yet"),
+            (!self.sessions.is_ready(), "The tenants' claims have not been listed yet"),
+            (self.log.is_stalled(), "The audit log is stalled"),
+        ];
+        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+    }
+}
+
+/// All that one configuration decides. A request sees one of these from start to end.
+pub struct Settings {
+    pub config: Arc<Config>,
+    pub directory: Directory,
+    pub quotas: Quotas,
+    pub router: Router,
+    pub tls: Option<TlsAcceptor>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error(transparent)]
+    Keys(#[from] KeysError),
+    #[error(transparent)]
+    File(#[from] io::Error),
+}
+
+impl Settings {
+    /// Reads every file that `config` names for credentials and TLS.
+    pub async fn new(config: Arc<Config>, previous: Option<&Self>) -> Result<Self, SettingsError> {
+        Ok(Self {
+            tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
+            router: Router::new(&config.router)?,
+            quotas: Quotas::new(&config.tenants, previous.map(|previous| &previous.quotas)),
+            directory: Directory::new(config.clone(), previous.map(|previous| &previous.directory)).await?,
+            config,
+        })
+    }
+
+    pub fn body_stall(&self) -> Duration {
+        Duration::from_secs(self.config.limits.body_stall_seconds)
+    }
+}

@@ -1,0 +1,250 @@
+//! What is known of a request so far. It writes its last record when dropped, so a cancelled request has one too.
+
+use std::{
+    net::IpAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Instant,
+};
+
+use http::{HeaderMap, HeaderValue, StatusCode};
+
+use super::decide::Judgement;
+use crate::{
+    answer::{self, Response},
+    audit::{self, Event},
+    auth::Caller,
+    config::Mode,
+    gateway::Gateway,
+    policy::Outcome,
+    protocol::{Call, headers},
+    quota::Slot,
+    refusal::Refusal,
+    session::{Lease, Place, Route, Target},
+    telemetry::{self, Objection, Observation, Trace},
+    upstream::{self, Head, Labels, Outbound, Report, Witness},
+};
+
+pub struct Trail {
+    gateway: Arc<Gateway>,
+    id: HeaderValue,
+    trace: Trace,
+    action: telemetry::Action,
+    peer: IpAddr,
+    caller: Option<Caller>,
+    target: Option<Target>,
+    /// The session of a sandbox that an SDK claimed.
+    labelled_session: Option<String>,
+    /// Whether the request was allowed, once that is on record.
+    allowed: Option<bool>,
+    began: Instant,
+    marks: Marks,
+    report: Report,
+    slot: Option<Slot>,
+    lease: Option<Lease>,
+}
+
+/// When each stage ended.
+#[derive(Default)]
+struct Marks {
+    looked_up: Option<Instant>,
+    decided: Option<Instant>,
+    opened: Option<Instant>,
+}
+
+impl Trail {
+    pub fn begin(gateway: Arc<Gateway>, action: telemetry::Action, headers: &HeaderMap, peer: IpAddr) -> Box<Self> {
+        let mut id = [0; 24];
+        hex::encode_to_slice(&fastrand::u128(..).to_le_bytes()[..12], &mut id).expect("two digits for each byte");
+        gateway.in_flight.fetch_add(1, Relaxed);
+        Box::new(Self {
+            id: HeaderValue::from_bytes(&id).expect("hex is a valid header"),
+            trace: gateway.telemetry.trace(headers),
+            gateway,
+            action,
+            peer,
+            caller: None,
+            target: None,
+            labelled_session: None,
+            allowed: None,
+            began: Instant::now(),
+            marks: Marks::default(),
+            report: Report::default(),
+            slot: None,
+            lease: None,
+        })
+    }
+
+    fn id(&self) -> &str {
+        self.id.to_str().unwrap_or_default()
+    }
+
+    /// Notes who is calling, also when its tenant has no slot left.
+    pub fn admit(&mut self, caller: &Caller, slot: Result<Slot, Refusal>) -> Result<(), Refusal> {
+        self.caller = Some(caller.clone());
+        self.slot = Some(slot?);
+        Ok(())
+    }
+
+    pub(super) fn aim(&mut self, target: &Target) {
+        self.target = Some(target.clone());
+    }
+
+    pub(super) fn looked_up(&mut self, place: &Place) {
+        if let Some(Target::Sandbox(_)) = self.target {
+            self.labelled_session = place.session().map(Into::into);
+        }
+        self.marks.looked_up = Some(Instant::now());
+    }
+
+    pub(super) async fn record(
+        &mut self,
+        caller: &Caller,
+        place: &Place,
+        call: Option<&Call>,
+        judgement: &Judgement,
+    ) -> Result<(), Refusal> {
+        self.marks.decided = Some(Instant::now());
+        let decision = audit::Decision {
+            request: self.id(),
+            trace: self.trace.id(),
+            caller,
+            scope: place.scope(),
+            session: place.session(),
+            sandbox: place.sandbox().map(|name| name.as_str()),
+            action: call.map(|call| &call.action),
+            effects: judgement.effects.as_ref(),
+            ruling: judgement.ruling.as_ref(),
+            opening: judgement.opening.as_ref(),
+            denial: judgement.denial.as_ref(),
+        };
+        self.gateway.log.decision(&decision).await?;
+        self.allowed = Some(judgement.denial.is_none() && judgement.rulings().all(|ruling| ruling.denial().is_none()));
+        self.count_objections(caller, judgement);
+        Ok(())
+    }
+
+    fn count_objections(&self, caller: &Caller, judgement: &Judgement) {
+        let count = |policy: &str, objection| self.gateway.telemetry.objection(&caller.tenant.name, policy, objection);
+        if let Some(denial) = &judgement.denial {
+            count(&denial.policy, Objection::Denied);
+        }
+        for verdict in judgement.rulings().flat_map(|ruling| ruling.verdicts()) {
+            let objection = match (verdict.outcome, verdict.policy.mode) {
+                (Outcome::Allow | Outcome::Skipped, _) => continue,
+                (Outcome::Failed(_), _) => Objection::Failed,
+                (Outcome::Deny(_), Mode::Enforce) => Objection::Denied,
+                (Outcome::Deny(_), _) => Objection::Monitored,
+            };
+            count(verdict.policy.name.as_str(), objection);
+        }
+    }
+
+    /// Keeps the session alive for as long as the request lasts.
+    pub(super) fn hold(&mut self, lease: Lease) -> &Route {
+        self.marks.opened = Some(Instant::now());
+        self.lease.insert(lease).route()
+    }
+
+    pub(super) fn labels(&self) -> Labels {
+        Labels { request_id: Some(self.id.clone()), traceparent: self.trace.header() }
+    }
+
+    /// Sends the request. The trail then lasts as long as the exchange does.
+    pub async fn forward(self: Box<Self>, outbound: Outbound, head: Head) -> Response {
+        let stamp = self.stamp();
+        stamp(outbound.send(head, self).await)
+    }
+
+    /// Ends a request that went no further than the gateway.
+    pub fn answer(mut self: Box<Self>, answer: Result<Response, Refusal>) -> Response {
+        let response = answer.unwrap_or_else(|refusal| {
+            let as_result = (self.action == telemetry::Action::Execute).then(|| upstream::not_run(&refusal)).flatten();
+            let (exit_code, response) = as_result.unzip();
+            let response = response.unwrap_or_else(|| answer::refuse(&refusal));
+            (self.report.exit_code, self.report.failure) = (exit_code, Some(refusal));
+            response
+        });
+        (self.report.status, self.report.delivered) = (Some(response.status()), true);
+        self.stamp()(response)
+    }
+
+    fn stamp(&self) -> impl FnOnce(Response) -> Response + use<> {
+        let decision = self.allowed.map(|allowed| HeaderValue::from_static(if allowed { "allow" } else { "deny" }));
+        let claim = self.lease.as_ref().and_then(|lease| HeaderValue::from_str(&lease.route().claim_uid).ok());
+        let stamps =
+            [(&headers::REQUEST_ID, Some(self.id.clone())), (&headers::DECISION, decision), (&headers::SANDBOX, claim)];
+        move |mut response| {
+            headers::set(stamps, response.headers_mut());
+            response
+        }
+    }
+
+    fn write(&self, timings: telemetry::Timings) {
+        let (request, report, log) = (self.id(), &self.report, &self.gateway.log);
+        let route = self.lease.as_ref().map(Lease::route);
+        let (session, sandbox) = match &self.target {
+            Some(Target::Session(id)) => (Some(id.as_str()), route.map(|route| route.sandbox.as_str())),
+            Some(Target::Sandbox(name)) => (self.labelled_session.as_deref(), Some(name.as_str())),
+            None => (None, None),
+        };
+        match (&self.caller, self.allowed, &report.failure) {
+            (Some(caller), Some(allowed), failure) => log.outcome(&audit::Outcome {
+                request,
+                tenant: caller.tenant.name.as_str(),
+                session,
+                sandbox,
+                claim_uid: route.map(|route| &*route.claim_uid),
+                status: report.status.map(|status| status.as_u16()),
+                exit_code: report.exit_code.map(Into::into),
+                error: failure.as_ref().filter(|_| allowed).map(ToString::to_string).as_deref(),
+                upload: report.upload.as_ref().and_then(|content| content.get().copied()),
+                timings: audit::Timings {
+                    total: timings.total,
+                    decide: timings.decide.unwrap_or_default(),
+                    open: timings.open.unwrap_or_default(),
+                    upstream: timings.upstream.unwrap_or_default(),
+                },
+                caller_left: !report.delivered,
+            }),
+            (Some(caller), None, Some(refusal)) => {
+                log.event(Event::Refused { request, caller, session, sandbox, refusal })
+            }
+            (None, _, Some(refusal)) => {
+                log.event(Event::AuthFailed { request, peer: Some(self.peer), reason: &refusal.to_string() })
+            }
+            (_, _, None) => {}
+        }
+    }
+}
+
+impl Witness for Box<Trail> {
+    fn report(&mut self) -> &mut Report {
+        &mut self.report
+    }
+}
+
+impl Drop for Trail {
+    fn drop(&mut self) {
+        /// nginx's status for a caller that left before there was one.
+        const LEFT: u16 = 499;
+        let (now, Marks { looked_up, decided, opened }) = (Instant::now(), &self.marks);
+        let between = |from: Option<Instant>, to: Option<Instant>| Some(to? - from?);
+        let timings = telemetry::Timings {
+            total: now - self.began,
+            decide: between(*looked_up, *decided),
+            open: between(*decided, *opened),
+            upstream: between(*opened, Some(now)),
+        };
+        self.write(timings);
+        self.gateway.telemetry.request(&Observation {
+            tenant: self.caller.as_ref().map(|caller| &caller.tenant.name),
+            action: self.action,
+            refusal: self.report.failure.as_ref(),
+            status: self.report.status.or(StatusCode::from_u16(LEFT).ok()).unwrap_or_default(),
+            timings,
+            request_id: self.id(),
+            trace: &self.trace,
+        });
+        self.gateway.in_flight.fetch_sub(1, Relaxed);
+    }
+}

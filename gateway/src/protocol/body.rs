@@ -1,0 +1,88 @@
+//! Reading a caller's body within limits of size and time.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::time::Sleep;
+
+use crate::refusal::{Refusal, with_causes};
+
+/// A body that fails when it is too long or stalls. Its trailers are dropped.
+pub struct Bounded<B = Incoming> {
+    body: B,
+    left: u64,
+    limit: Limit,
+    stall: Duration,
+    /// Armed only while waiting, which a body that came with its head never does for long.
+    waiting: Option<Pin<Box<Sleep>>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limit {
+    pub bytes: u64,
+    /// What to tell a caller that passes it.
+    pub advice: &'static str,
+}
+
+impl Limit {
+    pub fn passed(self) -> Refusal {
+        Refusal::TooLarge(format!("The body is larger than {} bytes; {}", self.bytes, self.advice))
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: std::error::Error + 'static> + Unpin> Bounded<B> {
+    /// `slack` is room for framing around the content that `limit` is about.
+    pub fn new(body: B, limit: Limit, slack: u64, stall: Duration) -> Result<Self, Refusal> {
+        let left = limit.bytes.saturating_add(slack);
+        if body.size_hint().lower() > left {
+            return Err(limit.passed());
+        }
+        Ok(Self { body, left, limit, stall, waiting: None })
+    }
+
+    pub async fn bytes(self) -> Result<Bytes, Refusal> {
+        Ok(self.collect().await?.to_bytes())
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: std::error::Error + 'static> + Unpin> Body for Bounded<B> {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+            let stall = self.stall;
+            ready!(self.waiting.get_or_insert_with(|| Box::pin(tokio::time::sleep(stall))).as_mut().poll(cx));
+            return Poll::Ready(Some(Err(Refusal::BadRequest(format!("The body stalled for {} s", stall.as_secs())))));
+        };
+        self.waiting = None;
+        let frame =
+            frame.transpose().map_err(|e| Refusal::BadRequest(format!("The body broke off: {}", with_causes(&e))))?;
+        let Some(data) = frame.and_then(|frame| frame.into_data().ok()) else { return Poll::Ready(None) };
+        self.left = self.left.checked_sub(data.len() as u64).ok_or_else(|| self.limit.passed())?;
+        Poll::Ready(Some(Ok(Frame::data(data))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+pub fn json<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
+    // serde would read a struct from an array too.
+    if body.trim_ascii_start().starts_with(b"[") {
+        return Err(Refusal::BadRequest("Malformed JSON: expected an object".into()));
+    }
+    serde_json::from_slice(body).map_err(|error| Refusal::BadRequest(format!("Malformed JSON: {error}")))
+}

@@ -1,0 +1,84 @@
+//! Paths in URLs and upload names, limited to those that every router and runtime reads alike.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use crate::refusal::Refusal;
+
+/// Linux's `PATH_MAX`.
+const MAX_PATH: usize = 4096;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// What may stay bare in the path of a listed route.
+const OUTSIDE_ROUTES: &AsciiSet =
+    &RESERVED.remove(b'/').remove(b':').remove(b'@').remove(b',').remove(b'=').remove(b'+');
+
+fn refuse<T>(why: &str) -> Result<T, Refusal> {
+    Err(Refusal::BadRequest(format!("The path {why}")))
+}
+
+fn check(path: &str) -> Result<(), Refusal> {
+    if path.len() > MAX_PATH {
+        return refuse(&format!("is longer than {MAX_PATH} bytes"));
+    }
+    if path.chars().any(|character| character.is_ascii_control()) {
+        return refuse("holds a control character");
+    }
+    Ok(())
+}
+
+fn decode(encoded: &str) -> Result<String, Refusal> {
+    let Ok(path) = percent_decode_str(encoded).decode_utf8() else { return refuse("is not UTF-8") };
+    check(&path)?;
+    if percent_decode_str(&path).count() != path.len() {
+        return refuse("still holds %XX after decoding, so the runtime would open another file; use a command instead");
+    }
+    Ok(path.into_owned())
+}
+
+/// The file that follows `/download/`, `/list/` or `/exists/`.
+pub fn of_file(encoded: &str) -> Result<String, Refusal> {
+    let path = decode(encoded)?;
+    // One router cuts at `?` or `#` and collapses `..`, which would turn `/list/../download/a` into a download.
+    if climbs(&path) || path.split_once(['?', '#']).is_some_and(|(cut, _)| climbs(cut)) {
+        return refuse("climbs above its start with `..`; give an absolute path");
+    }
+    Ok(path)
+}
+
+fn climbs(path: &str) -> bool {
+    let step = |depth: usize, segment| match segment {
+        "" | "." => Some(depth),
+        ".." => depth.checked_sub(1),
+        _ => Some(depth + 1),
+    };
+    path.split('/').try_fold(0, step).is_none()
+}
+
+/// A file's path as the SDKs encode it, slashes included.
+pub fn encode_file(path: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(path, RESERVED)
+}
+
+/// The one spelling of a path that is matched against the tenant's routes, checked and forwarded.
+pub fn of_route(encoded: &str) -> Result<String, Refusal> {
+    let path = decode(encoded)?;
+    let dotted = path.split('/').any(|segment| matches!(segment, "." | ".."));
+    if dotted || !path.starts_with('/') || path.contains("//") || path.contains(['?', '#', '\\']) {
+        return refuse("holds `.`, `..` or an empty segment, a backslash, or an encoded `?` or `#`");
+    }
+    Ok(utf8_percent_encode(&path, OUTSIDE_ROUTES).to_string())
+}
+
+/// An upload's destination.
+pub fn of_upload(name: Option<&str>) -> Result<String, Refusal> {
+    let Some(name) = name.filter(|name| !name.is_empty()) else {
+        return refuse("is missing; give it as the part's filename, in UTF-8");
+    };
+    check(name)?;
+    // `multer` undoes the escaping of quotes only.
+    let path = name.replace(r"\\", r"\");
+    if path.starts_with('\\') || path.chars().skip(1).take(2).eq([':', '\\']) {
+        return refuse("is a Windows path, of which some runtimes keep only the end; use / between folders");
+    }
+    Ok(path)
+}

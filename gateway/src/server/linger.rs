@@ -1,0 +1,78 @@
+//! Closing a socket without losing the last answer.
+
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    time::{Instant, Sleep},
+};
+
+const QUIET: Duration = Duration::from_millis(500);
+const AT_MOST: Duration = Duration::from_secs(10);
+
+/// Discards what the caller is still sending before it closes. Closing with unread bytes resets the connection, and a
+/// client that is refused in the middle of an upload would see that reset in place of the reason, and try again.
+pub struct Lingering {
+    stream: TcpStream,
+    /// When it gives up, and the timer for a quiet spell.
+    closing: Option<(Instant, Pin<Box<Sleep>>)>,
+}
+
+impl Lingering {
+    pub fn new(stream: TcpStream) -> Self {
+        Self { stream, closing: None }
+    }
+}
+
+impl AsyncRead for Lingering {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Lingering {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { stream, closing } = self.get_mut();
+        if closing.is_none() {
+            ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
+        }
+        let (end, quiet) =
+            closing.get_or_insert_with(|| (Instant::now() + AT_MOST, Box::pin(tokio::time::sleep(QUIET))));
+        let mut space = [0; 16 * 1024];
+        while Instant::now() < *end {
+            let mut discarded = ReadBuf::new(&mut space);
+            match Pin::new(&mut *stream).poll_read(cx, &mut discarded) {
+                Poll::Pending => return quiet.as_mut().poll(cx).map(Ok),
+                Poll::Ready(Ok(())) if !discarded.filled().is_empty() => quiet.as_mut().reset(Instant::now() + QUIET),
+                Poll::Ready(_) => break,
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,176 @@
+//! Accepting connections and serving HTTP on them.
+
+use std::{
+    convert::Infallible,
+    io,
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use http_body_util::BodyExt;
+use hyper::service::service_fn;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::Semaphore,
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{linger::Lingering, tls};
+use crate::{
+    answer::{Body, Request, Response},
+    config::Limits,
+};
+
+/// Room for a JWT that lists hundreds of groups, beside the longest encoded path. It is also the most that a
+/// connection buffers.
+const MAX_HEAD: usize = 128 * 1024;
+
+/// The other end of a connection.
+pub struct Peer {
+    pub address: SocketAddr,
+    /// The names in its verified client certificate.
+    pub certified: Vec<String>,
+    /// Set by each request, and cleared by each check for idleness.
+    used: AtomicBool,
+}
+
+/// What a port serves.
+pub trait Site: Send + Sync + 'static {
+    /// Asked for each connection, so that a new certificate applies at once.
+    fn tls(&self) -> Option<TlsAcceptor>;
+
+    fn answer(self: Arc<Self>, request: Request, peer: &Peer) -> impl Future<Output = Response> + Send;
+}
+
+pub struct Listener {
+    socket: TcpListener,
+    pub address: SocketAddr,
+    pub connections: TaskTracker,
+    slots: Arc<Semaphore>,
+    idle: Duration,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr, limits: &Limits) -> io::Result<Self> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.set_keepalive(true)?;
+        socket.bind(address)?;
+        let slots = Arc::new(Semaphore::new(limits.connections));
+        let (address, idle) = (socket.local_addr()?, Duration::from_secs(limits.header_seconds));
+        Ok(Self { socket: socket.listen(4096)?, address, connections: TaskTracker::new(), slots, idle })
+    }
+
+    /// Serves until `stop`, then returns when every connection has finished its requests.
+    pub async fn serve(self, site: Arc<impl Site>, stop: CancellationToken) {
+        let connections = self.connections;
+        let accept = async {
+            while let Ok(slot) = self.slots.clone().acquire_owned().await {
+                match self.socket.accept().await {
+                    Ok((stream, address)) => {
+                        let connection =
+                            Connection { site: site.clone(), address, idle: self.idle, stop: stop.child_token() };
+                        connections.spawn(async move {
+                            connection.run(stream).await;
+                            drop(slot);
+                        });
+                    }
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection: {error}");
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        };
+        stop.run_until_cancelled(accept).await;
+        drop(self.socket);
+        connections.close();
+        connections.wait().await;
+    }
+}
+
+struct Connection<S> {
+    site: Arc<S>,
+    address: SocketAddr,
+    idle: Duration,
+    stop: CancellationToken,
+}
+
+impl<S: Site> Connection<S> {
+    async fn run(self, stream: TcpStream) {
+        stream.set_nodelay(true).ok();
+        let stream = Lingering::new(stream);
+        let Some(acceptor) = self.site.tls() else { return self.serve(stream, Vec::new()).await };
+        // Boxed, so that a plain connection does not carry the size of a TLS one.
+        Box::pin(async {
+            let handshake = tokio::time::timeout(self.idle, acceptor.accept(stream));
+            match self.stop.run_until_cancelled(handshake).await {
+                Some(Ok(Ok(stream))) => {
+                    let certified = tls::certified_names(stream.get_ref().1);
+                    self.serve(stream, certified).await;
+                }
+                Some(Ok(Err(error))) => tracing::debug!("TLS handshake with {} failed: {error}", self.address),
+                Some(Err(_)) | None => {}
+            }
+        })
+        .await;
+    }
+
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, certified: Vec<String>) {
+        let peer = Arc::new(Peer { address: self.address, certified, used: AtomicBool::new(false) });
+        let service = service_fn(|request| {
+            let (site, peer) = (self.site.clone(), peer.clone());
+            async move {
+                let response = site.answer(request, &peer).await;
+                peer.used.store(true, Relaxed);
+                Ok::<_, Infallible>(response.map(|body| holding(body, peer)))
+            }
+        });
+        let mut builder = auto::Builder::new(TokioExecutor::new());
+        builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD);
+        builder.http2().max_header_list_size(MAX_HEAD as u32);
+        let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+        // One timer for each connection covers slow headers and idling, in both versions of HTTP.
+        let gone_idle = async {
+            let mut was_busy = false;
+            loop {
+                tokio::time::sleep(self.idle).await;
+                let busy = Arc::strong_count(&peer) > 1;
+                if !(peer.used.swap(false, Relaxed) | busy | std::mem::replace(&mut was_busy, busy)) {
+                    return;
+                }
+            }
+        };
+        let mut gone_idle = pin!(gone_idle);
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            () = &mut gone_idle => return,
+            () = self.stop.cancelled() => connection.as_mut().graceful_shutdown(),
+        }
+        tokio::select! {
+            _ = connection => {}
+            () = gone_idle => {}
+        }
+    }
+}
+
+/// A body that holds its peer, so that a connection with an answer under way never counts as idle.
+fn holding(body: Body, peer: Arc<Peer>) -> Body {
+    let note = move |error| {
+        tracing::debug!("an answer to {} broke off: {error}", peer.address);
+        error
+    };
+    body.map_err(note).boxed_unsync()
+}

@@ -1,0 +1,136 @@
+//! The main port: which handler a request goes to, and who may go there.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use http::{HeaderValue, Method, StatusCode, Version, header};
+use percent_encoding::percent_decode_str;
+use serde_json::json;
+use tokio_rustls::TlsAcceptor;
+
+use super::listener::{Peer, Site};
+use crate::{
+    answer::{self, Request, Response},
+    auth::{Caller, Identity},
+    gateway::{Gateway, Settings},
+    names::SessionId,
+    pipeline::{self, Trail},
+    policy,
+    protocol::{Endpoint, headers},
+    refusal::Refusal,
+    session,
+    telemetry::Action,
+    upstream::{Head, Outbound},
+};
+
+const SESSIONS: &str = "/v1/sessions";
+
+pub(super) fn healthy() -> Response {
+    let mut response = answer::json(StatusCode::OK, &json!({ "status": "ok" }));
+    response.headers_mut().insert(&headers::GATEWAY, HeaderValue::from_static("1"));
+    response
+}
+
+/// `None` for the health check. A request that names a port is for the sandbox, whatever its path.
+fn classify(request: &Request) -> Option<Action> {
+    let path = request.uri().path();
+    let is = |own: &str| {
+        let below = path.strip_prefix(own);
+        below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            && !request.headers().contains_key(&headers::PORT)
+    };
+    Some(match Endpoint::of(path) {
+        Some((Endpoint::Execute, _)) => Action::Execute,
+        Some((Endpoint::Upload, _)) => Action::Upload,
+        Some((Endpoint::Download, _)) => Action::Download,
+        Some((Endpoint::List, _)) => Action::List,
+        Some((Endpoint::Exists, _)) => Action::Exists,
+        None if is("/healthz") => return None,
+        None if is(SESSIONS) => Action::Sessions,
+        None if is("/v1/policies") => Action::Policies,
+        None if is("/v1/audit") => Action::Audit,
+        None => Action::Http,
+    })
+}
+
+enum Next {
+    Answer(Response),
+    Forward(Outbound, Head),
+}
+
+impl Site for Gateway {
+    fn tls(&self) -> Option<TlsAcceptor> {
+        self.settings.load().tls.clone()
+    }
+
+    async fn answer(self: Arc<Self>, request: Request, peer: &Peer) -> Response {
+        let version = request.version();
+        let Some(action) = classify(&request) else { return healthy() };
+        let mut trail = Trail::begin(self.clone(), action, request.headers(), peer.address.ip());
+        let mut response = match self.dispatch(action, request, peer, &mut trail).await {
+            Ok(Next::Forward(outbound, head)) => trail.forward(outbound, head).await,
+            Ok(Next::Answer(response)) => trail.answer(Ok(response)),
+            Err(refusal) => trail.answer(Err(refusal)),
+        };
+        // A client that is told to reconnect cannot race with the closing of its idle connection.
+        if self.stopping.load(Relaxed) && version <= Version::HTTP_11 {
+            response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
+        }
+        response
+    }
+}
+
+impl Gateway {
+    async fn dispatch(
+        &self,
+        action: Action,
+        request: Request,
+        peer: &Peer,
+        trail: &mut Trail,
+    ) -> Result<Next, Refusal> {
+        let settings = self.settings.load_full();
+        let identity = settings.directory.authenticate(request.headers(), &peer.certified).await?;
+        if let Identity::Member(caller) = &identity {
+            trail.admit(caller, settings.quotas.admit(&caller.tenant))?;
+        }
+        if matches!(action, Action::Sessions | Action::Policies | Action::Audit) {
+            return Box::pin(self.api(action, &settings, identity, request, trail)).await.map(Next::Answer);
+        }
+        let (outbound, head) = pipeline::admit(self, &settings, &identity.agent()?, request, trail).await?;
+        Ok(Next::Forward(outbound, head))
+    }
+
+    async fn api(
+        &self,
+        action: Action,
+        settings: &Settings,
+        identity: Identity,
+        request: Request,
+        trail: &mut Trail,
+    ) -> Result<Response, Refusal> {
+        match action {
+            Action::Policies => policy::api::handle(&self.policies, &identity.member()?, request).await,
+            Action::Audit => self.search.handle(identity.audits()?.as_ref().map(|tenant| &tenant.name), request).await,
+            _ => self.session_api(settings, &identity.agent()?, request, trail).await,
+        }
+    }
+
+    async fn session_api(
+        &self,
+        settings: &Settings,
+        caller: &Caller,
+        request: Request,
+        trail: &mut Trail,
+    ) -> Result<Response, Refusal> {
+        let id = percent_decode_str(request.uri().path()[SESSIONS.len()..].trim_start_matches('/')).decode_utf8_lossy();
+        let id = (!id.is_empty()).then(|| id.parse::<SessionId>()).transpose();
+        match (request.method().clone(), id.map_err(|error| Refusal::BadRequest(error.to_string()))?) {
+            (Method::GET, None) => session::api::list(&self.sessions, caller).await,
+            (Method::GET, Some(id)) => session::api::inspect(&self.sessions, caller, &id).await,
+            (Method::PUT, Some(id)) => pipeline::open_session(self, settings, caller, id, request, trail).await,
+            (Method::DELETE, Some(id)) => session::api::end(&self.sessions, caller, &id).await,
+            _ => {
+                Err(Refusal::MethodNotAllowed(format!("Use GET on {SESSIONS}, or GET, PUT or DELETE on {SESSIONS}/ID")))
+            }
+        }
+    }
+}
