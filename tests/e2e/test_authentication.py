@@ -1,0 +1,160 @@
+"""Credentials, tenants, roles and scope."""
+
+import base64
+import json
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import jwt
+import pytest
+
+from support.wait import until
+
+
+def ask(gateway, token, **options):
+    with gateway.client(None, token=token, **options) as client:
+        return client.get("/v1/sessions")
+
+
+def new_key(sandgate):
+    return re.fullmatch(r"key:  (\S+)\nhash: (\S+)\n", sandgate("key").stdout).groups()
+
+
+@pytest.fixture(scope="module")
+def keys(module_lab):
+    return [new_key(module_lab.sandgate) for _ in range(2)]
+
+
+@pytest.fixture(scope="module")
+def shared(module_lab, keys):
+    acme = module_lab.tenant(scope={"headers": ["user", "project"]})
+    acme["members"] += [
+        {"subject": "server", "keys": [digest for _, digest in keys], "scope": {"org": "research"}},
+        {"issuer": "corp", "claims": {"groups": "acme"}},
+    ]
+    beta = module_lab.tenant("beta", module_lab.new_namespace())
+    beta["members"].append({"issuer": "corp", "claims": {"groups": "beta"}})
+    return module_lab.serve({"tenants": [acme, beta]})
+
+
+@pytest.mark.parametrize(
+    ("claims", "cause"),
+    [
+        ({"exp": int(time.time()) - 5}, "expired"),
+        ({"exp": None}, "exp"),
+        ({"nbf": int(time.time()) + 7200}, "not valid yet"),
+        ({"aud": "another"}, "another audience"),
+        ({"aud": None}, "aud"),
+        ({"iss": "https://elsewhere.example"}, "issuer is not trusted"),
+        ({"sub": "stranger"}, "no tenant"),
+        ({"sub": None}, "sub"),
+        ({"sub": "both", "groups": ["acme", "beta"]}, "two tenants"),
+        ({"user": ["alice", "bob"]}, "user claim"),
+    ],
+)
+def test_a_token_with_a_bad_claim_gets_401_and_the_cause(shared, claims, cause):
+    answer = ask(shared, shared.token(**claims))
+    assert (answer.status_code, answer.headers["www-authenticate"]) == (401, "Bearer")
+    assert cause in answer.json()["detail"]
+    assert ask(shared, shared.token()).status_code == 200
+
+
+def test_a_token_that_the_issuer_did_not_sign_gets_401(shared, module_lab):
+    issuer, forger = module_lab.issuer, module_lab.new_issuer()
+    claims = jwt.decode(shared.token(), options={"verify_signature": False})
+    header = {"kid": issuer.key_id}
+    for token in [
+        jwt.encode(claims, forger.key, "ES256", headers=header),
+        jwt.encode(claims, None, "none", headers=header),
+        jwt.encode(claims, base64.b64encode(issuer.jwks_file.read_bytes()), "HS256", headers=header),
+        "sgk_unknown",
+        None,
+    ]:
+        assert ask(shared, token).status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "source"), [("RS256", "discovery"), ("PS256", "url"), ("ES384", "file"), ("EdDSA", "url")]
+)
+def test_a_rotated_key_works_and_a_withdrawn_one_takes_its_cached_tokens_along(lab, algorithm, source):
+    issuer = lab.new_issuer(algorithm)
+    gateway = lab.serve({"auth": {"issuers": [issuer.config(source)]}})
+    first = issuer.token("agent")
+    assert ask(gateway, first).status_code == 200
+    issuer.rotate()
+    until(lambda: ask(gateway, issuer.token("agent")).status_code == 200, "the new key was trusted")
+    assert ask(gateway, first).status_code == 401
+
+
+def test_a_cached_token_ends_when_it_expires(shared):
+    expiry = int(time.time()) + 4
+    token = shared.token(exp=expiry)
+    assert ask(shared, token).status_code == 200
+    time.sleep(max(0, expiry - time.time()) + 0.1)
+    assert ask(shared, token).status_code == 401
+
+
+def test_an_issuers_outage_spares_known_keys_and_a_flood_does_not_reach_it(lab):
+    issuer, forger = lab.issuer, lab.new_issuer()
+    gateway = lab.serve({"auth": {"issuers": [issuer.config("url")]}})
+    began, forged = time.monotonic(), forger.token("agent", iss=issuer.url)
+    client = gateway.client(token=forged)
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: client.get("/v1/sessions").status_code, range(300))) == {401}
+    assert issuer.fetches <= 2 + (time.monotonic() - began) / 2
+
+    issuer.stop()
+    until(lambda: ask(gateway, forged).status_code == 401 and "cannot load the keys" in gateway.stderr, "a warning")
+    assert ask(gateway, issuer.token("agent", fresh=True)).status_code == 200
+    answer = ask(lab.serve({"auth": {"issuers": [issuer.config("url")]}}), issuer.token("agent"))
+    assert (answer.status_code, answer.json()["detail"]) == (503, "The keys of issuer corp cannot be loaded")
+
+
+def test_each_of_a_members_keys_works_as_bearer_or_basic_password(shared, keys):
+    for key, digest in keys:
+        assert ask(shared, key).status_code == 200
+        assert ask(shared, None, auth=("anyone", key)).status_code == 200
+        assert ask(shared, None, auth=(key, "")).status_code == 401
+        assert ask(shared, digest).status_code == 401
+    assert ask(shared, None, auth=("", shared.token())).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("subject", "statuses"),
+    [
+        ("agent", [200, 403, 403]),
+        ("admin", [200, 200, 200]),
+        ("auditor", [403, 403, 200]),
+        ("platform-auditor", [403, 403, 200]),
+    ],
+)
+def test_a_role_reaches_only_its_own_endpoints(shared, subject, statuses):
+    client = shared.session(subject=subject)
+    assert [client.get(path).status_code for path in ("/v1/sessions", "/v1/policies", "/v1/audit")] == statuses
+    assert client.execute("true").status_code == statuses[0]
+
+
+def test_scope_comes_from_claims_the_member_and_the_headers_that_the_tenant_allows(shared, keys):
+    def scope(token, **headers):
+        headers = {f"X-Scope-{key}": value.encode() for key, value in headers.items()}
+        answer = shared.session(token=token, headers=headers).execute("true")
+        if answer.status_code != 200:
+            return answer.status_code
+        return shared.wait_for_audit(request=answer.headers["x-request-id"])[0]["scope"]
+
+    alice, key = shared.token("anyone", groups=["staff", "acme"], user="alice", org=7), keys[0][0]
+    assert scope(alice, user="alice", project="zoë") == {"user": "alice", "org": "7", "project": "zoë"}
+    assert scope(key, user="bob") == {"user": "bob", "org": "research"}
+    assert scope(key, user="b" * 256)["user"] == "b" * 256
+    assert scope(key, user="b" * 257) == 400
+    assert scope(alice, user="bob") == scope(key, org="sales") == scope(shared.token(), org="sales") == 403
+
+
+def test_no_credential_reaches_the_router_or_the_log(shared, module_lab, keys):
+    token, key = shared.token(), keys[0][0]
+    for credential in (token, key):
+        shared.session(token=credential, headers={"Cookie": f"a={credential}"}).run("true")
+    written = json.dumps([dict(seen.headers) for seen in module_lab.router.seen]) + shared.audit_file.read_text()
+    assert token not in written + shared.stderr
+    assert key not in written + shared.stderr

@@ -1,0 +1,157 @@
+"""The limits on requests and connections, each from both sides, and callers that stall or vanish."""
+
+import hashlib
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import pytest
+
+from support.wait import until
+
+MIB = 1 << 20
+UPLOAD_LIMIT = 3 * MIB
+PART = b'--b\r\nContent-Disposition: form-data; name="file"; filename="%s"\r\n\r\n'
+MULTIPART = {"Content-Type": "multipart/form-data; boundary=b"}
+
+
+def connect(gateway):
+    url = urlsplit(gateway.url)
+    return socket.create_connection((url.hostname, url.port), timeout=60)
+
+
+def head(session, path, length, content_type="application/json"):
+    lines = [f"POST {path} HTTP/1.1", "Host: gateway", f"Content-Length: {length}", f"Content-Type: {content_type}"]
+    lines += [f"{name}: {session.headers[name]}" for name in ("Authorization", "X-Session-ID")]
+    return "\r\n".join([*lines, "", ""]).encode()
+
+
+@pytest.fixture(scope="module")
+def shared(module_lab):
+    return module_lab.serve(tenant={"limits": {"uploadBytes": UPLOAD_LIMIT}})
+
+
+@pytest.fixture(scope="module")
+def session(shared):
+    return shared.session()
+
+
+def test_headers(session):
+    assert session.get("/v1/sessions", headers={"X-Padding": "x" * 100_000}).status_code == 200
+    assert session.get("/v1/sessions", headers={"X-Padding": "x" * 300_000}).status_code == 431
+
+
+def test_a_commands_body(session):
+    def status(size):
+        return session.post("/execute", content=b'{"command": "true"}'.ljust(size)).status_code
+
+    assert (status(MIB), status(MIB + 1)) == (200, 413)
+
+
+def test_the_longest_command_runs_and_a_longer_one_is_refused_with_advice(session):
+    longest = "echo ran #".ljust(128 * 1024 - 1 - len("sh -c ''"), "x")
+    assert session.run(longest)["stdout"] == "ran\n"
+    answer = session.execute(longest + "x")
+    assert (answer.status_code, "upload" in answer.json()["detail"]) == (413, True)
+
+
+@pytest.mark.parametrize("size", [0, MIB, MIB + 1, UPLOAD_LIMIT])
+def test_an_upload_within_the_limit_arrives_whole_and_its_hash_is_recorded(shared, session, size):
+    content = (b"\r\n--b\r\n\0\xff" * size)[:size]
+    request = session.upload("within", content).raise_for_status().headers["x-request-id"]
+    assert session.download("within").content == content
+    assert hashlib.sha256(content).hexdigest() in str(shared.wait_for_audit(2, request=request)[1])
+
+
+@pytest.mark.parametrize("size", [UPLOAD_LIMIT + 1, 10 * UPLOAD_LIMIT])
+def test_an_upload_past_the_limit_writes_nothing(session, size):
+    answer = session.upload("past", b"x" * size)
+    assert (answer.status_code, "limits.uploadBytes" in answer.json()["detail"]) == (413, True)
+    assert session.exists("past").json()["exists"] is False
+
+
+@pytest.mark.parametrize("size", [10, 2 * MIB])
+@pytest.mark.parametrize(
+    ("tail", "cause"), [(b"\r\n" + PART % b".cognition/a" + b"x\r\n--b--\r\n", "second part"), (b"", "incomplete")]
+)
+def test_an_upload_with_a_bad_tail_writes_nothing(session, size, tail, cause):
+    answer = session.post("/upload", content=PART % b"tail" + b"x" * size + tail, headers=MULTIPART)
+    assert (answer.status_code, cause in answer.json()["detail"]) == (400, True), answer.text
+    assert [session.exists(path).json()["exists"] for path in ("tail", ".cognition/a")] == [False, False]
+
+
+def test_an_upload_that_never_comes_to_its_part_is_refused(session):
+    answer = session.post("/upload", content=b"x" * 2 * MIB, headers=MULTIPART)
+    assert (answer.status_code, "not found" in answer.json()["detail"]) == (400, True)
+
+
+def test_the_reason_for_denying_a_large_upload_reaches_the_caller(session):
+    answer = session.upload(".cognition/a", b"x" * UPLOAD_LIMIT)
+    assert (answer.status_code, answer.json()["denial"]["policy"]) == (403, "protected-paths")
+
+
+def test_a_result_larger_than_the_window_streams_with_its_exit_code(shared, session):
+    answer = session.execute("yes 'é\"' | head -n 700000; exit 3")
+    assert answer.json()["stdout"] == 'é"\n' * 700_000
+    assert shared.wait_for_audit(2, request=answer.headers["x-request-id"])[1]["exit_code"] == 3
+
+
+def test_a_tenants_rate_is_its_own(lab):
+    tenants = [lab.tenant(limits={"requestsPerSecond": 2}), lab.tenant("beta", lab.new_namespace())]
+    gateway = lab.serve({"tenants": tenants})
+    acme, beta = gateway.client(), gateway.client("beta-agent")
+    assert [acme.get("/v1/sessions").status_code for _ in range(2)] == [200, 200]
+    refusal = until(lambda: next((a for a in (acme.get("/v1/sessions") for _ in range(9)) if a.is_error), None))
+    assert (refusal.status_code, "limits.requestsPerSecond" in refusal.text) == (429, True)
+    assert beta.get("/v1/sessions").status_code == 200
+    until(lambda: acme.get("/v1/sessions").is_success, "the rate recovered")
+
+
+def test_a_command_keeps_its_slot_after_its_caller_has_left(lab):
+    gateway = lab.serve(tenant={"limits": {"inFlight": 1}})
+    session = gateway.session()
+    session.run("true")
+    body = b'{"command": "until [ -e go ]; do sleep 0.1; done; exit 7"}'
+    with connect(gateway) as caller:
+        caller.sendall(head(session, "/execute", len(body)) + body)
+        assert caller.recv(12) == b"HTTP/1.1 200"
+    time.sleep(0.3)
+    refusal = session.execute("true")
+    assert (refusal.status_code, "limits.inFlight" in refusal.text) == (429, True)
+    (sandbox,) = lab.cluster.sandboxes(lab.namespace)
+    lab.cluster.controller.pod(lab.namespace, sandbox["metadata"]["name"]).path("/workspace/go").touch()
+    assert gateway.wait_for_audit(exit_code=7)[0]["caller_left"] is True
+    until(lambda: session.execute("true").is_success, "the slot was free")
+
+
+def test_callers_that_stall_or_vanish_hold_nothing(lab):
+    gateway = lab.serve({"limits": {"headerSeconds": 1, "bodyStallSeconds": 1}})
+    session = gateway.session(headers={"Connection": "close"})
+    assert session.run("sleep 3; echo outlives")["stdout"] == "outlives\n"
+    with connect(gateway) as silent, connect(gateway) as trickling, connect(gateway) as stalled:
+        stalled.sendall(head(session, "/execute", 100) + b"{")
+        with pytest.raises(ConnectionError):
+            for byte in b"GET /healthz HTTP/1.1\r\nX: " + b"x" * 600:
+                trickling.send(bytes([byte]))
+                time.sleep(0.05)
+        assert silent.recv(1) == b""
+        assert b"The body stalled" in stalled.makefile("rb").read()
+    with connect(gateway) as vanishing:
+        vanishing.sendall(
+            head(session, "/upload", 9 * MIB, MULTIPART["Content-Type"]) + PART % b"half" + bytes(5 * MIB)
+        )
+    until(lambda: "sandgate_requests_in_flight 0" in gateway.metrics(), "no request was in flight")
+    assert session.exists("half").json()["exists"] is False
+
+
+def test_a_connection_past_the_limit_waits_for_a_free_one(lab):
+    gateway = lab.serve({"limits": {"connections": 3}})
+    with ExitStack() as held, ThreadPoolExecutor() as pool:
+        first, *_ = [held.enter_context(connect(gateway)) for _ in range(3)]
+        waiting = pool.submit(gateway.client().get, "/healthz")
+        time.sleep(0.5)
+        assert not waiting.done()
+        first.close()
+        assert waiting.result().status_code == 200
