@@ -1,0 +1,149 @@
+"""The proxies in the race, each pinned to one core in front of the stub router."""
+
+import json
+import shlex
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from support import tools
+from support.client import Client
+from support.gateway import Gateway
+from support.issuer import AUDIENCE
+from support.lab import Lab
+from support.process import Process, answers, free_port
+
+from racing.rig import ON_PROXY_CORE, Proxy, Rig, build
+
+# High enough never to refuse. The checks themselves still run.
+UNLIMITED = {"requestsPerSecond": 10_000_000, "sessions": 100_000, "uploadBytes": 1 << 40}
+
+NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr; user {user} {group};
+events {{ worker_connections 4096; }}
+http {{
+  access_log off; keepalive_requests 1000000000; client_max_body_size 0;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  upstream stub {{ server 127.0.0.1:{stub}; keepalive 256; keepalive_requests 1000000000; }}
+  server {{
+    listen 127.0.0.1:{port};
+    proxy_http_version 1.1; proxy_set_header Connection "";
+    location / {{ proxy_pass http://stub; }}
+    location ~ ^/(download|upload) {{
+      proxy_pass http://stub; proxy_buffering off; proxy_request_buffering off;
+      proxy_buffer_size 128k; proxy_buffers 4 128k; client_body_buffer_size 128k;
+    }}
+  }}
+}}
+"""
+
+# About what Sandgate's two records hold, less the command.
+ACCESS_LOG = {
+    "time": "%START_TIME%",
+    "request": "%REQ(X-REQUEST-ID)%",
+    "subject": "%DYNAMIC_METADATA(envoy.filters.http.jwt_authn:token:sub)%",
+    "session": "%REQ(X-SESSION-ID)%",
+    "path": "%REQ(:PATH)%",
+    "status": "%RESPONSE_CODE%",
+    "duration": "%DURATION%",
+}
+
+
+def _typed(name: str, kind: str, **settings: Any) -> dict[str, Any]:
+    return {"name": name, "typed_config": {"@type": f"type.googleapis.com/envoy.extensions.{kind}", **settings}}
+
+
+def _address(port: int) -> dict[str, Any]:
+    return {"socket_address": {"address": "127.0.0.1", "port_value": port}}
+
+
+class Field:
+    """Starts proxies, and stops them with `cleanup`."""
+
+    def __init__(self, lab: Lab, rig: Rig, cleanup: ExitStack) -> None:
+        self._lab, self._rig, self._cleanup = lab, rig, cleanup
+        self.issuer = lab.issuer = lab.new_issuer("RS256")
+        pinned = lab.dir / "pinned-sandgate"
+        pinned.write_text(f'#!/bin/sh\nexec {shlex.join([*ON_PROXY_CORE, str(lab.binary)])} "$@"\n')
+        pinned.chmod(0o755)
+        lab.binary = pinned
+
+    def credentials(self, session: str, subject: str = "agent") -> dict[str, str]:
+        token = self.issuer.token(subject, user="alice", org="research")
+        return {"Authorization": f"Bearer {token}", "X-Session-ID": session}
+
+    def sandgate(self, tenants: list[dict[str, Any]] | None = None) -> tuple[Proxy, Gateway]:
+        """As shipped: JWT, the default policies, and the chained audit log in a file."""
+        router = {"url": f"http://127.0.0.1:{self._rig.stub_port}", "tokenFile": None}
+        gateway = self._lab.serve({"router": router, "tenants": tenants or [self._lab.tenant(limits=UNLIMITED)]})
+        # A first start compiles the policies. Every later one finds them in the cache.
+        gateway.stop()
+        gateway.start()
+        return Proxy("Sandgate", gateway.process.pid, urlsplit(gateway.url).port or 0), gateway
+
+    def nginx(self) -> Proxy:
+        port, folder = free_port(), self._lab.dir
+        file = folder / "nginx.conf"
+        file.write_text(NGINX.format(port=port, stub=self._rig.stub_port, user=folder.owner(), group=folder.group()))
+        nginx = tools.program("nginx")
+        return self._start("nginx, forwarding only", port, [nginx, "-p", folder, "-e", "stderr", "-c", file])
+
+    def hyper(self) -> Proxy:
+        port = free_port()
+        command: list[str | Path] = [self._rig.binary, "forward", f"127.0.0.1:{port}"]
+        return self._start("hyper, forwarding only", port, [*command, f"127.0.0.1:{self._rig.stub_port}"])
+
+    def envoy(self, full: bool) -> Proxy:
+        port = free_port()
+        routes = [{"match": {"prefix": "/"}, "route": {"cluster": "stub", "timeout": "0s"}}]
+        router = _typed("envoy.filters.http.router", "filters.http.router.v3.Router")
+        log = _typed(
+            "envoy.access_loggers.file",
+            "access_loggers.file.v3.FileAccessLog",
+            path=str(self._lab.dir / "envoy-access.jsonl"),
+            log_format={"json_format": ACCESS_LOG},
+        )
+        manager = _typed(
+            "envoy.filters.network.http_connection_manager",
+            "filters.network.http_connection_manager.v3.HttpConnectionManager",
+            stat_prefix="main",
+            route_config={"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": routes}]},
+            http_filters=[*self._envoy_filters(), router] if full else [router],
+            access_log=[log] if full else [],
+        )
+        endpoints = [{"lb_endpoints": [{"endpoint": {"address": _address(self._rig.stub_port)}}]}]
+        resources = {
+            "listeners": [{"address": _address(port), "filter_chains": [{"filters": [manager]}]}],
+            "clusters": [{"name": "stub", "load_assignment": {"cluster_name": "stub", "endpoints": endpoints}}],
+        }
+        file = self._lab.dir / f"envoy-{port}.json"
+        file.write_text(json.dumps({"static_resources": resources}))
+        envoy = next(tools.prefix("envoy").glob("lib/python3.*/site-packages/envoy/_bin/envoy"))
+        options = ["--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]
+        return self._start("Envoy" if full else "Envoy, forwarding only", port, [envoy, "-c", file, *options])
+
+    def _envoy_filters(self) -> list[dict[str, Any]]:
+        target = build("filter", "--target=wasm32-unknown-unknown", env=tools.rust_environment())
+        code = {"local": {"filename": str(target / "wasm32-unknown-unknown/release/filter.wasm")}}
+        provider = {
+            "issuer": self.issuer.url,
+            "audiences": [AUDIENCE],
+            "local_jwks": {"filename": str(self.issuer.jwks_file)},
+            "jwt_cache_config": {},
+            "payload_in_metadata": "token",
+        }
+        rules = [{"match": {"prefix": "/execute"}, "requires": {"provider_name": "corp"}}]
+        jwt = "filters.http.jwt_authn.v3.JwtAuthentication"
+        machine = {"vm_config": {"runtime": "envoy.wasm.runtime.v8", "code": code}}
+        return [
+            _typed("envoy.filters.http.jwt_authn", jwt, providers={"corp": provider}, rules=rules),
+            _typed("envoy.filters.http.wasm", "filters.http.wasm.v3.Wasm", config=machine),
+        ]
+
+    def _start(self, name: str, port: int, command: list[str | Path]) -> Proxy:
+        process = Process([*ON_PROXY_CORE, *command], self._lab.dir / f"proxy-{port}")
+        self._cleanup.callback(process.kill)
+        with Client(f"http://127.0.0.1:{port}") as client:
+            process.wait_for(lambda: answers(client, "/healthz"), f"{name} was ready")
+        return Proxy(name, process.popen.pid, port)

@@ -1,0 +1,94 @@
+"""The load generator and stub router on one core, and the measuring of a proxy on another."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from support import tools
+
+from racing.workload import Request
+
+CORES = sorted(os.sched_getaffinity(0))
+ON_PROXY_CORE = ["taskset", "-c", str(CORES[0])]
+ON_LOAD_CORE = ["taskset", "-c", str(CORES[-1])]
+
+
+def build(crate: str, *options: str, env: dict[str, str] | None = None) -> Path:
+    """Builds one of the benchmark's crates, and returns its target folder."""
+    manifest, target = tools.ROOT / "tests/bench" / crate / "Cargo.toml", tools.TOOLS / f"bench-{crate}"
+    command = ["cargo", "build", "-q", "--release", "--locked", f"--manifest-path={manifest}", f"--target-dir={target}"]
+    subprocess.run([*command, *options], env=env, check=True)
+    return target
+
+
+@dataclass
+class Proxy:
+    name: str
+    pid: int
+    port: int
+
+    def cpu_seconds(self) -> float:
+        """Of all its threads, in the kernel too."""
+        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    def memory(self, field: str = "VmRSS") -> float:
+        """In MiB."""
+        return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) / 1024
+
+    def reset_peak(self) -> None:
+        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
+
+
+@dataclass
+class Tally:
+    answered: int
+    forwarded: int
+    refused: int
+    bytes: int
+    seconds: float
+    p50_us: float
+    p99_us: float
+    cpu_seconds: float
+
+    @property
+    def cpu_us(self) -> float:
+        return self.cpu_seconds / self.answered * 1e6
+
+    @property
+    def rate(self) -> float:
+        return self.answered / self.seconds
+
+
+class Rig:
+    def __init__(self, folder: Path) -> None:
+        self.binary = build("rig") / "release/rig"
+        self._folder = folder
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen([*ON_LOAD_CORE, self.binary, "drive"], stdin=pipe, stdout=pipe, text=True)
+        self.stub_port = int(self._line())
+
+    def prepare(self, requests: Sequence[Request]) -> Path:
+        with tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".json", delete=False) as file:
+            json.dump(requests, file)
+        return Path(file.name)
+
+    def run(
+        self, proxy: Proxy, requests: Path, connections: int = 64, seconds: float = 3, rate: float | None = None
+    ) -> Tally:
+        job = {"port": proxy.port, "requests": str(requests), "connections": connections, "seconds": seconds}
+        before = proxy.cpu_seconds()
+        print(json.dumps({**job, "rate": rate}), file=self._process.stdin, flush=True)
+        return Tally(**json.loads(self._line()), cpu_seconds=proxy.cpu_seconds() - before)
+
+    def stop(self) -> None:
+        self._process.communicate()
+
+    def _line(self) -> str:
+        assert self._process.stdout
+        return self._process.stdout.readline()

@@ -1,0 +1,89 @@
+"""Sandgate against Envoy, nginx and plain hyper, on one core each."""
+
+import hashlib
+import time
+from functools import partial
+from statistics import median
+
+from racing import workload
+from racing.figures import interleave, ratio, spread, table
+
+GIB = 1 << 30
+
+
+def forwarding(rig, proxy, requests, **options):
+    """A run in which the stub answered all but the few commands that a filter denies."""
+    tally = rig.run(proxy, requests, **options)
+    assert tally.forwarded >= 0.995 * tally.answered, (proxy.name, tally)
+    return tally
+
+
+def test_commands(lab, field, rig, commands):
+    credentials = field.credentials("race")
+    by_session = rig.prepare([workload.execute(command, credentials) for command in commands])
+    as_sdk = {"Authorization": credentials["Authorization"], "X-Sandbox-ID": lab.cluster.create_sandbox(lab.namespace)}
+    by_sandbox = rig.prepare([workload.execute(command, as_sdk) for command in commands])
+    (sandgate, _), envoy = field.sandgate(), field.envoy(full=True)
+    proxies = [field.nginx(), field.hyper(), field.envoy(full=False), envoy, sandgate]
+    runs = {proxy.name: partial(forwarding, rig, proxy, by_session) for proxy in proxies}
+    runs["Sandgate, by X-Sandbox-ID"] = partial(forwarding, rig, sandgate, by_sandbox)
+    for warm_up in runs.values():
+        warm_up(seconds=1)
+
+    peak = interleave(runs)
+    cost = {name: [tally.cpu_us for tally in tallies] for name, tallies in peak.items()}
+    table(
+        ["Proxy", "CPU µs a request", "Requests a CPU-second, times Envoy's"],
+        ([name, spread(cost[name]), ratio(cost["Envoy"], cost[name])] for name in cost),
+    )
+    table(["Proxy", "Peak resident MiB"], ([each.name, f"{each.memory('VmHWM'):.1f}"] for each in (envoy, sandgate)))
+
+    half = median(tally.rate for tally in peak["Envoy"]) / 2
+    loads = {"alone": {"connections": 1, "seconds": 1}, f"at {half:.0f} a second": {"rate": half, "seconds": 2}}
+    pairs = [(name, load) for load in loads for name in ("Envoy", "Sandgate")]
+    latency = interleave({f"{name}, {load}": partial(runs[name], **loads[load]) for name, load in pairs})
+    table(
+        ["Latency", "p50 µs", "p99 µs"],
+        (
+            [name, spread((t.p50_us for t in each), 0), spread((t.p99_us for t in each), 0)]
+            for name, each in latency.items()
+        ),
+    )
+
+
+def test_transfers(field, rig):
+    credentials = field.credentials("transfers")
+    (sandgate, _), nginx = field.sandgate(), field.nginx()
+    forwarding(rig, sandgate, rig.prepare([workload.execute("true", credentials)]), connections=1, seconds=0)
+    sandgate.reset_peak()
+    before = sandgate.memory()
+
+    def transfer(proxy, request):
+        tally = rig.run(proxy, rig.prepare([request(GIB, credentials)]), connections=1, seconds=0)
+        assert (tally.answered, tally.refused) == (1, 0)
+        assert tally.bytes == GIB or tally.forwarded == 1
+        return 1024 / tally.seconds
+
+    def hashing():
+        block, digest, began = bytes(1 << 20), hashlib.sha256(), time.perf_counter()
+        for _ in range(1024):
+            digest.update(block)
+        return 1024 / (time.perf_counter() - began)
+
+    rates = interleave(
+        {
+            "nginx down": partial(transfer, nginx, workload.download),
+            "Sandgate down": partial(transfer, sandgate, workload.download),
+            "SHA-256 alone": hashing,
+            "Sandgate up": partial(transfer, sandgate, workload.upload),
+        }
+    )
+    against = {"Sandgate down": "nginx down", "Sandgate up": "SHA-256 alone"}
+    table(
+        ["1 GiB", "MiB a second", "Times the row above"],
+        (
+            [name, spread(each, 0), ratio(each, rates[against[name]]) if name in against else ""]
+            for name, each in rates.items()
+        ),
+    )
+    print(f"\nSandgate's memory grew by {sandgate.memory('VmHWM') - before:.1f} MiB")
