@@ -3,6 +3,7 @@
 import ssl
 import uuid
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Self, cast
 from urllib.parse import quote
 
@@ -107,11 +108,11 @@ class SandgateSandbox(BaseSandbox):
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._http:
+        with closing(self._http):
             self.terminate()
 
     def _upload(self, path: str, content: bytes) -> FileUploadResponse:
-        if not path.startswith("/") or not path.isprintable():
+        if not path.startswith("/") or "\r" in path or "\n" in path:
             return FileUploadResponse(path=path, error="invalid_path")
         # httpx would write a quote in the name as %22, which runtimes do not decode.
         name = path.replace("\\", "\\\\").replace('"', '\\"')
