@@ -7,14 +7,14 @@ cluster:
       - sandboxclaims.extensions.agents.x-k8s.io
       - sandboxtemplates.extensions.agents.x-k8s.io
       - sandboxwarmpools.extensions.agents.x-k8s.io
-      - sandboxpolicies.sandgate.io
+      - sandboxpolicies.sandgate.dev
     verbs: [get]
 
 # In its own namespace: uploaded modules and the audit logs' signed heads.
 gateway:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, create, update, delete]
+    verbs: [get, list, create, update, patch, delete]
 
 # In each tenant's namespace.
 tenant:
@@ -27,9 +27,9 @@ tenant:
   - apiGroups: [extensions.agents.x-k8s.io]
     resources: [sandboxtemplates, sandboxwarmpools]
     verbs: [get]
-  - apiGroups: [sandgate.io]
+  - apiGroups: [sandgate.dev]
     resources: [sandboxpolicies]
-    verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [sandgate.io]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [sandgate.dev]
     resources: [sandboxpolicies/status]
-    verbs: [patch]
+    verbs: [update]

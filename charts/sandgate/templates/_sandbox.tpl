@@ -23,15 +23,15 @@ v1alpha1
 
 {{/* The entries of protected-paths' `readOnly` that a mount can back, with its default, as a JSON list. */}}
 {{- define "sandgate.readOnly" -}}
-{{- $entry := dict -}}
-{{- range .Values.policies -}}
-{{- if eq .name "protected-paths" -}}{{- $entry = . -}}{{- end -}}
-{{- end -}}
+{{- $entries := dict "protected-paths" (dict "name" "protected-paths") -}}
+{{- range .Values.policies -}}{{- $_ := set $entries .name . -}}{{- end -}}
 {{- $paths := list -}}
-{{- if eq ($entry.mode | default "enforce") "enforce" -}}
+{{- range $entry := $entries -}}
+{{- if and (eq (.module | default .name) "protected-paths") (eq (.mode | default "enforce") "enforce") -}}
 {{- $defaults := ternary (list ".cognition") list (dig "settings" "defaults" true $entry) -}}
 {{- range concat $defaults (dig "settings" "readOnly" list $entry) -}}
 {{- if not (regexMatch "[*?\\[{]" .) -}}{{- $paths = append $paths . -}}{{- end -}}
+{{- end -}}
 {{- end -}}
 {{- end -}}
 {{- toJson $paths -}}
