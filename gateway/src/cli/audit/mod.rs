@@ -7,7 +7,7 @@ mod search;
 mod source;
 #[cfg(test)]
 mod tests;
-mod text;
+pub(super) mod text;
 mod timeline;
 mod trust;
 mod verify;
