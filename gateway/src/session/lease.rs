@@ -3,6 +3,7 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::{
     Claim, Opening, Place, State,
@@ -42,18 +43,19 @@ impl Lease {
 
     pub(super) async fn take(caller: &Caller, place: Place, opening: Opening) -> Result<Self, Refusal> {
         let Place { ledger, scope, found } = place;
-        let (entry, named) = match found {
-            Found::Claim { entry, claim, by_name } => (entry, by_name.then_some(claim)),
+        let (entry, named, waited) = match found {
+            Found::Claim { entry, claim, by_name } => (entry, by_name.then_some(claim), Duration::ZERO),
             Found::Nothing(owner) => {
+                let started = Instant::now();
                 let entry = ledger.claim(owner, scope.clone(), opening)?.await?;
                 check_decided_scope(&entry.claim(), caller, &scope)?;
-                (entry, None)
+                (entry, None, started.elapsed())
             }
         };
         let hold = entry.hold();
         let route = match ledger.route(&hold.0) {
             Some(route) => route,
-            None => Box::pin(ledger.await_route(&hold.0, named.is_some())).await?,
+            None => Box::pin(ledger.await_route(&hold.0, named.is_some(), waited)).await?,
         };
         if named.is_some_and(|claim| claim.sandbox.as_ref() != Some(&route.sandbox)) {
             return Err(no_such_sandbox());
@@ -85,14 +87,19 @@ impl Ledger {
         Some(Route { sandbox: claim.sandbox.clone()?, namespace, claim_uid, pod_ip })
     }
 
-    async fn await_route(self: &Arc<Self>, entry: &Arc<Entry>, by_name: bool) -> Result<Route, Refusal> {
+    async fn await_route(
+        self: &Arc<Self>,
+        entry: &Arc<Entry>,
+        by_name: bool,
+        waited: Duration,
+    ) -> Result<Route, Refusal> {
         // It ended while policies decided, so nothing is lost yet, and a second try gets a new sandbox.
         if !by_name && entry.live(Timestamp::now()).is_none() && !matches!(entry.claim().state, State::Failed(_)) {
             return Err(Refusal::Unavailable("the session has just ended; try again for a new sandbox".into()));
         }
         let seconds = self.tenant.load().ready_seconds;
-        let waited = tokio::time::timeout(Duration::from_secs(seconds.into()), self.follow(entry)).await;
-        waited.unwrap_or_else(|_| {
+        let patience = Duration::from_secs(seconds.into()).saturating_sub(waited);
+        tokio::time::timeout(patience, self.follow(entry)).await.unwrap_or_else(|_| {
             let reason = match &entry.claim().state {
                 State::Pending(reason) => format!(" ({reason})"),
                 _ => String::new(),
