@@ -44,7 +44,7 @@ impl<'a> View<'a> {
             State::Pending(reason) => ("pending", Some(&**reason)),
             State::Ready { .. } => ("ready", None),
             State::Suspended => ("suspended", None),
-            State::Failed(reason) => ("failed", Some(&**reason)),
+            State::Failed(reason) | State::Failing(reason) => ("failed", Some(&**reason)),
             State::Expired | State::Terminating => return None,
         };
         Some(Self {

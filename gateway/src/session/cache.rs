@@ -96,7 +96,7 @@ impl Cache {
             Some((entry, before)) if before.uid == claim.uid => {
                 // Expiry clears the name and deletion hides a failure, but a caller should still hear of either.
                 claim.sandbox = claim.sandbox.or_else(|| before.sandbox.clone());
-                if terminating && matches!(before.state, State::Failed(_) | State::Expired) {
+                if terminating && (before.is_broken() || before.state == State::Expired) {
                     claim.state = before.state.clone();
                 }
                 self.unindex(&entry);

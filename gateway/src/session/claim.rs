@@ -48,6 +48,8 @@ pub enum State {
     Suspended,
     /// It will never be ready.
     Failed(Arc<str>),
+    /// It has failed if this lasts. A controller whose cache is behind says the same for a moment.
+    Failing(Arc<str>),
     Expired,
     Terminating,
 }
@@ -105,6 +107,10 @@ impl Claim {
             Origin::Gateway { owner, .. } => Some(owner.session.as_str()),
             Origin::Client { session } => session.as_deref(),
         }
+    }
+
+    pub(super) fn is_broken(&self) -> bool {
+        matches!(self.state, State::Failed(_) | State::Failing(_))
     }
 
     pub(super) fn has_expired(&self, now: Timestamp) -> bool {

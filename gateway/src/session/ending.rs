@@ -27,7 +27,7 @@ impl Reason {
         let asked = entry.upkeep.lock().ending_for;
         let claim = entry.claim();
         asked.unwrap_or(match claim.state {
-            State::Failed(_) => Self::Failed,
+            State::Failed(_) | State::Failing(_) => Self::Failed,
             _ if claim.has_expired(now) => Self::Expired,
             _ => Self::Removed,
         })
@@ -94,7 +94,7 @@ impl Ledger {
         // A second try is for a claim that changed and is still broken. After that, the next request tries.
         for _ in 0..2 {
             let claim = entry.claim();
-            let broken = entry.standing() == Standing::Open && matches!(claim.state, State::Failed(_));
+            let broken = entry.standing() == Standing::Open && claim.is_broken();
             if !broken || !matches!(self.end(entry, &claim, Reason::Failed).await, Ok(false)) {
                 break;
             }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinSet;
 
 use super::{
-    BackendError, Claim, Origin, State,
+    BackendError, Claim, Origin,
     ending::Reason,
     entry::{Entry, Standing},
     ledger::Ledger,
@@ -92,7 +92,7 @@ impl Ledger {
             return Some(Chore::Delete);
         }
         let half_the_ttl = SignedDuration::from_secs(ttl_seconds.div_ceil(2).into());
-        if left > half_the_ttl || claim.has_expired(now) || matches!(claim.state, State::Failed(_)) {
+        if left > half_the_ttl || claim.has_expired(now) || claim.is_broken() {
             return None;
         }
         let last_used = entry.upkeep.lock().last_used?;

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{
     Claim, Opening, Place, State,
@@ -19,6 +19,9 @@ use crate::{
     names::{Namespace, SandboxName, Scope},
     refusal::Refusal,
 };
+
+/// How long a claim may be `Failing` before it counts as failed. A controller's cache lags by milliseconds.
+const DOUBT: Duration = Duration::from_secs(3);
 
 /// What the router needs to find a sandbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +45,7 @@ impl Lease {
     }
 
     pub(super) async fn take(caller: &Caller, place: Place, opening: Opening) -> Result<Self, Refusal> {
-        let Place { ledger, scope, found } = place;
+        let Place { ledger, scope, found, time } = place;
         let (entry, named, waited) = match found {
             Found::Claim { entry, claim, by_name } => (entry, by_name.then_some(claim), Duration::ZERO),
             Found::Nothing(owner) => {
@@ -53,7 +56,7 @@ impl Lease {
             }
         };
         let hold = entry.hold();
-        let route = match ledger.route(&hold.0) {
+        let route = match ledger.route(&hold.0, time) {
             Some(route) => route,
             None => Box::pin(ledger.await_route(&hold.0, named.is_some(), waited)).await?,
         };
@@ -74,8 +77,7 @@ fn check_decided_scope(claim: &Claim, caller: &Caller, decided: &Scope) -> Resul
 
 impl Ledger {
     /// The route, if a request may take it now.
-    fn route(&self, entry: &Entry) -> Option<Route> {
-        let now = Timestamp::now();
+    fn route(&self, entry: &Entry, now: Timestamp) -> Option<Route> {
         let claim = entry.live(now)?;
         let State::Ready { pod_ip } = claim.state else { return None };
         // A pod IP can pass to another tenant, and no router checks whose it is.
@@ -94,12 +96,12 @@ impl Ledger {
         waited: Duration,
     ) -> Result<Route, Refusal> {
         // It ended while policies decided, so nothing is lost yet, and a second try gets a new sandbox.
-        if !by_name && entry.live(Timestamp::now()).is_none() && !matches!(entry.claim().state, State::Failed(_)) {
+        if !by_name && entry.live(Timestamp::now()).is_none() && !entry.claim().is_broken() {
             return Err(Refusal::Unavailable("the session has just ended; try again for a new sandbox".into()));
         }
         let seconds = self.tenant.load().ready_seconds;
         let patience = Duration::from_secs(seconds.into()).saturating_sub(waited);
-        tokio::time::timeout(patience, self.follow(entry)).await.unwrap_or_else(|_| {
+        timeout(patience, self.follow(entry)).await.unwrap_or_else(|_| {
             let reason = match &entry.claim().state {
                 State::Pending(reason) => format!(" ({reason})"),
                 _ => String::new(),
@@ -110,12 +112,21 @@ impl Ledger {
 
     async fn follow(self: &Arc<Self>, entry: &Arc<Entry>) -> Result<Route, Refusal> {
         loop {
-            if let Some(route) = self.route(entry) {
+            if let Some(route) = self.route(entry, Timestamp::now()) {
                 return Ok(route);
             }
             let claim = entry.claim();
             match (&claim.state, entry.standing()) {
-                (State::Failed(reason), _) => return Err(self.fail(entry, &claim, reason).await),
+                (State::Failing(reason), Standing::Open) => {
+                    let settled = || !entry.claim().is_broken() || entry.standing() != Standing::Open;
+                    match timeout(DOUBT, self.await_entry(entry, || settled().then_some(()))).await {
+                        Ok(settled) => settled?,
+                        Err(_) => return Err(self.fail(entry, &claim, reason).await),
+                    }
+                }
+                (State::Failed(reason) | State::Failing(reason), _) => {
+                    return Err(self.fail(entry, &claim, reason).await);
+                }
                 (_, Standing::Ending(reason) | Standing::Gone(reason)) => return Err(reason.refusal()),
                 _ if claim.has_expired(Timestamp::now()) => return Err(Reason::Expired.refusal()),
                 (State::Suspended, _) => return Err(Refusal::Unavailable("the sandbox is suspended".into())),

@@ -23,6 +23,8 @@ pub struct Place {
     pub(super) ledger: Arc<Ledger>,
     pub(super) scope: Arc<Scope>,
     pub(super) found: Found,
+    /// Kept so that a request reads the clock once.
+    pub(super) time: Timestamp,
 }
 
 pub(super) enum Found {
@@ -62,6 +64,7 @@ impl Place {
 
     // The slow paths are boxed, so that they do not swell the future of every request.
     pub(super) async fn find(ledger: Arc<Ledger>, caller: &Caller, target: &Target) -> Result<Self, Refusal> {
+        let time = Timestamp::now();
         let found = match target {
             Target::Session(session) => {
                 let owner = Owner::new(caller, session);
@@ -70,7 +73,7 @@ impl Place {
                     Box::pin(ledger.await_listing()).await?;
                     entry = ledger.session(&owner);
                 }
-                match entry.and_then(|entry| Some((entry.live(Timestamp::now())?, entry))) {
+                match entry.and_then(|entry| Some((entry.live(time)?, entry))) {
                     Some((claim, entry)) => Found::Claim { entry, claim, by_name: false },
                     None => Found::Nothing(owner),
                 }
@@ -91,7 +94,7 @@ impl Place {
             Found::Nothing(_) => caller.scope.clone(),
             Found::Claim { claim, .. } => effective_scope(claim, caller)?,
         };
-        Ok(Self { ledger, scope, found })
+        Ok(Self { ledger, scope, found, time })
     }
 }
 

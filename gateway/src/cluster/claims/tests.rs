@@ -69,7 +69,7 @@ fn a_claim_is_ready_only_with_a_ready_sandbox_that_it_controls() {
         |it| it["metadata"]["ownerReferences"][0]["kind"] = json!("SandboxWarmPool"),
         |it| it["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z"),
         |it| it["status"]["conditions"][0]["status"] = json!("False"),
-        |it| it["status"] = json!({ "conditions": it["status"]["conditions"] }),
+        |it| it["status"]["podIPs"] = json!([]),
     ];
     for spoil in spoilers {
         assert!(matches!(state(spoil), State::Pending(_)));

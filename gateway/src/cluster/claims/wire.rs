@@ -54,7 +54,7 @@ pub(super) struct Object<Spec, Status> {
 }
 
 pub(super) type ClaimObject = Object<ClaimSpec, ClaimStatus>;
-pub(super) type SandboxObject = Object<serde::de::IgnoredAny, SandboxStatus>;
+pub(super) type SandboxObject = Object<SandboxSpec, SandboxStatus>;
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -126,6 +126,11 @@ struct Named {
 }
 
 #[derive(Clone, Default, Deserialize)]
+pub(super) struct SandboxSpec {
+    replicas: Option<u32>,
+}
+
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct SandboxStatus {
     conditions: Vec<Condition>,
@@ -155,6 +160,10 @@ fn state(metadata: &Metadata, conditions: &[Condition]) -> State {
         _ if status == "True" => State::Ready { pod_ip: None },
         "ClaimExpired" | "SandboxExpired" => State::Expired,
         "SandboxSuspended" => State::Suspended,
+        // v0.3 never replaces a Pod that was deleted or evicted.
+        "ReconcilerError" if message.contains("pod in annotation get failed") && message.ends_with("not found") => {
+            State::Failing(text())
+        }
         reason if FATAL.contains(&reason) => State::Failed(text()),
         _ => State::Pending(text()),
     }
@@ -207,10 +216,12 @@ impl SandboxObject {
     /// `None` for a Sandbox that no claim controls, such as a pool's.
     pub fn facts(self) -> Option<SandboxFacts> {
         let mut state = state(&self.metadata, &self.status.conditions);
-        if matches!(state, State::Ready { .. }) && self.status.service.is_empty() {
+        if matches!(state, State::Ready { .. }) {
             state = match self.status.pod_ips.iter().find_map(|ip| ip.parse().ok()) {
-                None => State::Pending("its Sandbox has neither a Service nor a pod IP".into()),
-                pod_ip => State::Ready { pod_ip },
+                // v1alpha1 calls a suspended Sandbox ready.
+                _ if self.spec.replicas == Some(0) => State::Suspended,
+                None => State::Pending("its Sandbox has no pod".into()),
+                pod_ip => State::Ready { pod_ip: pod_ip.filter(|_| self.status.service.is_empty()) },
             };
         }
         let Metadata { name, uid, labels, owner_references, .. } = self.metadata;

@@ -182,6 +182,17 @@ async fn all_who_wait_hear_why_a_claim_failed_and_the_next_request_starts_afresh
 }
 
 #[tokio::test]
+async fn a_passing_failure_does_not_end_a_session() {
+    let rig = Rig::new().await;
+    rig.backend.store.lock().born = Some(State::Failing("no pod".into()));
+    let waiting = rig.spawn_visit("a");
+    until(|| rig.sessions.live() == 1).await;
+    rig.backend.store.lock().change(|claim| claim.state = READY);
+    waiting.await.unwrap().unwrap();
+    assert_eq!(rig.backend.count("delete"), 0);
+}
+
+#[tokio::test]
 async fn readiness_is_found_behind_a_stuck_watch_with_one_read_for_all() {
     let rig = Rig::new().await;
     rig.backend.store.lock().born = Some(State::Pending("starting".into()));
