@@ -1,19 +1,46 @@
-//! Turns the rule sets into JSON, so that the component needs no YAML parser.
+//! Prepares the component's data, so that it needs no parser for YAML or for the host's program tables.
 
-use std::{env, error::Error, fs, path::Path};
+use std::{collections::BTreeMap, env, error::Error, fs, path::Path};
 
 use serde_json::Value;
 
+const TABLES: &str = "../../gateway/src/effects/programs/tables";
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=rules");
+    println!("cargo::rerun-if-changed={TABLES}");
+    let out = env::var("OUT_DIR")?;
     for entry in fs::read_dir("rules")? {
         let entry = entry?;
         let mut set: Value = serde_saphyr::from_str(&fs::read_to_string(entry.path())?)?;
         // The tests check these. At load, an operator's exception would rightly contradict them.
-        for rule in set["rules"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
+        for rule in
+            set.get_mut("rules").and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
+        {
             rule.remove("examples");
         }
-        fs::write(Path::new(&env::var("OUT_DIR")?).join(entry.file_name()).with_extension("json"), set.to_string())?;
+        fs::write(Path::new(&out).join(entry.file_name()).with_extension("json"), set.to_string())?;
     }
+
+    let mut aliases = BTreeMap::new();
+    for entry in fs::read_dir(TABLES)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "txt") {
+            let table = fs::read_to_string(path)?;
+            let heads =
+                table.lines().filter(|line| !line.starts_with([' ', '#'])).filter_map(|line| line.split(':').next());
+            heads.flat_map(str::split_whitespace).for_each(|name| add_aliases(name, &mut aliases));
+        }
+    }
+    fs::write(Path::new(&out).join("aliases.rs"), format!("&{:?}", Vec::from_iter(aliases)))?;
     Ok(())
+}
+
+/// From `npm/install=i|ci`, learns that `npm i` is reported as `install`.
+fn add_aliases(name: &str, aliases: &mut BTreeMap<String, String>) {
+    let (parents, last) =
+        name.rsplit_once('/').map_or((String::new(), name), |(parents, last)| (parents.replace('/', " ") + " ", last));
+    for (usual, others) in last.split('|').filter_map(|spellings| spellings.split_once('=')) {
+        aliases.extend(others.split('=').map(|other| (format!("{parents}{other}"), usual.into())));
+    }
 }

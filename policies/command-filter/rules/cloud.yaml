@@ -51,7 +51,7 @@ rules:
 
   - name: helm-uninstall
     program: helm
-    subcommand: [uninstall, un, delete, del]
+    subcommand: uninstall
     message: Releases may not be uninstalled from here. Give the user the command to run instead.
     examples:
       deny: [helm -n prod uninstall web]

@@ -1,6 +1,6 @@
 rules:
   - name: sql-drop
-    program: [psql, mysql, mariadb]
+    program: [psql, mysql]
     flagValues:
       --command: &statements ["*drop table*", "*drop database*", "*drop schema*", "truncate *", "*;*truncate *"]
       -c: *statements
@@ -37,7 +37,7 @@ rules:
       allow: [mysqladmin ping]
 
   - name: redis-flush
-    program: [redis-cli, valkey-cli]
+    program: redis-cli
     subcommand: [flushall, flushdb]
     ignoreCase: true
     message: *message
@@ -46,7 +46,7 @@ rules:
       allow: [redis-cli get flushall, 'redis-cli get "$key"']
 
   - name: mongo-drop
-    program: [mongosh, mongo]
+    program: mongosh
     flagValues:
       --eval: ["*dropDatabase(*", "*.drop(*"]
     message: *message

@@ -1,6 +1,6 @@
 rules:
   - name: sudo
-    program: [sudo, sudoedit, sudo-rs, doas, su, runuser, pkexec, run0]
+    program: [sudo, sudoedit, doas, su, runuser, pkexec, run0]
     message: >-
       Commands may not change user. Run it without sudo, install into the workspace or home (pip install --user),
       or ask the user.

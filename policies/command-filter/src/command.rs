@@ -5,7 +5,7 @@ use std::fmt;
 use sandgate_policy::{Certainty, Glob, Match, Run, Word};
 use serde::Deserialize;
 
-use crate::values::List;
+use crate::{aliases::usual_name, values::List};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -31,7 +31,7 @@ impl TryFrom<String> for Phrase {
 }
 
 impl Command {
-    /// Gives programs the names that the host reports, so that a rule about `pip3` is not silently idle.
+    /// Makes sure that the names are those that the host reports.
     pub fn prepare(&mut self) -> Result<(), String> {
         for program in self.program.iter_mut() {
             if program.as_str().contains(['/', ' ']) {
@@ -39,10 +39,19 @@ impl Command {
                     "the program `{program}` must be one name without a folder; further words go under `subcommand`"
                 ));
             }
-            if let usual @ ("pip" | "python") =
-                program.as_str().trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
-            {
+            if let Some(usual) = usual_name(program.as_str()) {
                 *program = Glob::literal(usual);
+            }
+            let phrases: Vec<_> = self.subcommand.iter().map(|Phrase(words)| join(words, " ")).collect();
+            for phrase in &phrases {
+                // Replacing it could widen the rule for its other programs: `pnpm add` is not `pnpm install`.
+                if let Some(usual) = usual_name(&format!("{program} {phrase}"))
+                    && !phrases.iter().any(|listed| listed.ends_with(usual))
+                {
+                    return Err(format!(
+                        "`{program} {phrase}` is another spelling of `{usual}`; write that, which covers both"
+                    ));
+                }
             }
         }
         Ok(())
@@ -142,8 +151,11 @@ pub fn flag_values(run: &Run, name: &str) -> Vec<Option<Word>> {
 
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let join = |globs: &[Glob], with| globs.iter().map(Glob::as_str).collect::<Vec<_>>().join(with);
         let phrases: Vec<_> = self.subcommand.iter().map(|Phrase(words)| join(words, " ")).collect();
         f.write_str(format!("{} {}", join(&self.program, ", "), phrases.join("|")).trim())
     }
+}
+
+fn join(globs: &[Glob], separator: &str) -> String {
+    globs.iter().map(Glob::as_str).collect::<Vec<_>>().join(separator)
 }

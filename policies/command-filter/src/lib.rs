@@ -1,5 +1,6 @@
 //! Denies commands by what they would run.
 
+mod aliases;
 mod allowance;
 mod command;
 mod root;
@@ -11,7 +12,7 @@ use allowance::Allowance;
 use sandgate_policy::{Access, Actions, Context, Denial, Example, Hidden, Interests, Policy, Request, Run, excerpt};
 use settings::{DOWNLOAD_TO_SHELL, HIDDEN_CODE, NOT_ALLOWED, ROOT_DELETE, Settings};
 
-const DOWNLOADERS: [&str; 8] = ["curl", "wget", "wget2", "fetch", "http", "https", "xh", "aria2c"];
+const DOWNLOADERS: [&str; 7] = ["curl", "wget", "fetch", "http", "https", "xh", "aria2c"];
 
 struct CommandFilter(Settings);
 

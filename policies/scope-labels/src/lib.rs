@@ -49,7 +49,7 @@ impl Policy for ScopeLabels {
         self.check_scope(&request.context)
     }
 
-    fn open(&self, context: &Context) -> Result<Vec<Pair>, Denial> {
+    fn open_session(&self, context: &Context) -> Result<Vec<Pair>, Denial> {
         self.check_scope(context)?;
         let session = context.session.iter().map(|id| (String::from("session"), id));
         let scope = context.scope.iter().map(|Pair { key, value }| {

@@ -52,8 +52,8 @@ impl<P: Policy> Guest for Exported<P> {
         }
     }
 
-    fn open(context: Context) -> Result<Vec<Pair>, Denial> {
-        with_policy(|policy: &P| policy.open(&context))
+    fn open_session(context: Context) -> Result<Vec<Pair>, Denial> {
+        with_policy(|policy: &P| policy.open_session(&context))
     }
 }
 

@@ -54,7 +54,7 @@ pub trait Policy: Sized + 'static {
     fn check(&self, request: &Request) -> Result<(), Denial>;
 
     /// Gives the labels for a new session's claim, or refuses it. Called when the interests include `sessions`.
-    fn open(&self, _context: &Context) -> Result<Vec<Pair>, Denial> {
+    fn open_session(&self, _context: &Context) -> Result<Vec<Pair>, Denial> {
         Ok(Vec::new())
     }
 }

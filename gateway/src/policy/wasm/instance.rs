@@ -82,7 +82,7 @@ impl Instance {
     }
 
     pub fn open(&mut self, context: &Context, time: Allotment) -> Result<Result<Vec<Pair>, Denial>, Failure> {
-        timed(&mut self.store, time, |store| self.exports.call_open(store, context))
+        timed(&mut self.store, time, |store| self.exports.call_open_session(store, context))
     }
 }
 
