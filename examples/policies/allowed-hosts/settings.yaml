@@ -1,0 +1,1 @@
+hosts: [localhost, example.com, "*.example.com"]

@@ -1,0 +1,5 @@
+# No reading .env, in any folder.
+policies:
+  - name: protected-paths
+    settings:
+      unreadable: ["**/.env"]

@@ -1,0 +1,69 @@
+"""Lets pip and npm install only exact versions."""
+
+import json
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import wit_world
+from wit_world.imports import types
+from wit_world.imports.effects import Certainty, Effects, Run, Word
+
+# The top level runs when the module is built. That is the only time at which it can import, or read files.
+SCHEMA = Path(__file__).with_name("settings.schema.json").read_text(encoding="utf-8")
+
+INSTALLS = {"pip": {"install"}, "npm": {"install", "i", "add"}}
+PINNED = {
+    "pip": re.compile(r"[\w.-]+(\[[\w,.-]+\])? *===? *[\w.+!-]+( *;.*)?"),
+    "npm": re.compile(r"(@[\w.-]+/)?[\w.-]+@\d+\.\d+\.\d+([-+][\w.+-]+)?"),
+}
+FORM = {"pip": "name==1.2.3", "npm": "name@1.2.3"}
+NAME = re.compile(r"(@[\w.-]+/)?[\w.-]*")
+LOCAL = re.compile(r"[./].*|[\w./*+-]+\.(whl|tgz|tar\.gz)")
+
+
+def packages(run: Run) -> Iterator[Word]:
+    """The words that may name a package to install."""
+    words = [*run.subcommand, *run.operands]
+    if run.program in INSTALLS and words:
+        if words[0].certainty != Certainty.LITERAL:
+            yield words[0]
+        elif words[0].text in INSTALLS[run.program]:
+            yield from words[1:]
+
+
+def deny(rule: str, message: str) -> types.Verdict:
+    return types.Verdict_Deny(types.Denial(rule, message))
+
+
+class WitWorld(wit_world.WitWorld):
+    exempt: list[str]
+
+    def describe(self) -> types.Description:
+        return types.Description("pinned-installs", "0.1.0", "Lets pip and npm install only exact versions", SCHEMA)
+
+    def configure(self, settings: str) -> types.Setup:
+        self.exempt = json.loads(settings).get("exempt", [])
+        interests = types.Interests(
+            actions=types.Actions(0), programs=list(INSTALLS), accesses=[], hidden=False, secrets=False, sessions=False
+        )
+        return types.Setup(interests, examples=[])
+
+    def check(self, context: types.Context, action: types.Action, effects: Effects) -> types.Verdict:
+        for run in effects.runs:
+            for word in packages(run):
+                if word.certainty != Certainty.LITERAL:
+                    return deny("unknown-package", "The package is not known until this runs. Write its name out.")
+                if not self.accepts(run.program, word.text):
+                    return deny("unpinned", f"{word.text[:60]} has no exact version. Install {FORM[run.program]}.")
+        return types.Verdict_Allow()
+
+    def open_session(self, context: types.Context) -> list[types.Pair]:
+        return []
+
+    def accepts(self, program: str, package: str) -> bool:
+        if PINNED[program].fullmatch(package) or LOCAL.fullmatch(package):
+            return True
+        name = NAME.match(package)
+        return name is not None and any(fnmatchcase(name[0], pattern) for pattern in self.exempt)

@@ -1,0 +1,1 @@
+exempt: [pip, "@acme/*"]

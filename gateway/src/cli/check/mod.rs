@@ -1,0 +1,113 @@
+//! `sandgate check`: the verdict on a command, offline.
+
+mod json;
+mod report;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use serde::Deserialize;
+
+use crate::{
+    config::{Config, Tenant},
+    effects::Access,
+    names::{Scope, TenantName},
+    policy::{Asker, Case, Policies, Snapshot},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The command, as one argument. It is not run
+    #[arg(required_unless_present = "jsonl", conflicts_with = "jsonl")]
+    command: Option<String>,
+    /// The configuration whose policies to ask. By default, the built-ins as they come
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The tenant whose workspace and home to use. By default, the first
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<TenantName>,
+    /// A key of the caller's scope; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    scope: Vec<(String, String)>,
+    /// The caller
+    #[arg(long, default_value = "agent")]
+    subject: String,
+    /// The caller's session
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Read {"command"} lines from stdin, write a verdict for each, and exit 0
+    #[arg(long)]
+    jsonl: bool,
+    /// Add the command's effects to each line
+    #[arg(long, conflicts_with = "command")]
+    effects: bool,
+}
+
+/// Other keys pass, so that a labelled data set can be fed as it is.
+#[derive(Deserialize)]
+struct Line {
+    command: String,
+    #[serde(default)]
+    scope: Scope,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let config = Config::load(args.config.as_deref())?;
+    let tenant = tenant(&config, args.tenant.as_ref())?;
+    let scope = args.scope.into_iter().collect();
+    let asker = Asker { tenant: &tenant, subject: &args.subject, session: args.session.as_deref(), scope: &scope };
+    super::block_on(async {
+        let policies = Policies::offline(&config).await?;
+        let Some(command) = &args.command else { return check_lines(&policies, asker, args.effects).await };
+        let judgement = policies.judge(&asker, &Case::command(command)).await;
+        report::write(io::stdout().lock(), &judgement)?;
+        Ok(if judgement.denial().is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    })
+}
+
+async fn check_lines(policies: &Snapshot, asker: Asker<'_>, with_effects: bool) -> anyhow::Result<ExitCode> {
+    for (index, text) in io::stdin().lines().enumerate() {
+        let place = || format!("line {} of the input is not like {{\"command\": \"ls\"}}", index + 1);
+        let text = text.with_context(place)?;
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if text.is_empty() {
+            continue;
+        }
+        let line: Line = serde_json::from_str(text).with_context(place)?;
+        let scope = asker.scope.clone().into_iter().chain(line.scope).collect();
+        let judgement = policies.judge(&Asker { scope: &scope, ..asker }, &Case::command(&line.command)).await;
+        writeln!(io::stdout(), "{}", json::verdict(&judgement, with_effects))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn tenant(config: &Config, name: Option<&TenantName>) -> anyhow::Result<Tenant> {
+    let found = config.tenants.iter().find(|tenant| name.is_none_or(|name| tenant.name == *name));
+    match (found, name) {
+        (Some(tenant), _) => Ok(Tenant::clone(tenant)),
+        (None, Some(name)) if config.tenants.is_empty() => Ok(Tenant::named(name)),
+        (None, Some(name)) => {
+            let names: Vec<_> = config.tenants.iter().map(|tenant| tenant.name.as_str()).collect();
+            anyhow::bail!("no tenant is named {name}; there are {}", names.join(", "))
+        }
+        (None, None) => Ok(Tenant::named(&"default".parse()?)),
+    }
+}
+
+fn access_name(access: Access) -> &'static str {
+    match access {
+        Access::Read => "read",
+        Access::Write => "write",
+        Access::Delete => "delete",
+        Access::Name => "name",
+    }
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}

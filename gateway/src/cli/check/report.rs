@@ -1,0 +1,84 @@
+//! A verdict and its grounds, for a terminal.
+
+use std::io::{self, Write};
+
+use tabwriter::TabWriter;
+
+use crate::{
+    config::Mode,
+    effects::{Certainty, File, Run, Word, secrets},
+    policy::{Judgement, Outcome, Verdict},
+};
+
+pub fn write(out: impl Write, judgement: &Judgement) -> io::Result<()> {
+    let mut out = TabWriter::new(out).padding(2);
+    match judgement.denial() {
+        Some(denial) => {
+            writeln!(out, "deny by {}, rule {}", shown(&denial.policy), shown(&denial.rule))?;
+            writeln!(out, "{}", shown(&denial.message))?;
+        }
+        None => writeln!(out, "allow")?,
+    }
+    if let Judgement::Ruled { effects, ruling } = judgement {
+        section(&mut out, "Would run", effects.runs.iter().map(run))?;
+        section(&mut out, "Would touch", effects.files.iter().map(file))?;
+        section(&mut out, "Hidden code", effects.hidden.iter().map(|hidden| vec![hidden.reason.clone()]))?;
+        section(&mut out, "Credentials", effects.secrets.iter().map(|kind| vec![kind.clone()]))?;
+        section(&mut out, "Policies", ruling.verdicts().map(verdict))?;
+    }
+    out.flush()
+}
+
+fn section(out: &mut impl Write, title: &str, rows: impl Iterator<Item = Vec<String>>) -> io::Result<()> {
+    for (index, row) in rows.enumerate() {
+        if index == 0 {
+            writeln!(out, "\n{title}")?;
+        }
+        let cells: Vec<_> = row.iter().filter(|cell| !cell.is_empty()).map(|cell| shown(cell)).collect();
+        writeln!(out, "  {}", cells.join("\t"))?;
+    }
+    Ok(())
+}
+
+fn shown(text: &str) -> String {
+    crate::policy::text::line(&secrets::mask(text), usize::MAX)
+}
+
+/// The run as policies get it, with each option under all of its names.
+fn run(run: &Run) -> Vec<String> {
+    let variables = run.variables.iter().map(|variable| format!("{}={}", variable.name, word(&variable.value)));
+    let options = run.options.iter().map(|flag| match &flag.value {
+        Some(value) => format!("{}={}", flag.names.join("|"), word(value)),
+        None => flag.names.join("|"),
+    });
+    let words = variables.chain([run.program.clone()]).chain(run.subcommand.iter().map(word));
+    let words: Vec<_> = words.chain(options).chain(run.operands.iter().map(word)).collect();
+    vec![run.directory.clone().unwrap_or_else(|| "…".into()), words.join(" ")]
+}
+
+fn word(word: &Word) -> String {
+    /// Inline code can fill screens.
+    const CHARACTERS: usize = 100;
+    let masked = secrets::mask(&word.text);
+    let mut text: String = masked.chars().take(CHARACTERS).collect();
+    if text.len() < masked.len() || word.certainty != Certainty::Literal {
+        text.push('…');
+    }
+    if text.is_empty() || text.contains(char::is_whitespace) { format!("'{text}'") } else { text }
+}
+
+fn file(file: &File) -> Vec<String> {
+    let notes = [(file.recursive, "and all below it"), (file.pattern, "as a pattern")];
+    let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_string());
+    let lists = [("only", &file.includes), ("not files", &file.excludes), ("not folders", &file.excluded_folders)];
+    let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
+    let notes: Vec<_> = notes.chain(lists.map(|(label, list)| format!("{label} {}", list.join(" ")))).collect();
+    vec![super::access_name(file.access).into(), file.path.clone(), notes.join(", ")]
+}
+
+fn verdict(Verdict { policy, outcome }: Verdict) -> Vec<String> {
+    let said = if *outcome == Outcome::Skipped { "not concerned" } else { outcome.as_str() };
+    let mode = if policy.mode == Mode::Monitor { " (monitor)" } else { "" };
+    let rule = outcome.denial().map(|denial| denial.rule.clone());
+    vec![policy.name.to_string(), format!("{said}{mode}"), rule.unwrap_or_default()]
+}

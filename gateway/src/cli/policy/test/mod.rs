@@ -1,0 +1,87 @@
+//! `sandgate policy test`: a module against its cases.
+
+mod case;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{Context, ensure};
+
+use self::case::{Answer, TestCase};
+use super::build::MODULE;
+use crate::{
+    config::{Config, Settings, read_yaml},
+    policy::{Source, Trial},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The project
+    #[arg(default_value = ".")]
+    folder: PathBuf,
+    /// A module's file or a built-in's name, in place of the project's policy.wasm
+    #[arg(long)]
+    module: Option<PathBuf>,
+    /// In place of the project's settings.yaml
+    #[arg(long, value_name = "FILE")]
+    settings: Option<PathBuf>,
+    /// In place of the project's cases.yaml
+    #[arg(long, value_name = "FILE")]
+    cases: Option<PathBuf>,
+}
+
+pub fn run(Args { folder, module, settings, cases }: Args) -> anyhow::Result<ExitCode> {
+    let source = match module {
+        Some(module) => Source::read(&module)?,
+        None => Source::read(&folder.join(MODULE)).context("no module to test; run `sandgate policy build` first")?,
+    };
+    let settings = settings.or_else(|| Some(folder.join("settings.yaml")).filter(|file| file.exists()));
+    let settings = settings.map(|file| read_yaml::<Option<Settings>>(&file)).transpose()?.flatten().unwrap_or_default();
+    let file = cases.unwrap_or_else(|| folder.join("cases.yaml"));
+    let mut cases: Vec<TestCase> = read_yaml::<Option<_>>(&file)?.unwrap_or_default();
+    ensure!(!cases.is_empty(), "{} holds no cases", file.display());
+
+    crate::cli::block_on(async {
+        let trial = Trial::load(&Config::default(), &"policy".parse()?, &source, &settings).await?;
+        // A trial runs as a tenant's policy, and those may not use the prefix that this built-in exists to fill.
+        if trial.description.name == "scope-labels" {
+            cases.iter_mut().for_each(|case| case.tenant.scope.label_prefix.clear());
+        }
+        // After this pass, each case meets an instance that has served all the others.
+        let mut earlier = Vec::new();
+        for case in &cases {
+            earlier.push(case.ask(&trial.reused()).await);
+        }
+        let mut failed = 0;
+        for (case, earlier) in cases.iter().zip(earlier) {
+            match fault(&trial, case, earlier).await {
+                None => writeln!(io::stdout(), "ok      {}", printable(&case.name))?,
+                Some(fault) => {
+                    failed += 1;
+                    writeln!(io::stdout(), "FAILED  {}\n        {}", printable(&case.name), printable(&fault))?;
+                }
+            }
+        }
+        writeln!(io::stdout(), "\n{} passed, {failed} failed", cases.len() - failed)?;
+        Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    })
+}
+
+fn printable(text: &str) -> String {
+    crate::policy::text::line(text, usize::MAX)
+}
+
+async fn fault(trial: &Trial, case: &TestCase, earlier: Answer) -> Option<String> {
+    let fresh = case.ask(&trial.fresh()).await;
+    if !case.is_met_by(&fresh) {
+        let fault = format!("expected {}, but got {fresh}", case.expected);
+        let unheard = case.is_met_by(&case.ask(&trial.ignoring_interests()).await);
+        let hint = if unheard { "; the policy would give that, but its interests leave this request out" } else { "" };
+        return Some(fault + hint);
+    }
+    let reused = [earlier, case.ask(&trial.reused()).await].into_iter().find(|reused| *reused != fresh)?;
+    Some(format!("a fresh instance gave {fresh}, but a reused instance gave {reused}; keep no state between calls"))
+}

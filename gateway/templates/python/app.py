@@ -1,0 +1,1 @@
+../../../examples/policies/pinned-installs/app.py

@@ -1,0 +1,1 @@
+../../../examples/policies/pinned-installs/cases.yaml

@@ -1,0 +1,1 @@
+../../../examples/policies/pinned-installs/settings.yaml

@@ -1,0 +1,1 @@
+../../../examples/policies/allowed-hosts/src/lib.rs
