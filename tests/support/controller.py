@@ -29,6 +29,11 @@ def _owned_by(owner: Object) -> Object:
     return {"ownerReferences": [{**reference, "controller": True, "blockOwnerDeletion": True}]}
 
 
+def _service(key: Key, pod: Pod) -> Object:
+    address = f"{key.name}.{key.namespace}.svc.cluster.local"
+    return {"service": key.name, "serviceFQDN": address} if pod.has_service else {}
+
+
 class Controller:
     def __init__(self, kube: Kube, folder: Path) -> None:
         self.pods: dict[tuple[str, str], Pod] = {}
@@ -201,15 +206,14 @@ class Controller:
             self._remove_pod(key)
             self._set_status(sandbox, "DependenciesReady", "Pod does not exist, replicas is 0", podIPs=None)
         elif pod:
-            self._set_status(sandbox, "DependenciesReady", "Pod is Ready", podIPs=[pod.ip])
+            self._set_status(sandbox, "DependenciesReady", "Pod is Ready", podIPs=[pod.ip], **_service(key, pod))
         elif sandbox["metadata"]["uid"] in self._lost:
             message = f'Error seen: pod in annotation get failed: Pod "{key.name}" not found'
             self._set_status(sandbox, "ReconcilerError", message, podIPs=None)
         else:
             ip = next(self._addresses)
             pod = self.pods[key.namespace, key.name] = Pod(self._folder / ip, ip, sandbox)
-            service = {"service": key.name, "serviceFQDN": f"{key.name}.{key.namespace}.svc.cluster.local"}
-            fields = service if pod.has_service else {}
+            fields = _service(key, pod)
             self._set_status(sandbox, "DependenciesNotReady", "Pod exists with phase: Pending", podIPs=None, **fields)
             self._store.queue(key)
 
