@@ -2,7 +2,7 @@
 
 use super::Invocation;
 use super::table::{Mode, Role, Trait};
-use crate::effects::analysis::{Analysis, Done};
+use crate::effects::analysis::{Analysis, Done, STEP};
 use crate::effects::text::Text;
 use crate::effects::{Access, Error, paths};
 
@@ -36,6 +36,7 @@ impl Analysis<'_> {
         if let Some(word) = own.iter().chain(values).find(|word| word.wild && word.spread) {
             self.hide("the program name is computed", word);
         }
+        self.spend(2 * STEP * command.len())?;
         if call.leading().contains(&Role::Line) && !call.is_in(Mode::Exact) {
             self.conditionally(|this| this.start_script(&Text::join(command, " ")))?;
         } else if call.program.is(Trait::Builtin) {
@@ -49,6 +50,10 @@ impl Analysis<'_> {
     fn wrapped(&mut self, call: &Invocation, mut command: &[Text]) -> Done {
         if call.is_in(Mode::Clean) || call.name == "sudo" {
             self.doubt_environment()?;
+        }
+        // The shell can write anything to it later.
+        if call.name == "coproc" {
+            self.shell.input = Some(self.any_input());
         }
         while call.program.is(Trait::Assigns)
             && let [word, rest @ ..] = command

@@ -23,6 +23,13 @@ impl Analysis<'_> {
     /// Follows a program or builtin that is started with `words`.
     pub fn run(&mut self, words: &[Text]) -> Done {
         let Some((first, arguments)) = words.split_first() else { return Ok(()) };
+        // The command cannot set the sandbox's own variables, so `${PYTHON:-python3}` is its default or as harmless.
+        if !first.wild
+            && let Some(default) = first.text.strip_prefix(text::GUESS)
+        {
+            let default = Some(first.derive(default)).filter(|default| !default.text.is_empty());
+            return self.nested(|this| this.run(&[default.as_slice(), arguments].concat()));
+        }
         let name = text::base_name(&first.text);
         if !text::is_known(name) || first.glob && text::has_glob(name) || first.spread && first.wild {
             self.hide("the program name is computed", first);
@@ -76,7 +83,7 @@ impl Analysis<'_> {
             piped_from: self.shell.input.as_ref().map(Text::runs).unwrap_or_default(),
         };
         let variables = run.variables.iter().map(|variable| STEP + variable.value.text.len());
-        let arguments = run.arguments.iter().map(|argument| argument.text.len());
+        let arguments = run.arguments.iter().map(|argument| STEP + argument.text.len());
         let directory = run.directory.as_ref().map_or(0, String::len);
         self.spend(
             variables.chain(arguments).sum::<usize>() + STEP * run.options.len() + run.piped_from.len() + directory,

@@ -68,7 +68,7 @@ impl Analysis<'_> {
         for script in call.values_of(Role::Code).chain(operand) {
             let mut rest = script.text.as_str();
             while let Some((command, argument, after)) = sed_command(rest) {
-                let argument = script.derive(argument.trim_start());
+                let argument = script.derive(argument.trim_start().trim_end_matches('\\'));
                 match command {
                     'r' | 'R' => self.touch(&argument, Access::Read)?,
                     'w' | 'W' => self.touch(&argument, Access::Write)?,

@@ -1,7 +1,9 @@
 //! The builtins that change the shell itself, or run text in it.
 
+use std::borrow::Cow;
+
 use super::state::{self, DIRECTORY, DIRECTORY_STACK, PARAMETERS, Value};
-use crate::effects::analysis::{Analysis, Done};
+use crate::effects::analysis::{Analysis, Done, STEP};
 use crate::effects::programs::Invocation;
 use crate::effects::syntax::lexical;
 use crate::effects::text::{GUESS, Text, UNKNOWN};
@@ -49,6 +51,14 @@ impl Analysis<'_> {
                 let origin = self.shell.input.as_ref().and_then(|input| input.origin.clone());
                 let name = operands.get(usize::from(call.name == "getopts"));
                 name.map_or(Ok(()), |name| self.assign_named(name, Text { spread: true, origin, ..lines }))
+            }
+            "compgen" => call.values("-W").chain(call.values("-C")).try_for_each(|text| {
+                let code = if call.has("-C") { text.clone() } else { text.derive(format!(": {}", text.text)) };
+                self.subshell(|this| this.code(&code, "compgen expands computed text"))
+            }),
+            "mapfile" | "readarray" if call.has("-C") => {
+                self.hide_unexplained("mapfile hands its input to a command");
+                Ok(())
             }
             "let" => call.arguments.iter().try_for_each(|expression| self.evaluate(&expression.text)),
             "test" | "[" => {
@@ -105,7 +115,7 @@ impl Analysis<'_> {
             }
         }
         places.dedup();
-        self.spend(places.iter().map(|place| place.text.len()).sum())?;
+        self.spend(places.iter().map(|place| 2 * STEP + 4 * place.text.len()).sum())?;
         self.shell.state.set_choices(DIRECTORY, places.into_iter().map(Value::from).collect());
         if self.shell.state.get("PWD") != [Value::Ambient] {
             self.shell.state.set("PWD", Value::Ambient);
@@ -168,8 +178,8 @@ impl Analysis<'_> {
     }
 
     fn shift(&mut self, count: Option<&Text>) -> Done {
-        let Some(words) = self.variable(PARAMETERS) else { return Ok(()) };
-        self.spend(words.iter().map(|word| 1 + word.text.len()).sum())?;
+        let Some(words) = self.variable(PARAMETERS).map(Cow::into_owned) else { return Ok(()) };
+        self.spend(words.iter().map(|word| STEP + word.text.len()).sum())?;
         let rest = match count.map_or(Ok(1), |count| count.text.parse::<usize>()) {
             Ok(count) if count > words.len() => words,
             Ok(count) if words[..count].iter().all(|word| !word.spread && !word.glob) => words[count..].to_vec(),
@@ -222,6 +232,7 @@ impl Analysis<'_> {
         if call.has("-f") || call.has("-F") || call.has("-p") {
             return Ok(());
         }
+        self.shell.has_integers |= call.has("-i");
         let is_export = call.name == "export";
         self.shell.distrusts_variables |= !is_export && ["-n", "-l", "-u", "-c"].iter().any(|flag| call.has(flag));
         let (name, value) = match operand.prefix().split_once('=') {

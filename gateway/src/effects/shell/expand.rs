@@ -81,13 +81,16 @@ impl Analysis<'_> {
         self.joined(body, Context::HereDocument)
     }
 
-    /// dash takes a redirect's target as it is, while bash expands its braces and globs.
+    /// dash leaves a redirect's braces and globs alone, and the dollar of `$'…'`. bash does not.
     pub(super) fn redirect_targets(&mut self, word: &str) -> Result<Vec<Text>, Error> {
         let mut target = self.single(word)?;
         target.glob |= text::has_glob(&target.text) && !word.ends_with(['\'', '"']);
         let mut targets = vec![target];
         if word.contains("..") && word.contains('{') {
             self.fields(word, &mut targets)?;
+        }
+        if !self.shell.is_bash && (word.contains("$'") || word.contains("$\"")) {
+            targets.push(self.single(&word.replace("$'", "\\$'").replace("$\"", "\\$\""))?);
         }
         Ok(targets)
     }
@@ -118,7 +121,7 @@ impl Analysis<'_> {
                 b'(' => lexical::parentheses_end(word, start),
                 _ => lexical::piece_end(word, start, quoted),
             };
-            let Some(end) = end else {
+            let Ok(end) = end else {
                 self.hide_unexplained(UNFAITHFUL);
                 return self.value(&Text::wild(), context, fields);
             };
@@ -156,7 +159,7 @@ impl Analysis<'_> {
                 self.pieces(inside(1), Context::Quoted, fields)?;
             }
             [b'`', ..] => self.substitute(&unescape_backticks(inside(1), context), context, fields)?,
-            [b'$', b'(', ..] if lexical::is_arithmetic(&piece[1..]) => {
+            [b'$', b'(', ..] if lexical::arithmetic_end(piece, 1) == Ok(Some(piece.len())) => {
                 self.arithmetic(&piece[3..piece.len() - 2])?;
                 fields.current.push(&Text::new(PLAIN));
             }

@@ -18,6 +18,7 @@ impl Analysis<'_> {
             Node::Sequence(nodes) => nodes.iter().try_for_each(|node| self.node(node)),
             Node::List(first, rest) => self.list(first, rest),
             Node::Pipeline(stages) => self.pipeline(stages),
+            Node::Group(body) => self.nested(|this| this.node(body)),
             Node::Subshell(body) => self.subshell(|this| this.node(body)),
             Node::Redirected(body, redirects) => {
                 self.redirected(redirects, false, |this| this.nested(|this| this.node(body)))
@@ -223,12 +224,7 @@ impl Analysis<'_> {
     }
 
     fn test(&mut self, source: &str) -> Done {
-        let words =
-            lexical::words(source).filter(|words| words.iter().position(|word| *word == "]]") == Some(words.len() - 1));
-        let Some(words) = words else {
-            self.hide_unexplained(super::UNFAITHFUL);
-            return Ok(());
-        };
+        let words = lexical::words(source).unwrap_or_default();
         let evaluates = words.iter().any(|word| matches!(*word, "-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge" | "-v"));
         for word in words {
             let value = self.single(word)?;
@@ -251,6 +247,7 @@ fn command_name(node: &Node) -> Option<&str> {
 fn is_test(node: &Node) -> bool {
     match node {
         Node::Test(_) | Node::Arithmetic(_) => true,
+        Node::Group(inner) => is_test(inner),
         Node::Pipeline(stages) => stages.last().is_some_and(is_test),
         _ => matches!(command_name(node), Some("[" | "test" | "false" | "grep" | "command" | "which" | "type" | "cmp")),
     }

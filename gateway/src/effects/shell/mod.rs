@@ -33,6 +33,8 @@ pub struct Shell {
     pub is_bash: bool,
     pub globs_match_dots: bool,
     exports_all: bool,
+    /// Some variable evaluates what is assigned to it, as after `declare -i`.
+    has_integers: bool,
     /// Assignments no longer mean what they say, as after `declare -n`.
     distrusts_variables: bool,
     /// The state at each `break`, `continue` and `return` so far.
@@ -132,14 +134,14 @@ impl Analysis<'_> {
     /// Goes back to an earlier state, and pays for the copy that a change has made.
     fn restore(&mut self, state: State) -> Result<State, Error> {
         if !self.shell.state.is_same(&state) {
-            self.spend(state.len())?;
+            self.spend(STEP / 4 * state.len())?;
         }
         Ok(mem::replace(&mut self.shell.state, state))
     }
 
     fn join(&mut self, other: &State) -> Done {
         if !self.shell.state.is_same(other) {
-            self.spend(STEP / 2 * (self.shell.state.len() + other.len()))?;
+            self.spend(STEP * (self.shell.state.len() + other.len()))?;
             self.shell.state.join(other, self.site.workspace);
         }
         Ok(())

@@ -3,7 +3,7 @@
 use super::expand::{Context, Fields};
 use super::state::{PARAMETERS, Value};
 use crate::effects::Error;
-use crate::effects::analysis::{Analysis, Done};
+use crate::effects::analysis::{Analysis, Done, STEP};
 use crate::effects::syntax::lexical;
 use crate::effects::text::{ELSEWHERE, GUESS, PLAIN, Text, UNKNOWN};
 
@@ -29,7 +29,7 @@ impl Analysis<'_> {
         } else if rest[length..].starts_with("\\\n") && lexical::name_length(&rest[length + 2..]) > 0 {
             self.value(&Text::wild(), context, fields)?;
         } else {
-            let held = self.held(&rest[..length], None);
+            let held = self.held(&rest[..length], None)?;
             self.push_held(held, context, fields)?;
         }
         Ok(length)
@@ -48,7 +48,7 @@ impl Analysis<'_> {
             Some((subscript, operation)) => (Some(self.subscript(subscript)?), operation),
             None => (None, rest),
         };
-        let mut held = self.held(name, subscript.as_ref());
+        let mut held = self.held(name, subscript.as_ref())?;
         if mark == "#" {
             held = Held { words: Some(vec![Text::new(PLAIN)]), separate: false };
         } else if mark == "!" {
@@ -83,7 +83,7 @@ impl Analysis<'_> {
         if matches!(subscript, "@" | "*") { Ok(Text::new(subscript)) } else { self.arithmetic(subscript) }
     }
 
-    fn held(&self, name: &str, subscript: Option<&Text>) -> Held {
+    fn held(&mut self, name: &str, subscript: Option<&Text>) -> Result<Held, Error> {
         let (key, index) = match name.parse::<usize>() {
             Ok(position @ 1..) => (PARAMETERS, Some(position - 1)),
             _ if matches!(name, "@" | "*") => (PARAMETERS, None),
@@ -91,20 +91,22 @@ impl Analysis<'_> {
         };
         let selector = subscript.map_or(name, |subscript| &subscript.text);
         let words = self.variable(key).map(|words| match index {
-            None if matches!(selector, "@" | "*") => words,
+            None if matches!(selector, "@" | "*") => words.into_owned(),
             None => vec![Text::wild()],
             // Behind a word that may be many, any position may hold any of them.
             Some(index) => match words.iter().take(index.saturating_add(1)).position(|word| word.spread || word.glob) {
                 Some(last) if last + 1 == words.len() || last == index => vec![words[last].clone()],
                 Some(_) => vec![Text::wild()],
-                None => words.into_iter().nth(index).into_iter().collect(),
+                None => words.get(index).cloned().into_iter().collect(),
             },
         });
-        let words = words.map(|words| match index {
+        let words: Option<Vec<_>> = words.map(|words| match index {
             Some(_) => words.into_iter().map(|word| Text { spread: false, ..word }).collect(),
             None => words,
         });
-        Held { words, separate: selector == "@" }
+        let copied: usize = words.iter().flatten().map(|word| STEP + word.text.len()).sum();
+        self.spend(copied + self.shell.state.texts(key).take(index.unwrap_or(0)).count())?;
+        Ok(Held { words, separate: selector == "@" })
     }
 
     fn push_held(&mut self, held: Held, context: Context, fields: &mut Fields) -> Done {
@@ -139,7 +141,8 @@ impl Analysis<'_> {
                 guess.push(&other);
                 let own = Text::join(held.words.as_deref().unwrap_or_default(), " ");
                 // The guess is all that a script made of it would be checked for.
-                guess.wild |= own.wild || other.text.contains(['#', '\'', '"', '\\', '<']);
+                guess.wild |= held.words.is_some() && !own.text.starts_with(GUESS) || own.wild || operator == b'+';
+                guess.wild |= other.text.contains(['#', '\'', '"', '\\', '<']);
                 guess.add_sources(&own.sources);
                 guess
             }

@@ -40,16 +40,17 @@ impl<'a> Assignment<'a> {
 
 impl Analysis<'_> {
     /// The words that a variable holds, or `None` if they are the sandbox's own.
-    pub(super) fn variable(&self, name: &str) -> Option<Vec<Text>> {
+    pub(super) fn variable(&self, name: &str) -> Option<Cow<'_, [Text]>> {
         let text = match (self.shell.state.get(name), name) {
             // bash sets these after any command.
             (_, "_" | "REPLY" | "OPTARG" | "BASH_REMATCH" | "BASH_COMMAND" | "BASH_EXECUTION_STRING" | "MAPFILE") => {
                 Text::wild()
             }
             _ if self.shell.distrusts_variables && name != "IFS" => Text::wild(),
-            ([Value::Words(words)], _) => return Some(words.clone()),
+            ([Value::Words(words)], _) => return Some(words.into()),
             ([Value::Ambient], "HOME") => Text::new(self.site.home),
             ([Value::Ambient], "PWD") => self.working_directory(),
+            ([Value::Ambient], "0" | "SHELL" | "BASH") => Text::new(format!("/{PLAIN}/sh")),
             ([Value::Ambient], "IFS") => Text::new(DEFAULT_SEPARATORS),
             (
                 [Value::Ambient],
@@ -58,11 +59,11 @@ impl Analysis<'_> {
             ([Value::Ambient], _) => return None,
             _ => Text::wild(),
         };
-        Some(vec![text])
+        Some(vec![text].into())
     }
 
     pub fn scalar(&self, name: &str) -> Text {
-        self.variable(name).map_or_else(Text::ambient, |words| words.into_iter().next().unwrap_or_default())
+        self.variable(name).map_or_else(Text::ambient, |words| words.first().cloned().unwrap_or_default())
     }
 
     pub fn working_directory(&self) -> Text {
@@ -136,6 +137,9 @@ impl Analysis<'_> {
         } else if name.starts_with("BASH_FUNC_") || matches!(name, "BASH_ALIASES" | "BASH_CMDS") {
             self.hide("a variable defines a command", &value);
         }
+        if self.shell.has_integers || matches!(name, "RANDOM" | "SRANDOM" | "OPTIND" | "HISTCMD" | "SECONDS") {
+            self.evaluate(&value.text)?;
+        }
         self.shell.globs_match_dots |= name == "GLOBIGNORE";
         self.shell.state.set(name, value);
         if self.shell.exports_all {
@@ -152,17 +156,21 @@ impl Analysis<'_> {
             self.evaluate_subscripts(&element.text);
             return self.assign(name, Text { spread: true, ..Text::wild() });
         }
-        let mut words =
-            if assignment.appends { self.variable(name).unwrap_or_else(|| vec![Text::ambient()]) } else { Vec::new() };
+        let mut words = if assignment.appends {
+            self.variable(name).map_or_else(|| vec![Text::ambient()], Cow::into_owned)
+        } else {
+            Vec::new()
+        };
         let Some(elements) = assignment.elements() else {
             let mut value = words.into_iter().next().unwrap_or_default();
             value.push(&self.single(assignment.value)?);
             return self.assign(name, value);
         };
-        let elements = lexical::words(elements).ok_or_else(|| Error::Unparsable("an array is not closed".into()))?;
+        let elements = lexical::words(elements).map_err(|_| Error::Unparsable("an array is not closed".into()))?;
         for element in &elements {
             self.fields(element, &mut words)?;
         }
+        self.spend(STEP * words.len())?;
         self.assign(name, Text::join(&words, " "))?;
         if elements.iter().any(|element| element.starts_with('[')) {
             words.iter().try_for_each(|word| self.evaluate(&word.text))?;

@@ -1,16 +1,56 @@
 //! A script's structure. Words stay as they were written, and are read when they are expanded.
 
-mod coverage;
+mod heredoc;
 pub mod lexical;
 mod lower;
+mod skeleton;
 
 use std::rc::Rc;
 
-pub use lower::parse;
+use super::{Error, TOO_DEEP};
+use lexical::Fault;
+use skeleton::{Kind, Skeleton};
+
+/// Parses `source`, with at most `depth` levels of nesting.
+pub fn parse(source: &str, depth: usize) -> Result<Script, Error> {
+    let skeleton = Skeleton::of(source).map_err(|(fault, at)| match fault {
+        Fault::Unclosed => unparsable("a quote, a bracket or a substitution is not closed", source, at),
+        Fault::Ambiguous => unparsable("shells disagree on where a quote or a here-document ends", source, at),
+        Fault::TooDeep => Error::TooComplex(TOO_DEEP),
+    })?;
+    match plain_commands(&skeleton) {
+        Some(body) => Ok(Script { body, faithful: true }),
+        None => lower::parse(source, skeleton, depth),
+    }
+}
+
+/// Most scripts are only words, line breaks and semicolons, and need no parser.
+fn plain_commands(skeleton: &Skeleton) -> Option<Node> {
+    if !skeleton.text.bytes().all(|byte| matches!(byte, b'w' | b' ' | b';' | b'\n')) {
+        return None;
+    }
+    let mut slots = skeleton.slots.iter();
+    let mut commands = Vec::new();
+    for command in skeleton.text.split_inclusive([';', '\n']) {
+        let count = command.bytes().filter(|byte| *byte == b'w').count();
+        if count == 0 && command.ends_with(';') {
+            return None;
+        }
+        let words = slots.by_ref().take(count).map(|slot| if let Kind::Word(word) = slot.kind { word } else { "" });
+        commands.push(Node::Simple(Simple { words: words.map(String::from).collect(), redirects: Vec::new() }));
+    }
+    Some(Node::Sequence(commands))
+}
+
+fn unparsable(message: &str, source: &str, at: usize) -> Error {
+    let line = source[..at].rsplit('\n').next().unwrap_or_default();
+    let (line, column) = (source[..at].matches('\n').count() + 1, line.chars().count() + 1);
+    Error::Unparsable(format!("{message}, near line {line}, column {column}"))
+}
 
 pub struct Script {
     pub body: Node,
-    /// Whether the tree accounts for all of the source, and splits it into the words that a shell would see.
+    /// Whether the tree holds every word of the source.
     pub faithful: bool,
 }
 
@@ -21,6 +61,7 @@ pub enum Node {
     /// The first command, and those that `&&` or `||` join to it.
     List(Box<Node>, Vec<(Link, Node)>),
     Pipeline(Vec<Node>),
+    Group(Box<Node>),
     Subshell(Box<Node>),
     Redirected(Box<Node>, Vec<Redirect>),
     /// Conditions with their branches, and the `else` branch.

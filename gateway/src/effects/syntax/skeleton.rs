@@ -1,0 +1,190 @@
+//! A script reduced to its keywords and operators, which is all that the parser gets to see.
+//!
+//! Inside words the parser drops commands that a shell would run, and takes many seconds on some (`{{{{…`). So each word
+//! becomes a `w` here, and is read from the source when it is expanded.
+
+use super::heredoc::HereDocument;
+use super::lexical::{self, Fault};
+
+/// The parser recurses without a limit on `f() g() h() …`. No real script has two such headers in a row.
+const MAX_HEADERS: usize = 8;
+
+pub struct Skeleton<'a> {
+    pub text: String,
+    /// What each `w` and keyword stands for, in order.
+    pub slots: Vec<Slot<'a>>,
+    source: &'a str,
+    /// Here-documents that await the end of the line, with their slots.
+    pending: Vec<(HereDocument, usize)>,
+    starts_command: bool,
+    /// How many function headers stand before the current command.
+    headers: usize,
+}
+
+pub struct Slot<'a> {
+    /// Its offset in the skeleton, and in the source.
+    pub at: usize,
+    pub origin: usize,
+    pub kind: Kind<'a>,
+}
+
+pub enum Kind<'a> {
+    Word(&'a str),
+    /// A word that is a keyword in some places.
+    Keyword(&'a str),
+    /// `[[ … ]]`, brackets included.
+    Test(&'a str),
+    /// What stands between `((` and `))`.
+    Arithmetic(&'a str),
+    HereDocument {
+        content: String,
+        expands: bool,
+    },
+    /// The tree holds it now.
+    Taken,
+}
+
+impl<'a> Skeleton<'a> {
+    /// An error comes with the offset of the construct that has no end.
+    pub fn of(source: &'a str) -> Result<Self, (Fault, usize)> {
+        let (text, slots) = (String::with_capacity(32), Vec::with_capacity(8));
+        let mut skeleton = Self { text, slots, source, pending: Vec::new(), starts_command: true, headers: 0 };
+        let mut at = 0;
+        while at < source.len() {
+            at = skeleton.token(at).map_err(|fault| (fault, at))?;
+        }
+        Ok(skeleton)
+    }
+
+    fn token(&mut self, at: usize) -> lexical::End {
+        let (text, length) = match &self.source.as_bytes()[at..] {
+            [b'\\', b'\n', ..] => return Ok(at + 2),
+            [b'#', ..] => return Ok(lexical::line_end(self.source, at)),
+            [b'\n', ..] => return self.line_break(at + 1),
+            [b'<', b'<', b'<', ..] => ("<<< ", 3),
+            [b'<', b'<', ..] => return self.here_document(at),
+            [b'&', b'>', b'>', ..] => ("&>", 3),
+            [b'(', b'(', ..] if let Some(end) = lexical::arithmetic_end(self.source, at)? => {
+                self.expression(at, Kind::Arithmetic(&self.source[at + 2..end - 2]));
+                return Ok(end);
+            }
+            [b'(', ..] => ("( ", 1),
+            [b'<' | b'>', b'(', ..] => return self.word(at),
+            [b' ' | b'\t', ..] if self.text.ends_with([' ', '\n']) => return Ok(at + 1),
+            [b' ' | b'\t', ..] => (" ", 1),
+            [byte, ..] if lexical::is_separator(*byte) => (&self.source[at..=at], 1),
+            _ => return self.word(at),
+        };
+        self.text.push_str(text);
+        if matches!(text, ";" | "&" | "|") {
+            self.headers = 0;
+        }
+        if text != " " {
+            self.starts_command = !self.follows_redirect();
+        }
+        Ok(at + length)
+    }
+
+    fn word(&mut self, at: usize) -> lexical::End {
+        let negates = self.starts_command && self.source[at..].starts_with("!(");
+        let end = if negates { at + 1 } else { lexical::word_end(self.source, at)? };
+        let mut word = &self.source[at..end];
+        while let Some(joined) = word.strip_suffix("\\\n") {
+            word = joined;
+        }
+        let rest = self.source[end..].trim_start_matches([' ', '\t']);
+        let redirects = self.source[end..].starts_with(['<', '>']) && !self.follows_redirect();
+        self.headers += usize::from(
+            word == "function" && (self.starts_command || self.ends_with(&["function", "w"]))
+                || self.ends_with(&["(", ")"]),
+        );
+        match word {
+            _ if self.headers > MAX_HEADERS => return Err(Fault::TooDeep),
+            // These change no effect. With other options, `time` is a program.
+            "!" if self.starts_command => {}
+            "time" if self.starts_command && !rest.starts_with('-') => {}
+            "time" if self.starts_command && rest.starts_with("-p ") && !rest[3..].trim_start().starts_with('-') => {
+                return Ok(self.source.len() - rest.len() + 2);
+            }
+            "[[" if self.starts_command => return self.test(at, end),
+            "0" | "1" | "2" if redirects => self.text.push_str(word),
+            _ if redirects && is_descriptor(word) => self.text.push(if word.parse() == Ok(0) { '0' } else { '9' }),
+            "if" | "then" | "elif" | "else" | "fi" | "for" | "select" | "in" | "while" | "until" | "do" | "done"
+            | "case" | "esac" | "function" | "{" | "}" => self.slot(at, word, Kind::Keyword(word)),
+            _ => self.slot(at, "w", Kind::Word(word)),
+        }
+        self.starts_command &= lexical::leads_to_command(word);
+        // The body of `function name {`.
+        self.starts_command |= word == "{" && self.ends_with(&["function", "w", "{"]);
+        Ok(end)
+    }
+
+    fn test(&mut self, start: usize, mut end: usize) -> lexical::End {
+        loop {
+            let (word, word_end) = lexical::next_word(self.source, end)?.ok_or(Fault::Unclosed)?;
+            end = word_end;
+            if word == "]]" {
+                self.expression(start, Kind::Test(&self.source[start..end]));
+                return Ok(end);
+            }
+        }
+    }
+
+    /// An expression is a compound command, except as the head of a `for`.
+    fn expression(&mut self, at: usize, kind: Kind<'a>) {
+        let (open, close) = if self.ends_with(&["for"]) { (" ", "") } else { (" { ", "; }") };
+        self.text.push_str(open);
+        self.slot(at, "w", kind);
+        self.text.push_str(close);
+        self.starts_command = true;
+    }
+
+    fn here_document(&mut self, at: usize) -> lexical::End {
+        let (document, end) = HereDocument::open(self.source, at)?;
+        let kind = Kind::HereDocument { content: String::new(), expands: document.expands };
+        self.pending.push((document, self.slots.len()));
+        self.text.push('<');
+        self.slot(at, "w", kind);
+        self.starts_command = false;
+        Ok(end)
+    }
+
+    fn line_break(&mut self, mut at: usize) -> lexical::End {
+        if !self.ends_with(&["(", ")"]) && !self.ends_with(&["function", "w"]) {
+            self.headers = 0;
+        }
+        if !self.text.ends_with('\n') {
+            self.text.push('\n');
+        }
+        self.starts_command = true;
+        for (document, slot) in self.pending.drain(..) {
+            let (body, end) = document.body(self.source, at)?;
+            self.slots[slot].kind = Kind::HereDocument { content: document.content(body), expands: document.expands };
+            at = end;
+        }
+        Ok(at)
+    }
+
+    fn slot(&mut self, origin: usize, text: &str, kind: Kind<'a>) {
+        self.slots.push(Slot { at: self.text.len(), origin, kind });
+        self.text.extend([text, " "]);
+    }
+
+    fn ends_with(&self, tokens: &[&str]) -> bool {
+        tokens
+            .iter()
+            .rev()
+            .try_fold(self.text.as_str(), |text, token| text.trim_ascii_end().strip_suffix(token))
+            .is_some()
+    }
+
+    fn follows_redirect(&self) -> bool {
+        matches!(self.text.trim_end_matches(' ').as_bytes(), [.., b'<' | b'>'] | [.., b'<' | b'>', b'&' | b'|'])
+    }
+}
+
+/// Whether `word`, right before a redirect, names its descriptor.
+fn is_descriptor(word: &str) -> bool {
+    let name = word.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+    word.bytes().all(|byte| byte.is_ascii_digit()) || name.is_some_and(|name| lexical::name_length(name) == name.len())
+}
