@@ -9,10 +9,10 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     init::Spec,
-    random_name,
     sandbox::{self, Factory, Sender},
 };
 use crate::{
+    auth::key::random_hex,
     config::Tenant,
     names::TenantName,
     session::{Backend, BackendError, Change, Claim, Key, NewClaim, Origin, Reporter, State},
@@ -154,7 +154,7 @@ impl Backend for Arc<Claims> {
     }
 
     async fn create(&self, tenant: &Tenant, new: &NewClaim) -> Result<Claim, BackendError> {
-        let uid: Arc<str> = random_name().into();
+        let uid: Arc<str> = random_hex::<16>().into();
         let plan = self.factory.plan(tenant, &uid);
         let mut table = self.table.lock();
         if table.of(tenant).any(|claim| claim.name == new.name) {

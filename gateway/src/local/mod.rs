@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::layout::{is_literal, mount_point};
 use self::{backend::Claims, sandbox::Factory};
-use crate::{config::Config, session::Backend};
+use crate::{auth::key::random_hex, config::Config, session::Backend};
 
 pub struct Options<'a> {
     /// The gateway's state. Sandboxes keep their files in it, and cannot see it.
@@ -64,7 +64,7 @@ pub async fn start(options: Options<'_>) -> Result<Local, Error> {
 
     let claims = Claims::new(factory);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let router_token = random_name();
+    let router_token = random_hex::<16>();
     Ok(Local {
         backend: Arc::new(claims.clone()),
         router_url: format!("http://{}", listener.local_addr()?),
@@ -79,12 +79,6 @@ impl Local {
     pub async fn stop(&self) {
         self.claims.stop().await;
     }
-}
-
-fn random_name() -> String {
-    let mut bytes = [0; 16];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has randomness");
-    hex::encode(bytes)
 }
 
 /// Names the step that a system call failed in.
