@@ -86,3 +86,11 @@ pub fn json<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal>
     }
     serde_json::from_slice(body).map_err(|error| Refusal::BadRequest(format!("Malformed JSON: {error}")))
 }
+
+/// Reads past the short body of a refused request, so that shedding load does not also cause a storm of new
+/// connections. Says whether it reached the end.
+pub async fn discard(body: Incoming) -> bool {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    let short = Bounded::new(body, Limit { bytes: 64 * 1024, advice: "" }, 0, PATIENCE);
+    matches!(tokio::time::timeout(PATIENCE, async { short?.bytes().await }).await, Ok(Ok(_)))
+}

@@ -38,11 +38,21 @@ fn decode(encoded: &str) -> Result<String, Refusal> {
 /// The file that follows `/download/`, `/list/` or `/exists/`.
 pub fn of_file(encoded: &str) -> Result<String, Refusal> {
     let path = decode(encoded)?;
-    // One router cuts at `?` or `#` and collapses `..`, which would turn `/list/../download/a` into a download.
-    if climbs(&path) || path.split_once(['?', '#']).is_some_and(|(cut, _)| climbs(cut)) {
-        return refuse("climbs above its start with `..`; give an absolute path");
+    // One router cuts at `?` or `#` and collapses dot segments as in a URL. That would turn `/list/../download/a` into
+    // a download, and `a//../b` into `a/b`.
+    for reading in [path.as_str(), path.split(['?', '#']).next().unwrap_or_default()] {
+        if climbs(reading) {
+            return refuse("climbs above its start with `..`; give an absolute path");
+        }
+        if reading.contains("//") && is_dotted(reading) {
+            return refuse("mixes `//` with `.` or `..`, which routers and file systems read differently");
+        }
     }
     Ok(path)
+}
+
+fn is_dotted(path: &str) -> bool {
+    path.split('/').any(|segment| matches!(segment, "." | ".."))
 }
 
 fn climbs(path: &str) -> bool {
@@ -62,8 +72,7 @@ pub fn encode_file(path: &str) -> impl std::fmt::Display {
 /// The one spelling of a path that is matched against the tenant's routes, checked and forwarded.
 pub fn of_route(encoded: &str) -> Result<String, Refusal> {
     let path = decode(encoded)?;
-    let dotted = path.split('/').any(|segment| matches!(segment, "." | ".."));
-    if dotted || !path.starts_with('/') || path.contains("//") || path.contains(['?', '#', '\\']) {
+    if is_dotted(&path) || !path.starts_with('/') || path.contains("//") || path.contains(['?', '#', '\\']) {
         return refuse("holds `.`, `..` or an empty segment, a backslash, or an encoded `?` or `#`");
     }
     Ok(utf8_percent_encode(&path, OUTSIDE_ROUTES).to_string())

@@ -86,9 +86,20 @@ fn a_file_path_that_the_chain_would_read_otherwise_is_refused() {
     for path in ["a%2Fb%20c", "100%25.txt", "a%2F..%2Fb", "%2Fetc%2Fhosts", "%C3%A9%3F%23", "..a", &"a".repeat(4096)] {
         assert_eq!(path::encode_file(&path::of_file(path).unwrap()).to_string(), path);
     }
-    for path in
-        ["..", "..%2Fdownload%2Fa", "a/../..", "/../a", "..%3Fa", "%2541", "%FF", "a%00", "a%0A", &"a".repeat(4097)]
-    {
+    for path in [
+        "..",
+        "..%2Fdownload%2Fa",
+        "a/../..",
+        "/../a",
+        "..%3Fa",
+        "a//../b",
+        ".//a",
+        "%2541",
+        "%FF",
+        "a%00",
+        "a%0A",
+        &"a".repeat(4097),
+    ] {
         assert!(matches!(path::of_file(path), Err(Refusal::BadRequest(_))), "{path}");
     }
 }

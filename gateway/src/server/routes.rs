@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use http::{HeaderValue, Method, StatusCode, Version, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Version, header};
+use http_body::Body as _;
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio_rustls::TlsAcceptor;
@@ -15,7 +16,7 @@ use crate::{
     names::SessionId,
     pipeline::{self, Trail},
     policy,
-    protocol::{Endpoint, headers},
+    protocol::{Endpoint, body, headers},
     refusal::Refusal,
     session,
     telemetry::Action,
@@ -63,39 +64,59 @@ impl Site for Gateway {
     }
 
     async fn answer(self: Arc<Self>, request: Request, peer: &Peer) -> Response {
-        let version = request.version();
         let Some(action) = classify(&request) else { return healthy() };
+        let (version, mut unread) = (request.version(), !request.body().is_end_stream());
         let mut trail = Trail::begin(self.clone(), action, request.headers(), peer.address.ip());
-        let mut response = match self.dispatch(action, request, peer, &mut trail).await {
+        let settings = self.settings.load_full();
+        let next = match identify(&settings, request.headers(), peer, &mut trail).await {
+            Ok(identity) => self.dispatch(action, &settings, identity, request, &mut trail).await,
+            Err(refusal) => {
+                unread = !Box::pin(body::discard(request.into_body())).await;
+                Err(refusal)
+            }
+        };
+        drop(settings);
+        let mut response = match next {
             Ok(Next::Forward(outbound, head)) => trail.forward(outbound, head).await,
             Ok(Next::Answer(response)) => trail.answer(Ok(response)),
             Err(refusal) => trail.answer(Err(refusal)),
         };
-        // A client that is told to reconnect cannot race with the closing of its idle connection.
-        if self.stopping.load(Relaxed) && version <= Version::HTTP_11 {
+        // hyper closes a connection whose body may be unread, or that idles at shutdown. A client that is not told so
+        // would lose its next request to that.
+        let closes = (unread && response.status().as_u16() >= 400) || self.stopping.load(Relaxed);
+        if closes && version <= Version::HTTP_11 {
             response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
         }
         response
     }
 }
 
+async fn identify(
+    settings: &Settings,
+    headers: &HeaderMap,
+    peer: &Peer,
+    trail: &mut Trail,
+) -> Result<Identity, Refusal> {
+    let identity = settings.directory.authenticate(headers, &peer.certified).await?;
+    if let Identity::Member(caller) = &identity {
+        trail.admit(caller, settings.quotas.admit(&caller.tenant))?;
+    }
+    Ok(identity)
+}
+
 impl Gateway {
     async fn dispatch(
         &self,
         action: Action,
+        settings: &Settings,
+        identity: Identity,
         request: Request,
-        peer: &Peer,
         trail: &mut Trail,
     ) -> Result<Next, Refusal> {
-        let settings = self.settings.load_full();
-        let identity = settings.directory.authenticate(request.headers(), &peer.certified).await?;
-        if let Identity::Member(caller) = &identity {
-            trail.admit(caller, settings.quotas.admit(&caller.tenant))?;
-        }
         if matches!(action, Action::Sessions | Action::Policies | Action::Audit) {
-            return Box::pin(self.api(action, &settings, identity, request, trail)).await.map(Next::Answer);
+            return Box::pin(self.api(action, settings, identity, request, trail)).await.map(Next::Answer);
         }
-        let (outbound, head) = pipeline::admit(self, &settings, &identity.agent()?, request, trail).await?;
+        let (outbound, head) = pipeline::admit(self, settings, &identity.agent()?, request, trail).await?;
         Ok(Next::Forward(outbound, head))
     }
 
