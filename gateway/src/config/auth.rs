@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::FilePath;
+use super::{FilePath, or_default};
 use crate::names::Scope;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Auth {
     /// Who may sign JWTs.
+    #[serde(deserialize_with = "or_default")]
     pub issuers: Vec<Issuer>,
     /// Those who may read every tenant's audit records. Their role must be `auditor`.
+    #[serde(deserialize_with = "or_default")]
     pub auditors: Vec<Member>,
 }
 

@@ -34,17 +34,28 @@ pub struct Config {
     pub listen: SocketAddr,
     /// Serves `listen` over TLS.
     pub tls: Option<Tls>,
+    #[serde(deserialize_with = "or_default")]
     pub admin: Admin,
+    #[serde(deserialize_with = "or_default")]
     pub router: Router,
+    #[serde(deserialize_with = "or_default")]
     pub auth: Auth,
+    #[serde(deserialize_with = "or_default")]
     pub tenants: Vec<Arc<Tenant>>,
     /// The platform's chain. An entry named after a built-in adjusts it; any other runs after the built-ins.
+    #[serde(deserialize_with = "or_default")]
     pub policies: Vec<PolicyEntry>,
+    #[serde(deserialize_with = "or_default")]
     pub policy_limits: PolicyLimits,
+    #[serde(deserialize_with = "or_default")]
     pub limits: Limits,
+    #[serde(deserialize_with = "or_default")]
     pub audit: Audit,
+    #[serde(deserialize_with = "or_default")]
     pub telemetry: Telemetry,
+    #[serde(deserialize_with = "or_default")]
     pub shutdown: Shutdown,
+    #[serde(deserialize_with = "or_default")]
     pub dev: Dev,
     /// The gateway's own namespace. By default, the one that its Kubernetes credentials name.
     pub namespace: Option<Namespace>,
@@ -197,6 +208,11 @@ impl Default for Shutdown {
     fn default() -> Self {
         Self { delay_seconds: 0, grace_seconds: 300 }
     }
+}
+
+/// A section whose lines are all commented out is YAML's null, and means the same as no section.
+fn or_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(section: D) -> Result<T, D::Error> {
+    Option::deserialize(section).map(Option::unwrap_or_default)
 }
 
 /// One of the settings that Cognition's users know. An empty one counts as unset.

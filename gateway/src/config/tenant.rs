@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, num::NonZeroU32};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Member, variable};
+use super::{Member, or_default, variable};
 use crate::names::{Namespace, TenantName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,7 +17,7 @@ pub struct Tenant {
     #[serde(default = "namespace")]
     pub namespace: Namespace,
     /// Who belongs to it.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub members: Vec<Member>,
     /// The SandboxTemplate for its sessions. Also read from `COGNITION_K8S_SANDBOX_TEMPLATE`.
     #[serde(default = "template")]
@@ -46,12 +46,12 @@ pub struct Tenant {
     /// The runtime's port.
     #[serde(default = "port")]
     pub port: u16,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub scope: ScopeSources,
     /// Other paths and ports that callers may reach. Policies see them as `http` actions.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub routes: Vec<Route>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub limits: TenantLimits,
 }
 
