@@ -72,7 +72,8 @@ impl Endpoint {
         let path = path.strip_prefix('/')?;
         let (name, file) = path.split_once('/').map_or((path, None), |(name, file)| (name, Some(file)));
         let endpoint = Self::named(name)?;
-        (file.is_none() == (endpoint.method() == Method::POST)).then_some((endpoint, file.unwrap_or_default()))
+        // httpx turns `/list/.` into `/list`.
+        (file.is_none() || endpoint.method() == Method::GET).then_some((endpoint, file.unwrap_or_default()))
     }
 
     fn method(self) -> Method {

@@ -66,7 +66,8 @@ fn climbs(path: &str) -> bool {
 
 /// A file's path as the SDKs encode it, slashes included.
 pub fn encode_file(path: &str) -> impl std::fmt::Display {
-    utf8_percent_encode(path, RESERVED)
+    // Routers turn `/list/.` into `/list`, which runtimes answer with a redirect.
+    utf8_percent_encode(if path == "." { "" } else { path }, RESERVED)
 }
 
 /// The one spelling of a path that is matched against the tenant's routes, checked and forwarded.

@@ -74,9 +74,10 @@ fn json_that_two_parsers_could_read_differently_is_refused() {
 
 #[test]
 fn only_the_exact_spelling_is_an_endpoint() {
+    assert_eq!(Endpoint::of("/list"), Some((Endpoint::List, "")));
     assert_eq!(Endpoint::of("/list/"), Some((Endpoint::List, "")));
     assert_eq!(Endpoint::of("/download//a/b"), Some((Endpoint::Download, "/a/b")));
-    for path in ["/execute/", "//execute", "/%65xecute", "/Execute", "/upload/a", "/list", "*"] {
+    for path in ["/execute/", "//execute", "/%65xecute", "/Execute", "/upload/a", "/lists", "*"] {
         assert_eq!(Endpoint::of(path), None, "{path}");
     }
 }

@@ -12,15 +12,12 @@ use std::{
 use bytes::{Bytes, BytesMut};
 use futures_util::{Stream, stream};
 use http::HeaderValue;
-use http_body::{Body as _, Frame};
+use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use multer::{Field, Multipart};
 use sha2::{Digest, Sha256};
 
-use super::{
-    body::{Bounded, Limit},
-    path,
-};
+use super::{body::Limit, path};
 use crate::{
     answer::{self, Body, BoxError},
     auth::key::random_hex,
@@ -35,6 +32,11 @@ pub const FRAMING: usize = 16 * 1024;
 /// The size and SHA-256 of an upload's content, once all of it has been read.
 pub type Ending = Arc<OnceLock<(u64, [u8; 32])>>;
 
+/// A caller's body, within its limits.
+pub trait Source: http_body::Body<Data = Bytes, Error = Refusal> + Send + Unpin + 'static {}
+
+impl<B: http_body::Body<Data = Bytes, Error = Refusal> + Send + Unpin + 'static> Source for B {}
+
 pub struct Upload {
     /// At least the first `HEAD` bytes, or else all of them.
     head: Bytes,
@@ -43,7 +45,7 @@ pub struct Upload {
 
 impl Upload {
     /// Reads the destination and the head. An upload that is no longer than that is checked to its end.
-    pub async fn begin(content_type: Option<&str>, body: Bounded, limit: Limit) -> Result<(String, Self), Refusal> {
+    pub async fn begin(content_type: Option<&str>, body: impl Source, limit: Limit) -> Result<(String, Self), Refusal> {
         let boundary = multer::parse_boundary(content_type.unwrap_or_default())
             .map_err(|_| malformed("the Content-Type must be multipart/form-data with a boundary"))?;
         let unparsed = Arc::<AtomicUsize>::default();
@@ -137,14 +139,14 @@ impl Reader {
 }
 
 /// Hands `multer` one chunk at a time. It would buffer all that is ready, and look for a part's headers without end.
-struct Paced {
-    body: Bounded,
+struct Paced<B> {
+    body: B,
     /// Bytes handed over since the parser last yielded anything.
     unparsed: Arc<AtomicUsize>,
     rest: bool,
 }
 
-impl Stream for Paced {
+impl<B: Source> Stream for Paced<B> {
     type Item = Result<Bytes, Refusal>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
