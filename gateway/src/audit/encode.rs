@@ -126,7 +126,7 @@ pub(super) fn event<'a>(out: &mut Vec<u8>, event: &Event<'a>) -> Option<Group<'a
 /// Writes the fields that come from outside, and remembers whether any was masked or cut.
 struct Encoder<'a> {
     fields: Fields<'a>,
-    masker: Masker,
+    masker: Masker<'a>,
     truncated: bool,
 }
 
@@ -167,7 +167,7 @@ impl<'a> Encoder<'a> {
         self
     }
 
-    fn action(&mut self, action: Option<&Action>, effects: Option<&Effects>) {
+    fn action(&mut self, action: Option<&'a Action>, effects: Option<&Effects>) {
         let (kind, key, source) = match action {
             None => {
                 self.fields.word("action", ActionKind::Open.as_str());

@@ -81,8 +81,8 @@ impl Log {
         Ok(Arc::new(Self { shared, key, replica, file: opened.file.map(Into::into), heads, resumed }))
     }
 
-    /// Returns once the operating system has the record. The caller then owes an [`Outcome`]; after an error, or if
-    /// this future is dropped, the log records the end of the request itself.
+    /// Returns once the operating system has the record. The caller then owes an [`Outcome`]. After an error, or if
+    /// this future is dropped, a decision that was already queued gets its outcome from the log itself.
     pub async fn decision(&self, decision: &Decision<'_>) -> Result<(), Refusal> {
         let (waiter, written) = oneshot::channel();
         let queued = !self.shared.overdue.load(Ordering::Relaxed)
@@ -91,8 +91,6 @@ impl Log {
                 self.shared.push_awaited(record, waiter)
             });
         if !queued {
-            let Decision { request, caller, session, sandbox, .. } = *decision;
-            self.event(Event::Refused { request, caller, session, sandbox, refusal: &stalled() });
             return Err(stalled());
         }
         let mut unfinished = Unfinished { log: self, decision, refusal: None };

@@ -2,47 +2,30 @@
 
 use std::borrow::Cow;
 
-use aho_corasick::AhoCorasick;
-
 use crate::effects::secrets;
 
 /// A piece of a known credential is masked from this length on. Shorter ones are too common, and too little, to matter.
 const PIECE: usize = 12;
 
-/// Each credential of a command is searched for in every other text. This bounds the table that does it, at some
-/// forty private keys' worth; past it, those texts are left out whole.
-const MAX_KNOWN_BYTES: usize = 64 << 10;
-
 #[derive(Default)]
-pub(super) struct Masker {
-    known: Known,
+pub(super) struct Masker<'s> {
+    /// Of the source's credentials. Paths and messages repeat them in part, or without the words that gave them away.
+    pieces: Option<foldhash::HashSet<&'s [u8]>>,
     pub masked: bool,
 }
 
-/// The credentials in the command. Paths and messages repeat them in part, or without the words that gave them away.
-#[derive(Default)]
-enum Known {
-    #[default]
-    Nothing,
-    Pieces(AhoCorasick),
-    TooMany,
-}
-
-impl Masker {
-    /// Masks a command or path, and looks for pieces of its credentials in all later text.
-    pub fn source<'a>(&mut self, text: &'a str) -> Cow<'a, str> {
-        let findings = secrets::find(text.as_bytes());
-        if findings.is_empty() {
-            return Cow::Borrowed(text);
+impl<'s> Masker<'s> {
+    /// Masks a command or path, and looks for pieces of its credentials in all derived text.
+    pub fn source(&mut self, text: &'s str) -> Cow<'s, str> {
+        let masked = self.text(text);
+        if let Cow::Owned(_) = masked {
+            let credentials = secrets::find(text.as_bytes()).into_iter().map(|finding| &text.as_bytes()[finding.range]);
+            self.pieces = Some(credentials.flat_map(|credential| credential.windows(PIECE)).collect());
         }
-        let size: usize = findings.iter().map(|finding| finding.range.len()).sum();
-        let pieces = findings.into_iter().flat_map(|finding| text.as_bytes()[finding.range].windows(PIECE));
-        let table = (size <= MAX_KNOWN_BYTES).then(|| AhoCorasick::new(pieces).ok()).flatten();
-        self.known = table.map_or(Known::TooMany, Known::Pieces);
-        self.masked = true;
-        secrets::mask(text)
+        masked
     }
 
+    #[inline]
     pub fn text<'a>(&mut self, text: &'a str) -> Cow<'a, str> {
         let masked = if text.len() < PIECE { Cow::Borrowed(text) } else { secrets::mask(text) };
         self.masked |= matches!(masked, Cow::Owned(_));
@@ -52,21 +35,14 @@ impl Masker {
     /// Masks text that was worked out from the source, or may quote it.
     pub fn derived<'a>(&mut self, text: &'a str) -> Cow<'a, str> {
         let text = self.text(text);
-        match &self.known {
-            Known::Pieces(pieces) => without(pieces, &text).into(),
-            Known::TooMany if text.len() >= PIECE => "[masked]".into(),
-            _ => text,
+        let Some(pieces) = &self.pieces else { return text };
+        let (mut kept, mut copied) = (String::new(), 0);
+        for (start, _) in text.as_bytes().windows(PIECE).enumerate().filter(|(_, window)| pieces.contains(window)) {
+            if start > copied || copied == 0 {
+                kept.extend([&text[copied..text.floor_char_boundary(start)], "[masked]"]);
+            }
+            copied = text.ceil_char_boundary(start + PIECE);
         }
+        (kept + &text[copied..]).into()
     }
-}
-
-fn without(pieces: &AhoCorasick, text: &str) -> String {
-    let (mut kept, mut copied) = (String::new(), 0);
-    for piece in pieces.find_overlapping_iter(text) {
-        if piece.start() > copied || copied == 0 {
-            kept.extend([&text[copied..text.floor_char_boundary(piece.start())], "[masked]"]);
-        }
-        copied = text.ceil_char_boundary(piece.end());
-    }
-    kept + &text[copied..]
 }

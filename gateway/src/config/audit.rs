@@ -19,7 +19,7 @@ pub struct Audit {
     pub signing_key_file: Option<FilePath>,
     /// Seconds between signed checkpoints, while there are new records.
     pub checkpoint_seconds: NonZeroU64,
-    /// The size at which `file` is closed under a numbered name and begun anew.
+    /// The size at which `file` is closed under a numbered name and begun anew. At most an eighth of `retention.bytes`.
     pub rotate_bytes: NonZeroU64,
     /// When closed files are deleted. By default, never.
     pub retention: Retention,
@@ -35,6 +35,14 @@ impl Default for Audit {
             rotate_bytes: const { NonZeroU64::new(256 << 20).unwrap() },
             retention: Retention::default(),
         }
+    }
+}
+
+impl Audit {
+    /// The size at which a file is closed. Retention deletes whole files, so it needs several within its own size, and
+    /// a file must hold more than the checkpoint that starts it.
+    pub fn file_bytes(&self) -> u64 {
+        self.rotate_bytes.get().min(self.retention.bytes.map_or(u64::MAX, |bytes| bytes.get() / 8)).max(4096)
     }
 }
 

@@ -143,15 +143,6 @@ async fn a_credential_is_masked_in_a_path_that_lacks_the_words_that_gave_it_away
 }
 
 #[tokio::test]
-async fn a_command_of_more_credentials_than_are_tracked_loses_its_paths() {
-    for (count, path) in [(1600, "/workspace/notes.txt"), (1700, "[masked]")] {
-        let (record, _) =
-            allowed(Action::Execute(format!("echo '{}' > notes.txt", [&token(), " "].concat().repeat(count)))).await;
-        assert_eq!(record.files[0].path, path);
-    }
-}
-
-#[tokio::test]
 async fn only_what_passes_a_limit_is_cut() {
     for (length, truncated) in [(MAX_SOURCE, false), (MAX_SOURCE + 1, true)] {
         let (record, _) = allowed(Action::Execute(" ".repeat(length))).await;

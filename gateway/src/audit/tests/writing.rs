@@ -141,6 +141,15 @@ async fn retention_by_size_is_recorded_and_nothing_else_passes_for_it() {
 }
 
 #[tokio::test]
+async fn retention_by_size_works_without_a_rotation_size() {
+    let mut folder = Folder::new();
+    folder.config.retention.bytes = 40_000.try_into().ok();
+    folder.write(80).await;
+    assert!(folder.records()[0].seq > 1);
+    folder.assert_whole();
+}
+
+#[tokio::test]
 async fn retention_by_age_deletes_only_what_is_old_enough() {
     let mut folder = Folder::new();
     folder.config.rotate_bytes = 4000.try_into().unwrap();

@@ -119,7 +119,7 @@ impl Writer {
             if sealed {
                 continue;
             }
-            if self.file.as_ref().is_some_and(|file| file.size >= self.config.rotate_bytes.get() && file.may_rotate) {
+            if self.file.as_ref().is_some_and(|file| file.size >= self.config.file_bytes() && file.may_rotate) {
                 self.rotate();
             }
             if tended.elapsed() >= TICK {
@@ -199,7 +199,10 @@ impl Writer {
     fn rotate(&mut self) {
         let Some(file) = &mut self.file else { return };
         match file.close(self.chain.seq) {
-            Ok(()) => self.begin_file("rotation"),
+            Ok(()) => {
+                self.begin_file("rotation");
+                self.retire();
+            }
             Err(error) => tracing::warn!("cannot rotate the audit file, which keeps growing: {error}"),
         }
     }
