@@ -106,7 +106,7 @@ pub struct Record {
     #[serde(default)]
     pub scope: Scope,
     pub session: Option<String>,
-    /// The Sandbox's name. For a session it is in the outcome, since a decision comes before any claim.
+    /// The Sandbox's name. A session's first decision comes before its claim, and only the outcome has it.
     pub sandbox: Option<String>,
     /// The SandboxClaim's name.
     pub claim: Option<String>,

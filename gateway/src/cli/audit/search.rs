@@ -56,22 +56,28 @@ pub fn run(Args { source, json, outcomes, timeline, wide, follow, filters }: Arg
         out.flush()?;
         return Ok(whole);
     }
-    // A follower's rows are printed one at a time, and line up only by being wide enough.
-    let mut out = TabWriter::new(out).minwidth(if follow && !timeline { 16 } else { 0 });
-    let (zone, mut rows) = (TimeZone::system(), 0);
+    let (zone, mut rows, mut block) = (TimeZone::system(), 0, Vec::new());
     let mut timeline = timeline.then(|| Timeline::new(zone.clone()));
+    let mut print = |block: &mut Vec<u8>| {
+        // A follower's rows are printed one at a time, and line up only by being wide enough.
+        let mut columns = TabWriter::new(&mut out).minwidth(if follow { 16 } else { 0 });
+        columns.write_all(&std::mem::take(block))?;
+        columns.flush()?;
+        drop(columns);
+        out.flush()
+    };
     let whole = requests::each(&source, filter, &watch, |entry| {
         match &mut timeline {
-            Some(timeline) => timeline.write(&mut out, &entry)?,
-            None => write_row(&mut out, &entry, &zone, rows == 0, wide)?,
+            Some(timeline) => timeline.write(&mut block, &entry)?,
+            None => write_row(&mut block, &entry, &zone, rows == 0, wide)?,
         }
         rows += 1;
         if follow || rows % BLOCK_ROWS == 0 {
-            out.flush()?;
+            print(&mut block)?;
         }
         Ok(())
     })?;
-    out.flush()?;
+    print(&mut block)?;
     if rows == 0 {
         eprintln!("No record matches.");
     }

@@ -31,9 +31,9 @@ pub fn run(Args { source, format, filters }: Args) -> anyhow::Result<bool> {
     let mut out = watch.stdout();
     let whole = match format {
         Format::Csv => {
-            let mut table = table::Table::new(&mut out)?;
+            let mut table = table::Table::new(&mut out);
             let whole = requests::each(&source, filter, &watch, |entry| Ok(table.write(&entry)?))?;
-            table.flush()?;
+            table.finish()?;
             whole
         }
         Format::Ocsf => requests::each(&source, filter, &watch, |entry| Ok(writeln!(out, "{}", ocsf::event(&entry))?))?,

@@ -52,23 +52,37 @@ const COLUMNS: &[Column] = &[
     ("seq", |entry| Some(entry.record.seq.to_string())),
 ];
 
-pub struct Table<W: Write>(csv::Writer<W>);
+pub struct Table<W: Write> {
+    writer: csv::Writer<W>,
+    /// The header waits for the first row, so that an input that cannot be read prints nothing.
+    begun: bool,
+}
 
 impl<W: Write> Table<W> {
-    pub fn new(out: W) -> io::Result<Self> {
-        let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(out);
-        writer.write_record(COLUMNS.iter().map(|(name, _)| name)).map_err(unwrapped)?;
-        Ok(Self(writer))
+    pub fn new(out: W) -> Self {
+        Self {
+            writer: csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(out),
+            begun: false,
+        }
     }
 
     pub fn write(&mut self, entry: &Entry) -> io::Result<()> {
-        self.0
+        self.begin()?;
+        self.writer
             .write_record(COLUMNS.iter().map(|(_, cell)| as_text(&cell(entry).unwrap_or_default())))
             .map_err(unwrapped)
     }
 
-    pub fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+    pub fn finish(mut self) -> io::Result<()> {
+        self.begin()?;
+        self.writer.flush()
+    }
+
+    fn begin(&mut self) -> io::Result<()> {
+        if std::mem::replace(&mut self.begun, true) {
+            return Ok(());
+        }
+        self.writer.write_record(COLUMNS.iter().map(|(name, _)| name)).map_err(unwrapped)
     }
 }
 

@@ -1,0 +1,164 @@
+"""Nothing runs unrecorded, whatever happens to the process or to its sinks."""
+
+import errno
+import itertools
+import json
+import os
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+from aiohttp import web
+
+from support import tools
+from support.gateway import Gateway
+from support.server import Server
+from support.wait import until
+
+
+class FastRouter(Server):
+    """Runs nothing, so that the gateway is what is under load."""
+
+    def __init__(self):
+        self.commands = []
+        super().__init__()
+
+    async def handle(self, request):
+        if request.path == "/execute":
+            self.commands.append((await request.json())["command"])
+        return web.json_response({"stdout": "", "stderr": "", "exit_code": 0})
+
+    @property
+    def config(self):
+        return {"url": self.url}
+
+    def marks(self):
+        return {mark(command) for command in self.commands}
+
+
+@pytest.fixture
+def router():
+    yield (router := FastRouter())
+    router.stop()
+
+
+def mark(command):
+    return command.split("mark-")[1].split()[0].strip("'")
+
+
+def recorded(log):
+    records = map(json.loads, log.splitlines())
+    return {mark(record["command"]) for record in records if record.get("decision") == "allow"}
+
+
+def until_refused(client):
+    """Sends large commands until one gets 503, and gives that one's mark."""
+    for number in range(1000):
+        response = client.execute(f"true mark-{number} {'x ' * 2000}")
+        if response.status_code != 200:
+            assert (response.status_code, response.headers["Retry-After"]) == (503, "1")
+            assert "audit log" in response.json()["detail"]
+            return str(number)
+    pytest.fail("the sink never filled")
+
+
+def test_twenty_kills_under_load_lose_no_decision(serve, router, sandgate):
+    config = {"audit": {"rotateBytes": 200_000, "checkpointSeconds": 1}}
+    gateway = serve(config, {"limits": {"requestsPerSecond": 100_000}}, router=router)
+    numbers, chance = itertools.count(), random.Random(1)
+
+    def load(client):
+        with suppress(httpx.TransportError):
+            for number in numbers:
+                client.execute(f"true mark-{number} {'x ' * (number % 500)}")
+
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(20):
+            enough = len(router.commands) + chance.randrange(30, 120)
+            running = [pool.submit(load, gateway.session("loaded")) for _ in range(8)]
+            try:
+                until(lambda enough=enough: len(router.commands) >= enough, "load")
+            finally:
+                gateway.kill()
+            for worker in running:
+                worker.result()
+            gateway.start()
+    gateway.stop()
+
+    found = sandgate("audit", "search", gateway.audit_file, "--json")
+    assert found.returncode == 0
+    assert router.marks() <= recorded(found.stdout)
+    assert found.stdout.count('"type":"start"') == 21
+    verified = sandgate("audit", "verify", gateway.audit_file, "--key", gateway.folder / "audit.pub")
+    assert verified.returncode == 0, verified.stdout
+    assert "in 1 chain" in verified.stdout
+
+
+def test_a_full_disk_stops_traffic_until_there_is_room(lab, router, sandgate):
+    ordinary = lab.serve({"audit": {"file": "disk/audit.jsonl"}}, router=router)
+    ordinary.stop()
+    disk = ordinary.folder / "disk"
+    mount = [tools.program("bwrap"), "--die-with-parent", "--dev-bind", "/", "/", "--size", "400000", "--tmpfs", disk]
+    command = [*mount, lab.binary, "serve"]
+    with closing(Gateway(command, ordinary.folder, ordinary.config, ordinary.env, lab.issuer.token)) as gateway:
+        gateway.start()
+        child = Path(f"/proc/{gateway.process.pid}/task/{gateway.process.pid}/children").read_text().split()[0]
+        disk = Path(f"/proc/{child}/root{disk}")
+        (disk / "ballast").write_bytes(bytes(250_000))
+        client = gateway.session()
+
+        refused = until_refused(client)
+        assert client.execute("true mark-during").status_code == 503
+        gateway.wait_for_log(os.strerror(errno.ENOSPC))
+        (disk / "ballast").unlink()
+        until(lambda: client.execute("true mark-after").status_code == 200, "service")
+
+        log = (disk / "audit.jsonl").read_text().rpartition("\n")[0]
+        (lab.dir / "audit.pub").write_text((disk / "audit.pub").read_text())
+    assert router.marks() <= recorded(log)
+    assert "after" in router.marks()
+    assert not {refused, "during"} & router.marks()
+    assert '"status":503' in log
+    assert sandgate("audit", "verify", "--key", "audit.pub", input=log).returncode == 0
+
+
+def test_a_blocked_stdout_stops_traffic_until_it_is_read(serve, router, sandgate):
+    gateway = serve({"audit": None}, router=router)
+    gateway.stop()
+    pipe = gateway.folder / "sandgate.out"
+    pipe.unlink()
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        gateway.start()
+        client = gateway.session()
+
+        refused = until_refused(client)
+        assert client.execute("true mark-during").status_code == 503
+        assert client.get("/healthz").status_code == 200
+        lines = []
+        os.set_blocking(reader.fileno(), True)
+        (draining := threading.Thread(target=lambda: lines.extend(reader), daemon=True)).start()
+        until(lambda: client.execute("true mark-after").status_code == 200, "service")
+        gateway.stop()
+        draining.join()
+    pipe.unlink()
+
+    log = "".join(lines)
+    assert router.marks() <= recorded(log)
+    assert "after" in router.marks()
+    assert not {refused, "during"} & router.marks()
+    assert sandgate("audit", "verify", input=log).returncode == 0
+
+
+def test_a_second_gateway_on_the_same_file_is_refused(serve, sandgate):
+    first = serve()
+    second = serve({"audit": {"file": first.audit_file}}, wait=False)
+
+    assert second.wait_exit() == 2
+    assert "another process is writing the audit log" in second.stderr
+    assert first.session().run("echo fine")["stdout"] == "fine\n"
+    assert sandgate("audit", "verify", first.audit_file).returncode == 0
