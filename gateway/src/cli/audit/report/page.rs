@@ -97,10 +97,10 @@ fn figures(summary: &Summary) -> Html {
     let (counts, events) = (summary.counts, |kind| summary.events.get(&kind).copied().unwrap_or(0));
     let share = |count: u64| format!("{:.1}% of requests", count as f64 * 100.0 / counts.total().max(1) as f64);
     let figures = [
-        ("", counts.total(), "Requests decided", format!("for {}", counted(summary.users.len() as u64, "user"))),
+        ("", counts.total(), "Requests", format!("for {}", counted(summary.users.len() as u64, "user"))),
         ("denied", counts.denied, "Denied", share(counts.denied)),
         ("monitored", counts.monitored, "Would be denied", "in monitor mode".into()),
-        ("", summary.masked, "Held a credential", "masked in the log".into()),
+        ("", summary.masked, "Credentials", "requests masked".into()),
         ("", events(Kind::SessionOpened), "Sessions opened", counted(events(Kind::Policy), "policy event")),
         ("", events(Kind::AuthFailed), "Failed sign-ins", counted(events(Kind::Refused), "other refusal")),
     ];
