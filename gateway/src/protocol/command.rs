@@ -59,7 +59,11 @@ pub fn decode(body: &[u8], meaning: Runtime, runtime: Runtime) -> Result<(String
     Ok((script, Command { json }))
 }
 
-fn in_shell(script: String) -> (String, String) {
+fn in_shell(mut script: String) -> (String, String) {
+    // `sh` would take it for an option.
+    if script.starts_with(['-', '+']) {
+        script.insert(0, ' ');
+    }
     let mut line = String::with_capacity(script.len() + script.len() / 8 + 16);
     line.push_str("sh -c ");
     quote(&script, &mut line);

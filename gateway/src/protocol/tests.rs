@@ -33,6 +33,11 @@ fn a_script_is_wrapped_once() {
 }
 
 #[test]
+fn a_script_is_never_an_option_of_the_shell() {
+    assert_eq!(rebuilt("-x; ls", Shell, Shell).unwrap().1, "sh -c ' -x; ls'");
+}
+
+#[test]
 fn words_for_an_argv_runtime_stay_words_in_a_shell() {
     for (arguments, printed) in [
         ("a > b; c $HOME `id` *", "a|>|b;|c|$HOME|`id`|*|"),
