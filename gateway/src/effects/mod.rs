@@ -7,6 +7,8 @@ mod programs;
 pub mod secrets;
 mod shell;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod text;
 mod unwrap;
 
@@ -20,13 +22,13 @@ pub use unwrap::unwrap_shell;
 /// Linux allows one argument 128 KiB, its closing NUL included, so a longer command cannot run.
 pub const MAX_COMMAND: usize = 128 * 1024 - 1;
 
-/// Commands up to this length take about a millisecond at most. Longer ones belong off the I/O threads.
+/// Commands up to this length take a few milliseconds at most. Longer ones belong off the I/O threads.
 pub const INLINE_LIMIT: usize = 8 * 1024;
 
-/// Levels of quotes, substitutions, compound commands, calls and wrappers. Real commands stay under twenty. The parser
+/// Levels of quotes, substitutions, compound commands, calls and wrappers. A substitution or a subshell takes two. The parser
 /// may take 1.5 MiB of a 2 MiB stack at any level, so these must fit in the rest, also in a debug build.
 const MAX_DEPTH: usize = 48;
-const TOO_DEEP: &str = "it nests more than 48 levels deep, or a function calls itself";
+const TOO_DEEP: &str = "it nests too deeply, or a function calls itself";
 
 /// Where a command would run.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +63,7 @@ pub fn of_path(path: &str, access: Access, site: Site) -> Effects {
     let mut files: Vec<File> = Vec::new();
     for sent in std::iter::once(path.len()).chain(cuts).map(|end| &path[..end]) {
         for reading in [sent, sent.trim_start_matches('/')] {
-            let path = paths::resolve(site.workspace, reading);
+            let path = paths::without_process_links(paths::resolve(site.workspace, reading), site.workspace);
             if files.iter().all(|file| file.path != path) {
                 files.push(paths::file(path, access));
             }

@@ -51,7 +51,8 @@ impl<'a> Call<'a> {
 
     /// It hands on the path that it is given.
     pub fn is_transparent(&self) -> bool {
-        self.decodes_base64() || matches!(self.name, "Path" | "str" | "expanduser" | "abspath" | "realpath" | "resolve")
+        self.decodes_base64()
+            || matches!(self.name, "Path" | "str" | "set" | "expanduser" | "abspath" | "realpath" | "resolve")
     }
 
     pub fn walks(&self) -> bool {
@@ -99,8 +100,7 @@ impl<'a> Call<'a> {
                 true
             }
             "to_csv" | "to_json" | "to_parquet" | "to_pickle" | "savefig" | "save" | "savetxt" | "extractall" => true,
-            "urlretrieve" | "unpack_archive" | "file_put_contents" | "set_key" | "O_WRONLY" | "O_RDWR" | "O_CREAT"
-            | "inplace" => true,
+            "urlretrieve" | "unpack_archive" | "file_put_contents" | "set_key" | "O_WRONLY" | "O_RDWR" => true,
             "write" | "replace" | "delete" | "link" | "rm" | "mv" | "rm_f" => self.is_of_files(),
             "remove" | "move" => self.is_of_files() || self.owner.is_empty(),
             _ => self.copies() || self.deletes_trees(),

@@ -19,7 +19,8 @@ impl Invocation<'_> {
             None => last.filter(|_| index + 1 == self.operands.len()).unwrap_or(repeated),
         };
         let roles = self.operands.iter().enumerate().map(move |(index, operand)| (role(index), operand));
-        roles.take_while(|(role, _)| !matches!(role, Role::Command | Role::Line))
+        let own = self.trailing.filter(|_| self.program.is(Trait::Trailing)).unwrap_or(usize::MAX);
+        roles.take(own).take_while(|(role, _)| !matches!(role, Role::Command | Role::Line))
     }
 
     /// Which files below its operands it reaches, if it descends.
@@ -62,6 +63,9 @@ impl Invocation<'_> {
 
 impl Analysis<'_> {
     pub(super) fn touch_operands(&mut self, call: &Invocation) -> Done {
+        if call.name == "mkdir" {
+            self.shell.last_made = call.operands.last().cloned();
+        }
         let below = call.descent();
         let (mut has_files, mut has_output) = (false, false);
         for (role, value) in call.options.iter().filter_map(|option| Some((option.role(), option.value.as_ref()?))) {
@@ -90,7 +94,10 @@ impl Analysis<'_> {
         match role {
             Role::Read => self.touch_below(path, Access::Read, below),
             Role::Write => self.touch_below(path, Access::Write, below),
-            Role::Delete => self.touch_below(path, Access::Delete, below),
+            Role::Delete => [path]
+                .into_iter()
+                .chain(&self.if_unset(path))
+                .try_for_each(|path| self.touch_below(path, Access::Delete, below)),
             Role::Name => self.touch(path, Access::Name),
             Role::Edit => {
                 [Access::Read, Access::Write].into_iter().try_for_each(|access| self.touch_below(path, access, below))

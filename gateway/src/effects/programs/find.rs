@@ -188,15 +188,13 @@ impl Analysis<'_> {
     }
 
     pub(super) fn fd(&mut self, call: &Invocation) -> Done {
-        let Some(program) = call.values("-x").next() else { return Ok(()) };
-        let at = call.arguments.iter().rposition(|word| word == program).unwrap_or_default();
-        let mut command: Vec<_> = call.arguments[at..].iter().take_while(|word| word.text != ";").cloned().collect();
+        let Some(trailing) = call.trailing.filter(|_| call.has("-x")) else { return Ok(()) };
+        let mut command: Vec<_> =
+            call.operands[trailing..].iter().take_while(|word| word.text != ";").cloned().collect();
         if command.iter().all(|word| !word.text.contains('{')) {
             command.push(Text::new("{}"));
         }
-        let own = call.operands.len().saturating_sub(call.arguments.len() - at - 1);
-        let mut roots: Vec<_> =
-            call.roles().take(own).filter(|(role, _)| *role == Role::Name).map(|(_, root)| root.clone()).collect();
+        let mut roots: Vec<_> = call.roles().skip(1).map(|(_, root)| root.clone()).collect();
         if roots.is_empty() {
             roots.push(Text::new("."));
         }

@@ -31,19 +31,12 @@ struct Survey<'a> {
 impl Analysis<'_> {
     pub(super) fn interpreter(&mut self, call: &Invocation) -> Done {
         if let Some(module) = call.values_of(Role::Module).next() {
-            let name = module.derive(module.text.trim_end_matches(".__main__"));
-            return match table::look_up(&name.text).names.is_empty() && name.literal().is_some() {
-                true => call
-                    .operands
-                    .iter()
-                    .filter(|operand| !operand.text.starts_with('-'))
-                    .try_for_each(|operand| self.touch(operand, Access::Read)),
-                false => self.start(&[&[name], call.operands.as_slice()].concat()),
-            };
+            return self.module(module, &call.operands);
         }
         let inline: Vec<_> = call.values_of(Role::Code).cloned().collect();
         let (code, arguments) = match call.operands.split_first() {
             _ if !inline.is_empty() => (Some(Text::join(&inline, "\n")), call.operands.as_slice()),
+            _ if call.name == "php" && call.trailing == Some(0) => (self.shell.input.take(), &[][..]),
             Some((file, rest)) if file.text == "-" => (self.shell.input.take(), rest),
             Some((file, rest)) => (self.streamed_script(file), rest),
             None => (self.shell.input.take(), &[][..]),
@@ -51,6 +44,16 @@ impl Analysis<'_> {
         let Some(code) = code else { return Ok(()) };
         self.refuse_download(&code);
         self.inline(&code.text, call.name, arguments)
+    }
+
+    /// `python -m pip` is pip.
+    fn module(&mut self, module: &Text, arguments: &[Text]) -> Done {
+        let name = module.derive(module.text.trim_end_matches(".__main__"));
+        let program = table::look_up(&name.text);
+        if name.literal().is_some() && (program.names.is_empty() || program.is(Trait::Module)) {
+            return self.touch_operands(&Invocation::parse(&name.text, program, arguments));
+        }
+        self.start(&[&[name], arguments].concat())
     }
 
     /// awk names files after `>` and `<`, and commands next to `|` and in `system`.
@@ -111,6 +114,9 @@ impl Analysis<'_> {
         for argument in arguments.iter().filter(|_| survey.writes && code.to_lowercase().contains("argv")) {
             self.touch(argument, Access::Write)?;
         }
+        if survey.writes && survey.strings.iter().all(|(used, _)| *used == Use::Read) {
+            self.write_into(&Text::new("."))?;
+        }
         for (used, string) in &survey.strings {
             self.spend(STEP)?;
             let path = match string.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
@@ -149,6 +155,11 @@ impl<'a> Survey<'a> {
                 }
                 Mark(b')' | b']' | b'}') => drop(calls.pop()),
                 Mark(b',') => calls.last_mut().into_iter().for_each(|call| call.argument += 1),
+                // Perl and Ruby call without parentheses.
+                Name(name) if is_python && tokens.get(at + 1) != Some(&Mark(b'(')) => {
+                    survey.writes |=
+                        matches!(name, "O_WRONLY" | "O_RDWR" | "O_CREAT" | "inplace" | "unlink" | "rmtree");
+                }
                 Name(_) => survey.note(&Call::after(&tokens[..=at]), &tokens, is_python),
                 Token::Backticks(script) if matches!(language, "perl" | "ruby" | "php") => {
                     survey.strings.push((Use::Script, script.into()))
@@ -193,9 +204,8 @@ impl<'a> Survey<'a> {
         let outer = calls.len().checked_sub(wrappers + 1).map(|index| &calls[index]);
         let start = calls.get(calls.len() - wrappers).map_or(at, |wrapper| wrapper.opened);
         let used = match (before, after) {
-            (_, [Name("in") | Mark(b':' | b'='), ..]) | ([.., Mark(b'=' | b'!'), Mark(b'=')], _) => Use::Data,
+            (_, [Name("in") | Mark(b'='), ..]) | ([.., Mark(b'=' | b'!'), Mark(b'=')], _) => Use::Data,
             (_, [Mark(b')'), Mark(b'.'), Name("read_text" | "read_bytes" | "exists" | "iterdir"), ..]) => Use::Read,
-            // Perl and Ruby call without parentheses.
             ([.., Name(_)], _) => Call::after(before).use_of_string(tokens, is_python),
             _ if is_assigned_as_data(&tokens[..start]) => Use::Data,
             _ if calls.iter().rev().take(2).any(|call| call.starts_programs(is_python))
@@ -210,12 +220,13 @@ impl<'a> Survey<'a> {
             _ if calls.last().is_some_and(Call::decodes_base64) => self.decoded(used, string),
             Use::Script => self.strings.push((used, continued(string, after.first().unwrap_or(&Mark(b')'))))),
             Use::Code => self.strings.push((used, unescape(string, Style::C).into())),
-            // Only the part of a path that is not known follows.
-            _ if matches!(after, [Mark(b'+' | b'%'), ..]) && is_path(string) => {
-                self.strings.push((used, continued(string, &after[0])))
-            }
+            // A lone slash or dot is a separator, unless a variable is given it.
+            Use::Open if string.trim_matches(['/', '.']).is_empty() && !matches!(before, [.., Mark(b'=')]) => {}
             Use::Open if !string.contains(['/', '.']) || string.contains(' ') && !string.starts_with(['/', '.']) => {}
             _ if outer.is_some_and(|call| call.opens() && call.argument > 0) && !string.contains(['/', '.']) => {}
+            _ if matches!(after, [Mark(b'+'), ..]) && is_path(string) => {
+                self.strings.push((used, continued(string, &after[0])))
+            }
             _ => self.strings.extend(is_path(string).then(|| (used, string.into()))),
         }
     }

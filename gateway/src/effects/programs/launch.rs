@@ -4,7 +4,7 @@ use super::Invocation;
 use super::table::{Mode, Role, Trait};
 use crate::effects::analysis::{Analysis, Done, STEP};
 use crate::effects::text::Text;
-use crate::effects::{Access, Error, paths};
+use crate::effects::{Access, Error, Run, paths};
 
 const COMPUTED_SCRIPT: &str = "a shell runs computed text";
 const PIPED_SCRIPT: &str = "a shell reads its script from a pipe";
@@ -64,11 +64,25 @@ impl Analysis<'_> {
                     self.shell.state.export(name, true);
                 }
                 None if word.text == "-" => self.doubt_environment()?,
+                None if !rest.is_empty() && self.is_env_file(word) => self.doubt_environment()?,
                 None => break,
             }
             command = rest;
         }
         self.run(command)
+    }
+
+    /// Whether `word` is the `$(cat .env | xargs)` that loads a file of assignments. Like a script file, it is not read.
+    fn is_env_file(&self, word: &Text) -> bool {
+        let mut sources = word.sources.iter().map(|index| self.effects.runs.get(*index as usize));
+        let reads_file = sources.next().flatten().is_some_and(|run| {
+            let file = run.operands.last().filter(|file| file.text.contains(".env"));
+            matches!(run.program.as_str(), "cat" | "grep") && file.is_some() && run.piped_from.is_empty()
+        });
+        let passes_on = |run: &Run| {
+            run.program == "grep" || run.program == "echo" && run.arguments.iter().all(|word| word.text.is_empty())
+        };
+        word.prefix().is_empty() && reads_file && sources.all(|run| run.is_some_and(passes_on))
     }
 
     /// `env -S` splits its value into more arguments.
@@ -101,7 +115,7 @@ impl Analysis<'_> {
                 }
                 (self.shell.input.clone(), Vec::new())
             }
-            [file, rest @ ..] if !call.has("-s") => {
+            [file, rest @ ..] if !call.has("-s") && !call.program.is(Trait::Fed) => {
                 // It may turn out to be `-c`.
                 if file.wild && matches!(file.prefix(), "" | "-") && (file.spread || !rest.is_empty()) {
                     self.hide(COMPUTED_SCRIPT, file);

@@ -124,6 +124,7 @@ impl Analysis<'_> {
             Some(Handler::Parallel) => self.parallel(call),
             Some(Handler::Tar) => self.tar(call),
             Some(Handler::Dd) => self.dd(call),
+            Some(Handler::Sqlite) => self.sqlite(call),
             Some(Handler::Sed) => self.sed(call),
             Some(Handler::Download) => self.download(call),
             Some(Handler::Forward) => self.start(&[call.subcommand.as_slice(), &call.operands].concat()),

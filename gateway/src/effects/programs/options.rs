@@ -16,6 +16,8 @@ pub struct Invocation<'a> {
     pub(super) subcommand: Vec<Text>,
     pub options: Vec<Given>,
     pub operands: Vec<Text>,
+    /// How many operands came before `--`, or before an option that ends the options.
+    pub(super) trailing: Option<usize>,
     /// Where the subcommand starts among the arguments.
     pub(super) subcommand_at: usize,
 }
@@ -56,7 +58,17 @@ impl Given {
 impl<'a> Invocation<'a> {
     pub(super) fn parse(name: &'a str, root: &'static Program, arguments: &'a [Text]) -> Self {
         let (subcommand, options, operands) = Default::default();
-        let call = Self { name, arguments, root, program: root, subcommand, options, operands, subcommand_at: 0 };
+        let call = Self {
+            name,
+            arguments,
+            root,
+            program: root,
+            subcommand,
+            options,
+            operands,
+            trailing: None,
+            subcommand_at: 0,
+        };
         let depth = root.depth.max(usize::from(!root.subcommands.is_empty()));
         let mut parser = Parser { call, rest: arguments, parents: Vec::new(), depth, open: !root.is(Trait::Verbatim) };
         if root.is(Trait::Bundled)
@@ -121,7 +133,7 @@ impl<'a> Parser<'a> {
         let is_whole = known.len() == word.text.len();
         match known.as_bytes() {
             _ if !self.open => self.operand(word),
-            b"--" if is_whole => self.open = false,
+            b"--" if is_whole => self.close(),
             b"-" if is_whole && is_plus => self.open = false,
             [b'-', b'-', ..] if is_whole || known.contains('=') => self.long(word),
             [b'-', b'-', ..] => self.operand(word),
@@ -130,6 +142,11 @@ impl<'a> Parser<'a> {
             [b'+', _, ..] if is_plus => self.cluster(word, 1, true),
             _ => self.operand(word),
         }
+    }
+
+    fn close(&mut self) {
+        self.open = false;
+        self.call.trailing = Some(self.call.operands.len());
     }
 
     fn is_single_dash_long(&self, word: &str) -> bool {
@@ -194,7 +211,9 @@ impl<'a> Parser<'a> {
             if value.is_none() && matches!(spec.arity, Arity::One | Arity::Two) {
                 value = self.next().cloned();
             }
-            self.open &= !spec.modes.contains(&Mode::Last);
+            if spec.modes.contains(&Mode::Last) {
+                self.close();
+            }
         }
         self.call.options.push(Given { spec, value });
     }

@@ -33,6 +33,7 @@ impl Analysis<'_> {
             call.arguments.iter().chain(input).flat_map(|text| &text.sources).copied().chain([index]).collect();
         let known = match call.program.prints {
             _ if call.is_in(Mode::Lists) => Some(listing(call)),
+            _ if call.is_in(Mode::Plain) && plain(call) => Some(Text::new(PLAIN)),
             Prints::Nothing
                 if !call.has("-p") && !call.has("--help") && !call.has("--verbose") && !call.operands.is_empty() =>
             {
@@ -44,7 +45,7 @@ impl Analysis<'_> {
                 return Ok(());
             }
             Prints::Nothing | Prints::Anything => None,
-            Prints::Plain => plain(call).then(|| Text::new(PLAIN)),
+            Prints::Plain => (plain(call) && call.operands.len() >= call.leading().len()).then(|| Text::new(PLAIN)),
             Prints::Names => Some(listing(call)),
             Prints::Lines => input
                 .and_then(Text::selection)
@@ -81,6 +82,7 @@ impl Analysis<'_> {
                     .and_then(|bytes| String::from_utf8(bytes).ok())
                     .map(|text| Text::new(text.replace('\0', ""))));
             }
+            ("seq", _) if plain(call) => Text { spread: true, ..Text::new(PLAIN) },
             ("pwd", _) => self.working_directory(),
             ("dirname", [_, ..]) => Text::join(&call.operands.iter().map(directory_name).collect::<Vec<_>>(), "\n"),
             ("basename", [path]) => path.derive(text::base_name(&path.text)),
@@ -186,7 +188,7 @@ fn directory_name(path: &Text) -> Text {
 /// Such programs repeat parts of their arguments, so those must be plain too.
 fn plain(call: &Invocation) -> bool {
     let is_plain = |word: &Text| {
-        let text = word.text.strip_prefix('+').unwrap_or(&word.text);
+        let text = word.text.strip_prefix('+').unwrap_or(&word.text).replace(" %", "%");
         let is_harmless =
             |character: char| character.is_alphanumeric() || character == PLAIN || "%/.:_-=^~@{}".contains(character);
         !text.starts_with(['-', '+']) && !text.contains("%n") && !text.contains("%t") && text.chars().all(is_harmless)
@@ -197,7 +199,7 @@ fn plain(call: &Invocation) -> bool {
                 .value
                 .as_ref()
                 .is_none_or(|value| value.text.starts_with('-') && option.is("-d") || is_plain(value))
-    }) && (call.name == "wc" || call.operands.iter().all(is_plain))
+    }) && (matches!(call.name, "wc" | "grep" | "pgrep") || call.operands.iter().all(is_plain))
 }
 
 /// Some of the files below the operands, or below the working directory.
@@ -209,7 +211,8 @@ fn listing(call: &Invocation) -> Text {
     if roots.is_empty() {
         roots.push(Text::new("."));
     }
-    names(Selection { roots, partial: true, ..Selection::default() })
+    let lists_all = call.name == "ls" && call.operands.is_empty() && call.has("-A");
+    names(Selection { roots, partial: !lists_all, ..Selection::default() })
 }
 
 pub(super) fn names(selection: Selection) -> Text {

@@ -73,6 +73,8 @@ pub enum Mode {
     All,
     /// It prints the names of its operands' files.
     Lists,
+    /// It prints a name or a number.
+    Plain,
     /// It writes into the working directory.
     Here,
     /// What the target has beyond the sources is deleted.
@@ -101,6 +103,12 @@ pub enum Trait {
     SkipsHidden,
     /// `NAME=value` may come before its command.
     Assigns,
+    /// Its command is what follows `--`, or an option that ends the options.
+    Trailing,
+    /// It takes its script from its input, whatever its operands are.
+    Fed,
+    /// A Python module that is no program of its own.
+    Module,
     /// Its command runs in the shell itself.
     Builtin,
     /// `host:path` is elsewhere, and a source's trailing slash means its contents.
@@ -127,6 +135,7 @@ pub enum Handler {
     Fd,
     Tar,
     Dd,
+    Sqlite,
     Sed,
     Awk,
     Env,

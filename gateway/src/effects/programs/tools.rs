@@ -41,6 +41,21 @@ impl Analysis<'_> {
         })
     }
 
+    /// A database is only read if every statement is a plain query.
+    pub(super) fn sqlite(&mut self, call: &Invocation) -> Done {
+        let Some((database, statements)) = call.operands.split_first() else { return Ok(()) };
+        let is_query = |statement: &str| {
+            let verb = statement.split_whitespace().next().unwrap_or_default().to_lowercase();
+            matches!(
+                verb.as_str(),
+                "" | "select" | "explain" | "show" | "describe" | ".tables" | ".schema" | ".dump" | ".indexes"
+            )
+        };
+        let script = if statements.is_empty() { self.shell.input.clone() } else { Some(Text::join(statements, ";")) };
+        let only_reads = call.has("-readonly") || script.is_some_and(|script| script.text.split(';').all(is_query));
+        if only_reads { Ok(()) } else { self.touch(database, Access::Write) }
+    }
+
     /// curl and wget name a file after its URL, and curl puts even a named one under `--output-dir`.
     pub(super) fn download(&mut self, call: &Invocation) -> Done {
         let here = Text::new(".");

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::state::{self, DIRECTORY, DIRECTORY_STACK, PARAMETERS, Value};
+use crate::effects::Access;
 use crate::effects::analysis::{Analysis, Done, STEP};
 use crate::effects::programs::Invocation;
 use crate::effects::syntax::lexical;
@@ -24,6 +25,7 @@ const RESERVED: [&str; 8] = ["exit", "return", "break", "continue", "time", "fun
 impl Analysis<'_> {
     pub fn builtin(&mut self, call: &Invocation) -> Done {
         let operands = call.operands.as_slice();
+        self.shell.has_sourced |= call.name == "source";
         match call.name {
             "cd" | "pushd" | "popd" => self.move_directory(call),
             "eval" => {
@@ -47,6 +49,9 @@ impl Analysis<'_> {
             "unset" => operands.iter().try_for_each(|name| self.unset(name, call)),
             "read" => self.read(call),
             "mapfile" | "readarray" | "getopts" => {
+                if call.has("-C") {
+                    self.hide_unexplained("mapfile hands its input to a command");
+                }
                 let lines = self.shell.input.as_ref().map_or_else(Text::wild, Text::obscured);
                 let origin = self.shell.input.as_ref().and_then(|input| input.origin.clone());
                 let name = operands.get(usize::from(call.name == "getopts"));
@@ -56,15 +61,12 @@ impl Analysis<'_> {
                 let code = if call.has("-C") { text.clone() } else { text.derive(format!(": {}", text.text)) };
                 self.subshell(|this| this.code(&code, "compgen expands computed text"))
             }),
-            "mapfile" | "readarray" if call.has("-C") => {
-                self.hide_unexplained("mapfile hands its input to a command");
-                Ok(())
-            }
             "let" => call.arguments.iter().try_for_each(|expression| self.evaluate(&expression.text)),
-            "test" | "[" => {
-                let names = call.arguments.windows(2).filter(|pair| pair[0].text == "-v");
-                names.into_iter().try_for_each(|pair| self.evaluate(&pair[1].text))
-            }
+            "test" | "[" => call.arguments.windows(2).try_for_each(|pair| match pair[0].text.as_str() {
+                "-v" => self.evaluate(&pair[1].text),
+                "-e" | "-f" | "-d" | "-r" | "-w" | "-x" | "-s" | "-L" | "-h" => self.touch(&pair[1], Access::Name),
+                _ => Ok(()),
+            }),
             "hash" | "enable" if call.has("-p") || call.has("-f") => {
                 self.hide_unexplained("a name is bound to another program");
                 Ok(())

@@ -18,16 +18,19 @@ impl Analysis<'_> {
             Node::Sequence(nodes) => nodes.iter().try_for_each(|node| self.node(node)),
             Node::List(first, rest) => self.list(first, rest),
             Node::Pipeline(stages) => self.pipeline(stages),
-            Node::Group(body) => self.nested(|this| this.node(body)),
+            Node::Group(body) | Node::Negated(body) => self.nested(|this| this.node(body)),
             Node::Subshell(body) => self.subshell(|this| this.node(body)),
             Node::Redirected(body, redirects) => {
                 self.redirected(redirects, false, |this| this.nested(|this| this.node(body)))
             }
             Node::If(arms, otherwise) => self.nested(|this| this.branches(arms, otherwise.as_deref())),
-            Node::Case(words, arms) => self.nested(|this| this.case(words, arms)),
+            Node::Words(words) => words.iter().try_for_each(|word| self.single(word).map(drop)),
             Node::For { variable, words, body } => self.nested(|this| this.for_loop(variable, words, body)),
             Node::Loop(body) => self.repeat(|this| this.node(body)),
             Node::Function(name, body) => {
+                if name == "exit" {
+                    self.hide_unexplained("a function replaces exit");
+                }
                 self.shell.state.set(&state::function_key(name), Value::Function(body.clone()));
                 self.shell.uncalled_functions.push(body.clone());
                 self.spend(STEP)
@@ -127,26 +130,19 @@ impl Analysis<'_> {
                 _ => self.conditionally(|this| this.node(condition))?,
             }
             // A `cd` that failed went nowhere.
-            let failed = if command_name(condition) == Some("cd") { before } else { self.shell.state.clone() };
+            let skipped = match condition {
+                Node::Negated(inner) if command_name(inner) == Some("cd") => self.restore(before)?,
+                _ if command_name(condition) == Some("cd") => before,
+                _ => self.shell.state.clone(),
+            };
             self.conditionally(|this| this.node(branch))?;
-            ends.push(self.restore(failed)?);
+            let end = self.restore(skipped)?;
+            ends.extend((!exits(branch)).then_some(end));
         }
         if let Some(otherwise) = otherwise {
             self.conditionally(|this| this.node(otherwise))?;
         }
         ends.iter().try_for_each(|end| self.join(end))
-    }
-
-    /// A branch may fall through to the next, so each starts from where any earlier one may have ended.
-    fn case(&mut self, words: &[String], arms: &[Node]) -> Done {
-        for word in words {
-            self.single(word)?;
-        }
-        arms.iter().try_for_each(|arm| {
-            let before = self.shell.state.clone();
-            self.conditionally(|this| this.node(arm))?;
-            self.join(&before)
-        })
     }
 
     fn for_loop(&mut self, variable: &str, words: &[String], body: &Node) -> Done {
@@ -243,10 +239,18 @@ fn command_name(node: &Node) -> Option<&str> {
     }
 }
 
+fn exits(node: &Node) -> bool {
+    match node {
+        Node::Sequence(nodes) => nodes.last().is_some_and(exits),
+        _ => command_name(node) == Some("exit"),
+    }
+}
+
 /// Whether the command is there for its status, so that failing is as ordinary as succeeding.
 fn is_test(node: &Node) -> bool {
     match node {
         Node::Test(_) | Node::Arithmetic(_) => true,
+        Node::Negated(_) => true,
         Node::Group(inner) => is_test(inner),
         Node::Pipeline(stages) => stages.last().is_some_and(is_test),
         _ => matches!(command_name(node), Some("[" | "test" | "false" | "grep" | "command" | "which" | "type" | "cmp")),

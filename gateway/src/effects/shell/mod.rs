@@ -32,6 +32,10 @@ pub struct Shell {
     /// Set unless the shell may be dash.
     pub is_bash: bool,
     pub globs_match_dots: bool,
+    /// The folder of the last `mkdir`, which is what `$_` is used for.
+    pub last_made: Option<Text>,
+    /// Variables may have been assigned out of sight.
+    has_sourced: bool,
     exports_all: bool,
     /// Some variable evaluates what is assigned to it, as after `declare -i`.
     has_integers: bool,

@@ -37,6 +37,7 @@ impl Analysis<'_> {
 
     /// Expands `${inside}`.
     pub(super) fn parameter(&mut self, inside: &str, context: Context, fields: &mut Fields) -> Done {
+        let inside = &inside.replace("\\\n", "");
         if inside.starts_with([' ', '\t', '\n', '|']) {
             self.hide_unexplained("newer shells run `${ …; }` as a command");
         }
@@ -134,6 +135,8 @@ impl Analysis<'_> {
         other: Text,
     ) -> Result<Held, Error> {
         let result = match (operator, is_set) {
+            // It is not empty, or the shell stops.
+            (b'?', None) if held.words.is_none() => Text::new(UNKNOWN),
             (b'?', _) | (b'-' | b'=', Some(true)) | (b'+', Some(false)) => return Ok(held),
             (_, Some(_)) => other,
             (_, None) => {
@@ -163,8 +166,9 @@ impl Analysis<'_> {
         if operation.starts_with("@P") {
             self.hide_unexplained("bash runs the substitutions in `${name@P}`");
         }
-        let operand = operation.trim_start_matches(['#', '%', '/', '^', ',', ':']);
-        let operator = &operation[..operation.len() - operand.len()];
+        let operators = ["##", "%%", "//", "/#", "/%", "^^", ",,", "#", "%", "/", "^", ",", ":"];
+        let operator = operators.into_iter().find(|operator| operation.starts_with(operator)).unwrap_or_default();
+        let operand = &operation[operator.len()..];
         let expanded = if operator == ":" { self.arithmetic(operand)? } else { self.single(operand)? };
         let is_simple = !operand.contains(['\'', '"', '\\', '?', '[', '(', '&', '~']) && expanded.literal().is_some();
         let words = held.words.unwrap_or_else(|| vec![Text { spread: held.separate, ..Text::ambient() }]);

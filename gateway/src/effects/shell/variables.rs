@@ -6,7 +6,7 @@ use super::expand::Context;
 use super::state::{DIRECTORY, Value};
 use crate::effects::analysis::{Analysis, Done, STEP};
 use crate::effects::syntax::lexical;
-use crate::effects::text::{PLAIN, Text, UNKNOWN};
+use crate::effects::text::{ELSEWHERE, GUESS, PLAIN, Text, UNKNOWN};
 use crate::effects::{Error, Variable, paths};
 
 const DEFAULT_SEPARATORS: &str = " \t\n";
@@ -42,6 +42,9 @@ impl Analysis<'_> {
     /// The words that a variable holds, or `None` if they are the sandbox's own.
     pub(super) fn variable(&self, name: &str) -> Option<Cow<'_, [Text]>> {
         let text = match (self.shell.state.get(name), name) {
+            (_, "_") if let Some(folder) = &self.shell.last_made => {
+                Text { wild: true, ..folder.derive(format!("{GUESS}{}", folder.text)) }
+            }
             // bash sets these after any command.
             (_, "_" | "REPLY" | "OPTARG" | "BASH_REMATCH" | "BASH_COMMAND" | "BASH_EXECUTION_STRING" | "MAPFILE") => {
                 Text::wild()
@@ -89,7 +92,17 @@ impl Analysis<'_> {
         let state = &self.shell.state;
         let variables =
             |name| state.texts(name).map(move |value| Variable { name: String::from(name), value: value.to_word() });
-        state.environment().flat_map(variables).collect()
+        state.environment().filter(|name| *name != "OLDPWD").flat_map(variables).collect()
+    }
+
+    /// What `"$DIR"/*` comes to if the sandbox does not set the variable either, as it most likely does not.
+    pub fn if_unset(&self, path: &Text) -> Option<Text> {
+        let never_assigned =
+            !path.wild && path.sources == [ELSEWHERE] && self.shell.forks == 0 && !self.shell.has_sourced;
+        path.text
+            .strip_prefix(UNKNOWN)
+            .filter(|rest| never_assigned && matches!(*rest, "/" | "/*"))
+            .map(|rest| path.derive(rest))
     }
 
     /// Forgets what a new shell does not inherit.
@@ -117,6 +130,7 @@ impl Analysis<'_> {
 
     /// Notes that any variable may have been assigned.
     pub(super) fn forget_variables(&mut self) -> Done {
+        self.shell.has_sourced = true;
         let keys = self.shell.state.keys();
         keys.iter()
             .filter(|key| lexical::name_length(key) == key.len())

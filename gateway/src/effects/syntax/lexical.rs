@@ -5,12 +5,13 @@
 use super::heredoc::HereDocument;
 use crate::effects::MAX_DEPTH;
 
-/// Why a construct has no end.
+/// Why a construct cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Unclosed,
     /// dash and bash end it in different places.
     Ambiguous,
+    Misplaced,
     TooDeep,
 }
 

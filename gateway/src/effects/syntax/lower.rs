@@ -99,6 +99,7 @@ impl<'a> Lowering<'a> {
             }
             _ => self.foreign(),
         };
+        let node = if statement.negated { Node::Negated(Box::new(node)) } else { node };
         match statement.terminator {
             Some(ast::StmtTerminator::Background(_)) => Node::Subshell(Box::new(node)),
             _ => node,
@@ -135,6 +136,7 @@ impl<'a> Lowering<'a> {
         while let ast::Command::Binary(binary) = &first.command
             && is_pipe(binary) == is_pipe(last)
             && first.redirects.is_empty()
+            && !first.negated
         {
             links.push(binary);
             first = &binary.left;
@@ -168,9 +170,7 @@ impl<'a> Lowering<'a> {
             }
             Compound::For(it) if let [target] = it.targets.as_slice() => match self.take(target.span) {
                 Kind::Arithmetic(head) => {
-                    let head = || {
-                        Node::Simple(Simple { words: vec![":".into(), format!("$(({head}))")], redirects: Vec::new() })
-                    };
+                    let head = || Node::Words(vec![format!("$(({head}))")]);
                     Node::Sequence(vec![
                         head(),
                         Node::Loop(Box::new(Node::Sequence(vec![self.sequence(&it.body), head()]))),
@@ -189,15 +189,28 @@ impl<'a> Lowering<'a> {
             }
             Compound::While(it) => self.repeated(&it.condition, &it.body),
             Compound::Until(it) => self.repeated(&it.condition, &it.body),
-            Compound::Case(it) => {
-                let patterns = it.cases.iter().flat_map(|case| &case.patterns).map(|pattern| pattern.span);
-                let words = std::iter::once(it.word.span).chain(patterns).map(|span| self.word(span)).collect();
-                Node::Case(words, it.cases.iter().map(|case| self.sequence(&case.body)).collect())
-            }
+            Compound::Case(it) => self.case(it),
             Compound::Subshell(body) => Node::Subshell(Box::new(self.sequence(body))),
             Compound::BraceGroup(body) => Node::Group(Box::new(self.sequence(body))),
             _ => self.foreign(),
         }
+    }
+
+    fn case(&mut self, case: &ast::CaseCommand) -> Node {
+        let patterns = case.cases.iter().flat_map(|item| &item.patterns).map(|pattern| pattern.span);
+        let words: Vec<_> = std::iter::once(case.word.span).chain(patterns).map(|span| self.word(span)).collect();
+        let has_default = !case.cases.is_empty() && words.last().is_some_and(|pattern| pattern == "*");
+        let mut arms: Vec<_> =
+            case.cases.iter().map(|item| (Node::Words(Vec::new()), self.sequence(&item.body))).collect();
+        let mut nodes = vec![Node::Words(words)];
+        if case.cases.iter().all(|item| item.terminator == ast::CaseTerminator::Break) {
+            let otherwise = arms.pop_if(|_| has_default).map(|(_, branch)| Box::new(branch));
+            nodes.push(Node::If(arms, otherwise));
+        } else {
+            // After `;&` any of the later branches may run too.
+            nodes.extend(arms.into_iter().map(|arm| Node::If(vec![arm], None)));
+        }
+        Node::Sequence(nodes)
     }
 
     fn repeated(&mut self, condition: &ast::StmtSeq, body: &ast::StmtSeq) -> Node {

@@ -16,6 +16,7 @@ pub fn parse(source: &str, depth: usize) -> Result<Script, Error> {
     let skeleton = Skeleton::of(source).map_err(|(fault, at)| match fault {
         Fault::Unclosed => unparsable("a quote, a bracket or a substitution is not closed", source, at),
         Fault::Ambiguous => unparsable("shells disagree on where a quote or a here-document ends", source, at),
+        Fault::Misplaced => unparsable("a parenthesis needs quotes", source, at),
         Fault::TooDeep => Error::TooComplex(TOO_DEEP),
     })?;
     match plain_commands(&skeleton) {
@@ -62,12 +63,13 @@ pub enum Node {
     List(Box<Node>, Vec<(Link, Node)>),
     Pipeline(Vec<Node>),
     Group(Box<Node>),
+    Negated(Box<Node>),
     Subshell(Box<Node>),
     Redirected(Box<Node>, Vec<Redirect>),
     /// Conditions with their branches, and the `else` branch.
     If(Vec<(Node, Node)>, Option<Box<Node>>),
-    /// The subject and the patterns, and the branches.
-    Case(Vec<String>, Vec<Node>),
+    /// Words that are only expanded, such as the subject of a `case`.
+    Words(Vec<String>),
     For {
         variable: String,
         words: Vec<String>,

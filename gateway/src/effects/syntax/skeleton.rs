@@ -68,6 +68,7 @@ impl<'a> Skeleton<'a> {
                 self.expression(at, Kind::Arithmetic(&self.source[at + 2..end - 2]));
                 return Ok(end);
             }
+            [b'(', ..] if !self.starts_command && !self.may_open(at) => return Err(Fault::Misplaced),
             [b'(', ..] => ("( ", 1),
             [b'<' | b'>', b'(', ..] => return self.word(at),
             [b' ' | b'\t', ..] if self.text.ends_with([' ', '\n']) => return Ok(at + 1),
@@ -100,8 +101,9 @@ impl<'a> Skeleton<'a> {
         );
         match word {
             _ if self.headers > MAX_HEADERS => return Err(Fault::TooDeep),
-            // These change no effect. With other options, `time` is a program.
-            "!" if self.starts_command => {}
+            "!" if self.starts_command && self.ends_with(&["!"]) => self.text.truncate(self.text.trim_end().len() - 1),
+            "!" if self.starts_command => self.text.push_str("! "),
+            // It changes no effect. With other options, `time` is a program.
             "time" if self.starts_command && !rest.starts_with('-') => {}
             "time" if self.starts_command && rest.starts_with("-p ") && !rest[3..].trim_start().starts_with('-') => {
                 return Ok(self.source.len() - rest.len() + 2);
@@ -168,6 +170,11 @@ impl<'a> Skeleton<'a> {
     fn slot(&mut self, origin: usize, text: &str, kind: Kind<'a>) {
         self.slots.push(Slot { at: self.text.len(), origin, kind });
         self.text.extend([text, " "]);
+    }
+
+    /// Whether the parenthesis at `at` belongs to a function or a pattern. The parser would take it for a subshell.
+    fn may_open(&self, at: usize) -> bool {
+        self.source[at + 1..].trim_start().starts_with(')') || self.ends_with(&["in"])
     }
 
     fn ends_with(&self, tokens: &[&str]) -> bool {

@@ -1,0 +1,97 @@
+use super::*;
+
+fn touched(effects: Effects) -> Vec<String> {
+    effects.files.iter().filter(|file| file.access != Access::Name).map(spell_file).collect()
+}
+
+#[test]
+fn paths_follow_the_working_directory() {
+    let cases = [
+        ("cd a && : > ../b; : > /dev/null 2>&1", "write ./b"),
+        ("(cd a); cd b | :; : > c", "write ./c"),
+        ("cd a; cd -; pushd b; popd; : > c", "write ./c"),
+        ("[ -d a ] && cd a; : > c", "write ./a/c; write ./c"),
+        ("mkdir a && cd a; : > c", "write ./a; write ./a/c; write /…/c"),
+        ("cd a || exit; : > c", "write ./a/c"),
+        ("cd a || : > c", "write ./c"),
+        ("if ! cd a; then exit; fi; : > c", "write ./a/c"),
+        ("cd \"$a\"; : > c", "write /…/c"),
+        ("cd; git -C a rm b", "delete /home/agent/a/b"),
+    ];
+    check(&cases, touched);
+}
+
+#[test]
+fn an_unknown_part_of_a_path_is_marked() {
+    let cases = [
+        ("rm a/$b \"$c\"/d e/$f/../g", "delete ./a/…; delete /…/d; delete ./e/…/g"),
+        ("rm a/*.o 'b*'", "delete glob ./a/*.o; delete ./b*"),
+        ("shopt -s dotglob; rm *", "delete glob ./.*; delete glob ./*"),
+        ("rm ${a:-b}/c", "delete ./b/c"),
+        ("rm -r \"$a\"/*", "delete -r glob /…/*; delete -r glob /*"),
+        ("rm -r \"${a:?}\"/*", "delete -r glob /…/*"),
+        (". ./env; rm -r \"$a\"/", "read ./env; delete -r /…"),
+    ];
+    check(&cases, touched);
+}
+
+#[test]
+fn each_operand_has_its_role() {
+    let cases = [
+        ("cp a/b c", "read ./a/b; write ./c; write ./c/b"),
+        ("cp -rt c a", "write ./c; write ./c/a; read -r ./a"),
+        ("mv a c", "read -r ./a; delete -r ./a; write ./c; write ./c/a"),
+        ("rsync -a --delete host:a/ c", "write ./c; delete -r ./c"),
+        ("chmod -R -w a", "write -r ./a"),
+        ("sed -i -e s/a/b/ c", "read ./c; write ./c"),
+        ("sed -n '/w x/w a' c", "read ./c; write ./a"),
+        ("awk '$1 > \"a\" { print > \"b\" }' c", "read ./c; write ./b"),
+        ("tar czf a -C b c --exclude=d", "write ./a; read -r ./b/c -d -d/"),
+        ("tar -xf a -C b", "read ./a; write ./b/…"),
+        ("dd if=a of=b", "read ./a; write ./b"),
+        ("curl -d @a -O https://example.com/b?c", "read ./a; write ./b"),
+        ("git show HEAD:a", "read ./a"),
+        ("sqlite3 a 'select 1'; sqlite3 b 'select 1; drop table c'", "read ./a; read ./b; write ./b"),
+        ("unknown -x a", "read ./a"),
+        ("echo a; ls b; test -f c", ""),
+    ];
+    check(&cases, touched);
+}
+
+#[test]
+fn searches_say_what_they_leave_out() {
+    let cases = [
+        ("grep -r a --include=*.py --exclude=.env --exclude-dir=b", "read -r . +*.py -.env -b/"),
+        ("rg a", "read -r . -.* -.*/"),
+        ("rg --hidden -g '!.env' a", "read -r . -.env -.env/"),
+        (": | rg a", ""),
+        ("find . -name '*.o' -delete", "delete -r . +*.o"),
+        ("find a -mtime +1 -delete", "delete ./a/…"),
+        ("find . -path ./a -prune -o -type f -exec cat {} +", "read -r . -a -a/"),
+        ("find a -name b | xargs rm", "delete -r ./a +b"),
+        ("find a | grep b | while read f; do rm \"$f\"; done", "delete ./a/…"),
+    ];
+    check(&cases, touched);
+}
+
+#[test]
+fn inline_code_writes_what_it_names_only_if_it_can_write() {
+    let cases = [
+        ("python3 -c \"p = 'a/b'; print(open(p).read())\"", "read ./a/b"),
+        ("python3 -c \"p = 'a/b'; open(p, 'w')\"", "read ./a/b; write ./a/b"),
+        ("python3 -c \"open('a', 'w').write(open('b').read() + 'c/d')\"", "write ./a; read ./b"),
+        ("python3 -c \"p = b64decode('L2EgYg==').decode(); os.makedirs(p)\"", "read /a b; write /a b"),
+        ("python3 -c \"shutil.rmtree('a')  # open('b', 'w')\"", "delete -r ./a"),
+        ("python3 -c \"p = 'a/'; ready = [open(f) for f in os.walk(p) if f.lstrip('/')]\"", "read -r ./a"),
+        ("python3 -c \"p = 'a/'; ready = os.walk(p)\"", "read ./a"),
+        ("node -e \"fs.writeFileSync('a', 'b/c')\"", "write ./a"),
+        ("python3 -c \"os.system('rm a')\"", "delete ./a"),
+        // {"path": "/a", "old": "/b", "new": "/c"}
+        (
+            "python3 -c \"open(json.loads(b64decode(input()))['path'], 'wb')\" <<E\n\
+             eyJwYXRoIjogIi9hIiwgIm9sZCI6ICIvYiIsICJuZXciOiAiL2MifQ==\nE",
+            "read /a; write /a",
+        ),
+    ];
+    check(&cases, touched);
+}

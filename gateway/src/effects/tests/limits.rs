@@ -1,0 +1,100 @@
+use super::*;
+
+/// The rule that refuses `script`, on a thread with the stack that the runtime's threads have.
+fn refusal(script: String) -> Option<String> {
+    let thread = std::thread::Builder::new().stack_size(2 << 20);
+    let analysis = thread.spawn(move || of_script(&script, SITE).err().map(|error| error.denial().rule));
+    analysis.unwrap().join().unwrap()
+}
+
+fn nest(open: &str, inside: &str, close: &str, levels: usize) -> String {
+    [&open.repeat(levels), inside, &close.repeat(levels)].concat()
+}
+
+#[track_caller]
+fn assert_limit(within: String, beyond: String, rule: &str) {
+    assert_eq!(refusal(within), None);
+    assert_eq!(refusal(beyond).as_deref(), Some(rule));
+}
+
+#[test]
+fn length_is_limited() {
+    assert_limit("a".repeat(MAX_COMMAND), "a".repeat(MAX_COMMAND + 1), "too-large");
+}
+
+#[test]
+fn nesting_is_limited() {
+    assert_limit(nest("env ", "a", "", MAX_DEPTH), nest("env ", "a", "", MAX_DEPTH + 1), "too-complex");
+    assert_limit(nest("( ", "a", " )", 20), nest("( ", "a", " )", MAX_DEPTH + 1), "too-complex");
+    assert_limit(nest("a $(", "a", ")", 20), nest("a $(", "a", ")", 30), "too-complex");
+    assert_limit(nest("f() ", "{ a; }", "", 8), nest("f() ", "{ a; }", "", 10), "too-complex");
+}
+
+#[test]
+fn chains_and_sequences_are_limited() {
+    assert_limit(nest("a && ", "a", "", 1000), nest("a && ", "a", "", 1001), "too-complex");
+    assert_limit("echo {1..10000}".into(), "echo {1..10001}".into(), "too-complex");
+}
+
+#[test]
+fn the_work_budget_is_shared() {
+    assert_limit(format!("echo {}", "{a,b}".repeat(10)), format!("echo {}", "{a,b}".repeat(20)), "too-complex");
+    assert_limit("eval 'echo {1..5000}';".into(), "eval 'echo {1..5000}';".repeat(9), "too-complex");
+    assert_eq!(refusal("echo a > b\n".repeat(MAX_COMMAND / 11)), None);
+}
+
+#[test]
+fn what_never_ends_is_refused() {
+    let doubling: String = (0..40).map(|n| format!("f{n}() {{ f{0}; f{0}; }};", n + 1)).collect();
+    let scripts = [
+        "f() { g; }; g() { f; }; f",
+        ":(){ :|:& };:",
+        "x='eval $x'; eval $x",
+        "git -c alias.a=a a",
+        r#"export X='echo | xargs find -exec env sh -c "$X" \;'; sh -c "$X""#,
+        &format!("{doubling} f0"),
+        &format!("x=a;{}", "x=$x$x;".repeat(40)),
+        &nest("for i in a b c d; do ", "x $i", "; done", 12),
+    ];
+    for script in scripts {
+        assert_eq!(refusal(script.into()).as_deref(), Some("too-complex"), "{script}");
+    }
+}
+
+#[test]
+fn no_repetition_overflows_the_stack() {
+    let pieces =
+        ["(", "( ", "{ ", "{", "$(", "\"$(", "${a:-", "$((", "<(", "a=(", "[[ ( ", "! ", "time ", "time\n", "coproc\n"];
+    let more = ["f()\n", "function f ", "if a; then ", "case a in a) ", "eval ", "a|", "<<E "];
+    for piece in pieces.into_iter().chain(more) {
+        let rule = refusal(piece.repeat(20_000 / piece.len()) + "{ a; }");
+        assert!(matches!(rule.as_deref(), None | Some("too-complex" | "unparsable")), "{piece}");
+    }
+    let chain = nest("a && ", "a", "", 1000);
+    let calls: String = (0..22).map(|n| format!("f{n}() {{ f{} > a; }};", n + 1)).collect();
+    assert_eq!(refusal(format!("{calls} f22() {{ eval '{chain}'; }}; f0")), None);
+}
+
+#[test]
+fn a_syntax_error_is_refused_with_its_place() {
+    let message = |script| of_script(script, SITE).unwrap_err().to_string();
+    assert!(message("a\necho é 'b").contains("is not closed, near line 2, column 8"));
+    assert!(message("cat <<E\nb\nE\nif a; then b; done").contains("near line 4"));
+    assert_eq!(refusal("sh -c 'a; fi'".into()).as_deref(), Some("unparsable"));
+}
+
+#[test]
+fn random_text_never_panics() {
+    let pieces: Vec<_> = concat!(
+        "a é \u{FDD0} \0 0 - -- = / . * @ : # % ! ~ , .. \\ ' \" ` $ $( ${ $(( $[ $' ( ) )) { } [ ] [[ ]] < > << <<- & | ; ;; \n \t ",
+        "E\n if then fi for in do done case esac f() eval sh -c cd set read printf echo find -exec xargs -I sed awk tar git python env"
+    )
+    .split(' ')
+    .collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..50_000 {
+        let mut piece = |_| [pieces[random.usize(..pieces.len())], if random.bool() { " " } else { "" }].concat();
+        let script: String = (0..6).map(&mut piece).collect();
+        assert!(std::panic::catch_unwind(|| of_script(&script, SITE).is_ok()).is_ok(), "{script:?}");
+    }
+}
