@@ -46,6 +46,13 @@ def test_odd_names_give_the_same_results_as_without_the_gateway(chain):
     assert len(files_of(pod)) == len(NAMES)
 
 
+def test_the_go_sdks_spelling_of_the_workspace_is_listed(chain):
+    through, _, pod = new_sandbox(chain)
+    pod.path("a").touch()
+
+    assert [entry["name"] for entry in through.get("/list/%2E").raise_for_status().json()] == ["a"]
+
+
 def spellings(folder, file):
     path = f"{folder}/{file}"
     starts = ["", "./", ".//", "/", "//", "/workspace/", "a/../", "../workspace/", "/tmp/../workspace/", "/../"]

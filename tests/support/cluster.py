@@ -12,9 +12,10 @@ import httpx
 from support import crds, tools
 from support.certificates import Authority
 from support.controller import Controller
-from support.kube import GROUPS, Kube, Objects, write_kubeconfig
+from support.kube import GROUPS, Kube, Objects, plural, write_kubeconfig
 from support.process import Process, answers, free_port
 
+DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -151,7 +152,12 @@ class Cluster(Kube):
         for definition in definitions:
             self.create(definition)
         for kind in GROUPS if definitions else ():
-            self._api_server.wait_for(partial(answers, self.http, self.path(kind, None)), f"{kind} was served")
+            self._api_server.wait_for(partial(self._serves, kind), f"{kind} was served")
+
+    def _serves(self, kind: str) -> bool:
+        # Controllers find kinds through discovery, which lags behind the endpoints.
+        listing = self.http.get("/apis", headers={"Accept": DISCOVERY}).text
+        return f'"resource":"{plural(kind)}"' in listing and answers(self.http, self.path(kind, None))
 
     def _start_controller_manager(self) -> None:
         self._spawn(

@@ -43,9 +43,10 @@ class Pod:
         self.workspace: str = self._env.get("SANDBOX_BASE_DIR") or container.get("workingDir", "/workspace")
         self.alive = True
         self._root = root
-        self._read_only = [mount["mountPath"] for mount in container.get("volumeMounts", []) if mount.get("readOnly")]
+        self._mounts = {mount["mountPath"]: mount.get("readOnly") for mount in container.get("volumeMounts", [])}
+        self._locked_root = container.get("securityContext", {}).get("readOnlyRootFilesystem")
         self._running: set[asyncio.subprocess.Process] = set()
-        for folder in ("/tmp", self._env["HOME"], self.workspace, *self._read_only):
+        for folder in ("/tmp", self._env["HOME"], self.workspace, *self._mounts):
             self.path(folder).mkdir(parents=True, exist_ok=True)
 
     def path(self, inside: str) -> Path:
@@ -86,6 +87,8 @@ class Pod:
         words += ["--ro-bind", sys.base_prefix, "/opt/python"]
         for path in SYSTEM:
             words += ["--ro-bind-try", path, path]
-        for path in self._read_only:
-            words += ["--ro-bind", str(self.path(path)), path]
+        for path, read_only in sorted(self._mounts.items()):
+            words += ["--ro-bind" if read_only else "--bind", str(self.path(path)), path]
+        if self._locked_root:
+            words += ["--remount-ro", "/"]
         return [*words, "--chdir", self.workspace, "--"]

@@ -145,13 +145,14 @@ class Router(Server):
     def _rewrite(self, target: str) -> str:
         """The path and query that the sandbox receives."""
         path, mark, query = target.partition("?")
-        if self.flavour == "python-0.5":
-            return target
         if self.flavour == "go":
+            if "//" in path or {".", ".."} & set(path.split("/")):
+                raise Refusal(307, "Go's server redirects to the clean path")
             return quote(unquote(path), safe="/$&+,:;=@") + mark + query
         try:
-            # It pastes the decoded path into a URL, so `?` and `#` cut it, and dot segments collapse.
-            return httpx.URL(f"http://sandbox{unquote(path)}").raw_path.decode()
+            # Both paste the path into a URL, where dot segments collapse. The old one decodes it first.
+            pasted = unquote(path) if self.flavour == "python-0.3" else target
+            return httpx.URL(f"http://sandbox{pasted}").raw_path.decode()
         except httpx.InvalidURL as error:
             raise Refusal(500, "An internal error occurred in the proxy.") from error
 

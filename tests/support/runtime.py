@@ -5,9 +5,10 @@ re-roots and confines paths. Both decode a URL's path twice, and take the last o
 """
 
 import json
+import posixpath
 import shlex
 from collections.abc import Mapping
-from io import BytesIO
+from io import BytesIO, TextIOWrapper
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
@@ -39,6 +40,8 @@ async def handle(pod: Pod, method: str, target: str, headers: Mapping[str, str],
                 return await _list(pod, unquote(rest))
             case "GET", "exists", "/":
                 return await _exists(pod, unquote(rest))
+            case ("GET", "download" | "list" | "exists", "") | ("POST", "execute" | "upload", "/"):
+                return web.Response(status=307, headers={"Location": f"/{route}{'' if slash else '/'}"})
     except FileError as error:
         status, message = error.args
         return web.json_response({"message": message}, status=status)
@@ -52,10 +55,15 @@ async def _execute(pod: Pod, body: bytes) -> web.Response:
         return web.json_response({"detail": "the body has no command"}, status=422)
     try:
         done = await pod.run(*(shlex.split(command) if pod.runtime == "argv" else ["sh", "-c", command]))
-        result = {"stdout": done.stdout.decode(), "stderr": done.stderr.decode(), "exit_code": done.returncode}
+        result = {"stdout": _text(done.stdout), "stderr": _text(done.stderr), "exit_code": done.returncode}
     except (OSError, ValueError) as error:
         result = {"stdout": "", "stderr": f"Failed to execute command: {error}", "exit_code": 1}
     return web.json_response(result)
+
+
+def _text(output: bytes) -> str:
+    """The real runtimes read output in text mode, which turns CRLF into LF."""
+    return TextIOWrapper(BytesIO(output), "utf-8").read()
 
 
 async def _upload(pod: Pod, content_type: str, body: bytes) -> web.Response:
@@ -67,7 +75,7 @@ async def _upload(pod: Pod, content_type: str, body: bytes) -> web.Response:
     path = await _resolve(pod, file.file_name.decode())
     file.file_object.seek(0)
     script = 'mkdir -p -- "$1" && cat > "$2"'
-    done = await pod.run("sh", "-c", script, "sh", str(PurePosixPath(path).parent), path, stdin=file.file_object.read())
+    done = await pod.run("sh", "-c", script, "sh", posixpath.dirname(path), path, stdin=file.file_object.read())
     if done.returncode:
         raise FileError(500, f"File upload failed: {done.stderr.decode()}")
     return web.json_response({"message": f"Uploaded {file.file_name.decode()}"})
@@ -101,7 +109,7 @@ async def _exists(pod: Pod, name: str) -> web.Response:
 
 async def _resolve(pod: Pod, name: str) -> str:
     if pod.runtime == "shell":
-        return str(PurePosixPath(pod.workspace, name))
+        return posixpath.join(pod.workspace, name)
     done = await pod.run("realpath", "-zm", f"{pod.workspace}/{name}")
     path = done.stdout.decode().removesuffix("\0")
     if not PurePosixPath(path).is_relative_to(pod.workspace):
