@@ -19,7 +19,7 @@ pub struct PolicyEntry {
     /// A WebAssembly component's file, or the name of a built-in. By default, the built-in called `name`.
     pub module: Option<FilePath>,
     /// Checked against the module's own schema.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::or_default")]
     pub settings: Settings,
     /// What becomes of its verdicts.
     #[serde(default)]

@@ -1,8 +1,12 @@
 //! The policies that come with the gateway.
 
-use std::{borrow::Cow, path::Path, sync::OnceLock};
+use std::{
+    borrow::Cow,
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
-use super::{Digest, LoadError};
+use super::{Digest, LoadError, wasm::Module};
 
 pub struct Builtin {
     pub name: &'static str,
@@ -29,11 +33,17 @@ pub struct Source {
     pub(super) bytes: Cow<'static, [u8]>,
     pub(super) digest: Digest,
     pub(super) builtin: Option<&'static str>,
+    /// Stands in for the bytes.
+    pub(super) compiled: Option<Arc<Module>>,
 }
 
 impl Source {
     pub fn of(bytes: Vec<u8>) -> Self {
-        Self { digest: Digest::of(&bytes), bytes: bytes.into(), builtin: None }
+        Self { digest: Digest::of(&bytes), bytes: bytes.into(), builtin: None, compiled: None }
+    }
+
+    pub(super) fn compiled(module: Arc<Module>) -> Self {
+        Self { bytes: Cow::default(), digest: module.digest().clone(), builtin: None, compiled: Some(module) }
     }
 
     pub fn builtin(name: &str) -> Result<Self, LoadError> {
@@ -42,7 +52,7 @@ impl Source {
             return Err(LoadError::Invalid(format!("{name:?} is not a built-in ({names}); give a module")));
         };
         let digest = builtin.digest.get_or_init(|| Digest::of(builtin.bytes)).clone();
-        Ok(Self { bytes: builtin.bytes.into(), digest, builtin: Some(builtin.name) })
+        Ok(Self { bytes: builtin.bytes.into(), digest, builtin: Some(builtin.name), compiled: None })
     }
 
     /// The file at `path` or, if there is none, the built-in that it names.

@@ -100,5 +100,9 @@ fn validate(input: &[u8]) -> Result<(), String> {
         return Ok(());
     }
     let known = schema["properties"].as_object().into_iter().flat_map(|known| known.keys().map(String::as_str));
-    Err(format!("{} (the module's settings are [{}])", mistakes.join("; "), known.collect::<Vec<_>>().join(", ")))
+    Err(format!(
+        "the settings do not fit the module's schema: {} (its settings are [{}])",
+        mistakes.join("; "),
+        known.collect::<Vec<_>>().join(", ")
+    ))
 }

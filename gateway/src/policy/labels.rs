@@ -7,8 +7,11 @@ use super::{Layer, wasm::Failure, world::types::Pair};
 /// Far more than any scope has keys. Every replica caches each claim's labels.
 const MAX_LABELS: usize = 64;
 
-/// Controllers, and the gateway itself, act on labels under these.
-const SYSTEM_DOMAINS: [&str; 4] = ["kubernetes.io", "k8s.io", "x-k8s.io", "sandgate.dev"];
+/// Controllers act on labels under these.
+const SYSTEM_DOMAINS: [&str; 3] = ["kubernetes.io", "k8s.io", "x-k8s.io"];
+
+/// The gateway's own labels, which no policy may set.
+const OWN_DOMAINS: [&str; 2] = ["sandgate.dev", "sandgate.io"];
 
 pub(super) struct Labels {
     pub(super) all: BTreeMap<String, String>,
@@ -54,12 +57,8 @@ impl Labels {
                 .and_then(|domain| domain.strip_suffix(reserved))
                 .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
         };
-        let is_reserved = match layer {
-            Layer::Platform => is_under("sandgate.dev"),
-            Layer::Tenant => {
-                SYSTEM_DOMAINS.into_iter().chain(self.platform_domains.iter().map(String::as_str)).any(is_under)
-            }
-        };
+        let mut platforms = SYSTEM_DOMAINS.into_iter().chain(self.platform_domains.iter().map(String::as_str));
+        let is_reserved = OWN_DOMAINS.into_iter().any(is_under) || (layer == Layer::Tenant && platforms.any(is_under));
         is_reserved.then_some("has a reserved prefix")
     }
 }

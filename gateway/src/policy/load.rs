@@ -17,9 +17,11 @@ use super::{
     world::types::{Action, Context, Description, Example, Verdict},
 };
 use crate::{
+    audit::PolicyChange,
     config::{Config, Mode, PolicyLimits, Settings, Tenant},
     effects::{self, Site},
     names::PolicyName,
+    refusal::Refusal,
 };
 
 /// A resource holds a policy's settings once for each kept revision, and etcd takes 1.5 MiB for an object.
@@ -33,9 +35,31 @@ pub enum LoadError {
     /// The module or its settings must change.
     #[error("{}", text::line(.0, text::MAX_MESSAGE))]
     Invalid(String),
-    /// Another try may succeed.
+    #[error("the tenant has no whole module with the digest {0}; upload it with `sandgate policy push`")]
+    Missing(Digest),
+    /// The tenant must give something up first.
+    #[error("{0}")]
+    OverQuota(String),
     #[error("{0}")]
     Unavailable(String),
+}
+
+impl LoadError {
+    /// Whether the same spec may load later.
+    pub(super) fn may_pass(&self) -> bool {
+        !matches!(self, Self::Invalid(_))
+    }
+}
+
+impl From<LoadError> for Refusal {
+    fn from(error: LoadError) -> Self {
+        let reason = format!("The policy was not changed, because {error}");
+        match error {
+            LoadError::Invalid(_) | LoadError::Missing(_) => Self::BadRequest(reason),
+            LoadError::OverQuota(_) => Self::OverQuota(reason),
+            LoadError::Unavailable(_) => Self::Unavailable(reason),
+        }
+    }
 }
 
 impl From<Failure> for LoadError {
@@ -43,8 +67,7 @@ impl From<Failure> for LoadError {
         Self::Invalid(match failure {
             Failure::Mismatch(reason) => reason,
             Failure::Settings(reason) => format!("the module refuses its settings: {reason}"),
-            // The tenant's other policies may yet give some back.
-            Failure::TenantMemory(_) => return Self::Unavailable(format!("the module cannot start: {failure}")),
+            Failure::TenantMemory(_) => return Self::OverQuota(format!("the module cannot start: {failure}")),
             failure => format!("the module cannot start: {failure}"),
         })
     }
@@ -56,6 +79,21 @@ pub(super) struct Policy {
     pub(super) identity: Identity,
     pub(super) interests: Interests,
     pub(super) pool: Arc<Pool>,
+}
+
+impl Policy {
+    /// Adds the policy's mode and digests to the record of a change.
+    pub(super) fn describe<'a>(policy: Option<&'a Self>, change: PolicyChange<'a>) -> PolicyChange<'a> {
+        let Some(Identity { mode, module, settings, .. }) = policy.map(|policy| &policy.identity) else {
+            return change;
+        };
+        PolicyChange {
+            mode: Some(mode.as_str()),
+            module: Some(module.as_str()),
+            settings: Some(settings.as_str()),
+            ..change
+        }
+    }
 }
 
 /// Who wants a policy, and how.
@@ -123,6 +161,9 @@ impl Loader {
     }
 
     async fn module(&self, source: &Source, layer: Layer) -> Result<Arc<Module>, LoadError> {
+        if let Some(module) = &source.compiled {
+            return Ok(module.clone());
+        }
         if let Some(module) = self.compiled(&source.digest).await? {
             return Ok(module);
         }

@@ -1,4 +1,9 @@
 //! WebAssembly policies.
+//!
+//! A request takes a [`Snapshot`] of its tenant's chain and gets a [`Ruling`] from it. Behind that, `load` turns a
+//! module and its settings into a policy, `pool` keeps its instances, and `wasm` runs them. The platform's policies come
+//! from the configuration (`platform`). A tenant's are written to a [`Store`] by `api`, and every replica loads them
+//! from there (`follow`).
 
 pub mod api;
 mod builtin;
@@ -6,6 +11,7 @@ mod chain;
 pub mod child;
 mod digest;
 pub mod folder;
+mod follow;
 mod interests;
 mod labels;
 mod load;
@@ -14,69 +20,157 @@ mod platform;
 mod pool;
 mod ruling;
 pub mod store;
+mod tenancy;
+#[cfg(test)]
+mod tests;
 pub mod text;
+mod uploads;
 mod wasm;
 pub mod world;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
 
 use arc_swap::ArcSwap;
 pub use builtin::Source;
 pub use chain::{Asker, Snapshot};
 pub use digest::Digest;
+use foldhash::HashMap;
 pub use load::LoadError;
+use load::Loader;
 pub use offline::{Case, Judgement, Trial};
+use platform::Platform;
 pub use platform::PlatformError;
 pub use ruling::{Identity, Layer, Outcome, Permit, Ruling, Verdict};
 pub use store::Store;
+use tenancy::{Progress, Tenancy};
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::{audit::Log, config::Config, names::TenantName, refusal::Refusal};
+use crate::{
+    audit::{Event, Log, PolicyChange},
+    config::{Config, Tenant},
+    names::TenantName,
+    refusal::Refusal,
+};
+
+/// How long a start or a reload waits for new tenants' policies, so that their first requests are not turned away.
+const SETTLE: Duration = Duration::from_secs(2);
+
+/// After this long, tenants whose modules are still compiling no longer keep the replica from serving the others.
+const MAX_UNREADY: Duration = Duration::from_secs(60);
+
+/// What all tenants use.
+struct Shared {
+    loader: Arc<Loader>,
+    store: Arc<dyn Store>,
+    log: Arc<Log>,
+    body_stall: Duration,
+}
+
+impl Shared {
+    fn record(&self, change: PolicyChange) {
+        self.log.event(Event::PolicyChanged(change));
+    }
+}
+
+#[derive(Clone)]
+struct Followed {
+    tenancy: Arc<Tenancy>,
+    _task: Arc<AbortOnDropHandle<()>>,
+}
 
 pub struct Policies {
-    loader: load::Loader,
-    platform: ArcSwap<platform::Platform>,
-    tenants: ArcSwap<HashMap<TenantName, Snapshot>>,
+    loader: Arc<Loader>,
+    shared: Option<Arc<Shared>>,
+    platform: ArcSwap<Platform>,
+    tenants: ArcSwap<HashMap<TenantName, Followed>>,
+    started: Instant,
+    has_been_ready: AtomicBool,
 }
 
 impl Policies {
+    /// Without a store and a log there are no tenants, only the platform's chain.
     pub async fn start(
         config: &Config,
-        _: Option<Arc<dyn Store>>,
-        _: Option<Arc<Log>>,
+        store: Option<Arc<dyn Store>>,
+        log: Option<Arc<Log>>,
     ) -> Result<Arc<Self>, PlatformError> {
-        let policies =
-            Self { loader: load::Loader::new(config), platform: Default::default(), tenants: Default::default() };
-        policies.reload(config).await?;
+        let loader = Arc::new(Loader::new(config));
+        let platform = ArcSwap::from_pointee(Platform::load(&loader, config).await?);
+        let body_stall = Duration::from_secs(config.limits.body_stall_seconds);
+        let shared =
+            store.zip(log).map(|(store, log)| Arc::new(Shared { loader: loader.clone(), store, log, body_stall }));
+        let (started, has_been_ready) = (Instant::now(), AtomicBool::new(false));
+        let policies = Self { loader, shared, platform, tenants: ArcSwap::default(), started, has_been_ready };
+        policies.set_tenants(&config.tenants).await;
         Ok(Arc::new(policies))
     }
 
-    /// The platform's chain alone.
+    /// The platform's chain alone, without a gateway.
     pub async fn offline(config: &Config) -> Result<Snapshot, PlatformError> {
-        let platform = platform::Platform::load(&load::Loader::new(config), config).await?;
+        let platform = Platform::load(&Loader::new(config), config).await?;
         Ok(Snapshot::new(platform.policies, pool::Lane::default()))
     }
 
+    /// Takes a new platform chain and list of tenants. After an error, the old ones stay.
     pub async fn reload(&self, config: &Config) -> Result<(), PlatformError> {
-        let platform = platform::Platform::load(&self.loader, config).await?;
-        let snapshot = || Snapshot::new(platform.policies.clone(), pool::Lane::default());
-        self.tenants.store(Arc::new(config.tenants.iter().map(|tenant| (tenant.name.clone(), snapshot())).collect()));
-        self.platform.store(Arc::new(platform));
+        let platform = Arc::new(Platform::load(&self.loader, config).await?);
+        let before = self.platform.swap(platform.clone());
+        if let Some(shared) = &self.shared {
+            platform.changes_since(&before).for_each(|change| shared.record(change));
+        }
+        self.set_tenants(&config.tenants).await;
         Ok(())
     }
 
-    pub fn is_ready(&self) -> bool {
-        true
+    async fn set_tenants(&self, tenants: &[Arc<Tenant>]) {
+        let Some(shared) = &self.shared else { return };
+        let before = self.tenants.load_full();
+        let follow = |tenant: &Arc<Tenant>| {
+            let same =
+                before.get(&tenant.name).filter(|followed| followed.tenancy.tenant.namespace == tenant.namespace);
+            let followed = same.cloned().unwrap_or_else(|| {
+                let tenancy = Arc::new(Tenancy::new(tenant.clone(), shared.clone()));
+                Followed { _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(tenancy.clone().follow()))), tenancy }
+            });
+            followed.tenancy.update(|standing| standing.platform.clone_from(&self.platform.load().policies));
+            (tenant.name.clone(), followed)
+        };
+        let tenants: Arc<HashMap<_, _>> = Arc::new(tenants.iter().map(follow).collect());
+        self.tenants.store(tenants.clone());
+        let settled =
+            tenants.values().map(|followed| followed.tenancy.until(|standing| standing.progress.is_settled()));
+        _ = tokio::time::timeout(SETTLE, futures_util::future::join_all(settled)).await;
     }
 
+    /// A tenant that is added later waits alone, so a replica that has been ready stays so.
+    pub fn is_ready(&self) -> bool {
+        let is_ready = |followed: &Followed| match &followed.tenancy.standing().progress {
+            Progress::Loading => self.started.elapsed() > MAX_UNREADY,
+            progress => progress.is_settled(),
+        };
+        if !self.has_been_ready.load(Relaxed) && self.tenants.load().values().all(is_ready) {
+            self.has_been_ready.store(true, Relaxed);
+        }
+        self.has_been_ready.load(Relaxed)
+    }
+
+    /// The paths that the platform's `protected-paths` keeps read-only, as they are written.
     pub fn read_only_paths(&self) -> Vec<String> {
         self.platform.load().read_only_paths.clone()
     }
 
     pub fn snapshot(&self, tenant: &TenantName) -> Result<Snapshot, Refusal> {
-        self.tenants
-            .load()
-            .get(tenant)
-            .cloned()
-            .ok_or_else(|| Refusal::Unavailable("The tenant is being set up".into()))
+        self.with_tenancy(tenant, |tenancy| tenancy.snapshot())?
+    }
+
+    fn with_tenancy<T>(&self, tenant: &TenantName, read: impl FnOnce(&Arc<Tenancy>) -> T) -> Result<T, Refusal> {
+        let unknown = || Refusal::Unavailable("The tenant is being added or removed".into());
+        self.tenants.load().get(tenant).map(|followed| read(&followed.tenancy)).ok_or_else(unknown)
     }
 }

@@ -10,7 +10,10 @@ use super::{
     load::{Binding, Loader, Policy},
     wasm::Allowance,
 };
-use crate::config::{Config, Mode, PolicyEntry, Settings};
+use crate::{
+    audit::PolicyChange,
+    config::{Config, Mode, PolicyEntry, Settings},
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("policy {name}: {reason}")]
@@ -43,6 +46,19 @@ impl Platform {
                 .map_err(|reason| PlatformError { name: entry.name.to_string(), reason })?;
         }
         Ok(platform)
+    }
+
+    pub(super) fn changes_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = PolicyChange<'a>> {
+        let change = |policy: &'a Policy, change| PolicyChange {
+            policy: policy.identity.name.as_str(),
+            change,
+            ..Default::default()
+        };
+        let loaded = self.policies.iter().filter(|new| before.policies.iter().all(|old| old.identity != new.identity));
+        let removed =
+            before.policies.iter().filter(|old| self.policies.iter().all(|new| new.identity.name != old.identity.name));
+        let loaded = loaded.map(move |policy| Policy::describe(Some(policy), change(policy, "loaded")));
+        loaded.chain(removed.map(move |policy| change(policy, "removed")))
     }
 
     async fn add(&mut self, loader: &Loader, entry: &PolicyEntry) -> Result<(), LoadError> {

@@ -101,3 +101,10 @@ impl Ruling {
         }
     }
 }
+
+impl Permit {
+    /// For the one fixed script of `sandgate doctor`, which must run whatever the policies say.
+    pub(crate) fn for_doctor() -> Self {
+        Self(())
+    }
+}

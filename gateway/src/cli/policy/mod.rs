@@ -1,15 +1,33 @@
 //! `sandgate policy`.
 
 mod build;
+mod delete;
+mod list;
 mod new;
+mod push;
+mod replay;
+mod rollback;
 mod test;
 
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use http::Method;
+use http_body_util::BodyExt;
+use serde::de::DeserializeOwned;
+
+use super::{audit::printable, remote::Remote};
+use crate::{
+    answer::Body,
+    policy::{api::View, store::State},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    command: Command,
+    command: Box<Command>,
 }
 
 #[derive(clap::Subcommand)]
@@ -20,12 +38,51 @@ enum Command {
     Build(build::Args),
     /// Run a policy against its cases
     Test(test::Args),
+    /// Show which recorded verdicts a module, settings or a configuration would change
+    Replay(replay::Args),
+    /// Create or change one of the tenant's policies, and wait until it is in force
+    Push(push::Args),
+    /// Show the policies in force, or one policy's revisions
+    List(list::Args),
+    /// Return a policy to an earlier revision
+    Rollback(rollback::Args),
+    /// Remove a policy
+    Delete(delete::Args),
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    match args.command {
+    match *args.command {
         Command::New(args) => new::run(args),
         Command::Build(args) => build::run(args),
         Command::Test(args) => test::run(args),
+        Command::Replay(args) => replay::run(args),
+        Command::Push(args) => push::run(args),
+        Command::List(args) => list::run(args),
+        Command::Rollback(args) => rollback::run(args),
+        Command::Delete(args) => delete::run(args),
     }
+}
+
+/// Calls the policy API. `path` follows `/v1/policies`.
+fn call<T: DeserializeOwned>(
+    remote: &Remote,
+    method: Method,
+    path: &str,
+    body: Option<(&str, Body)>,
+) -> anyhow::Result<T> {
+    super::block_on(async {
+        let response = remote.send(method, &format!("/v1/policies{path}"), body).await?;
+        Ok(serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?)
+    })
+}
+
+/// Says what has come of a change.
+fn report(View { name, spec, revision, state, message, .. }: &View) -> anyhow::Result<ExitCode> {
+    let outcome = match state {
+        State::Active => format!("is active in mode {}, with module {}", spec.mode, printable(&spec.module)),
+        State::Pending => "is stored, but not in force yet; see `sandgate policy list`".into(),
+        State::Failed => format!("is stored, but does not load: {}", printable(message.as_deref().unwrap_or_default())),
+    };
+    writeln!(io::stdout(), "{name}: revision {revision} {outcome}")?;
+    Ok(if *state == State::Active { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

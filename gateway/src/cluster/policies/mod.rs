@@ -1,3 +1,94 @@
-pub fn store(_: &super::Cluster, _: &crate::config::Config) -> std::sync::Arc<dyn crate::policy::Store> {
-    std::sync::Arc::new(())
+//! The policy store on a cluster: a SandboxPolicy in the tenant's namespace, and its module in the gateway's.
+
+mod chunks;
+mod resource;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use chunks::Chunks;
+use futures_util::stream::BoxStream;
+use resource::Resources;
+pub use resource::manifest;
+
+use super::Cluster;
+use crate::{
+    config::Tenant,
+    names::PolicyName,
+    policy::{
+        Digest, Store,
+        store::{Holding, Listing, Spec, Status, StoreError, Stored},
+    },
+    refusal::with_causes,
+};
+
+/// How long one call to the API server may take. A tenant's other changes wait behind it.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn store(cluster: &Cluster, _: &crate::config::Config) -> Arc<dyn Store> {
+    Arc::new(ClusterStore { resources: Arc::new(Resources::new(cluster.client())), chunks: Chunks::new(cluster) })
+}
+
+struct ClusterStore {
+    resources: Arc<Resources>,
+    chunks: Chunks,
+}
+
+#[async_trait]
+impl Store for ClusterStore {
+    fn watch(&self, tenant: &Tenant) -> BoxStream<'static, Listing> {
+        self.resources.clone().watch(tenant)
+    }
+
+    async fn list(&self, tenant: &Tenant) -> Listing {
+        self.resources.list(tenant).await
+    }
+
+    async fn put(
+        &self,
+        tenant: &Tenant,
+        name: &PolicyName,
+        spec: &Spec,
+        before: Option<&Stored>,
+    ) -> Result<Stored, StoreError> {
+        self.resources.put(tenant, name, spec, before).await
+    }
+
+    async fn put_status(&self, tenant: &Tenant, before: &Stored, status: Status) -> Result<(), StoreError> {
+        self.resources.put_status(tenant, before, status).await
+    }
+
+    async fn delete(&self, tenant: &Tenant, name: &PolicyName) -> Result<(), StoreError> {
+        self.resources.delete(tenant, name).await
+    }
+
+    async fn holdings(&self, tenant: &Tenant) -> Result<Vec<Holding>, StoreError> {
+        self.chunks.list(tenant).await
+    }
+
+    async fn put_module(&self, tenant: &Tenant, digest: &Digest, chunks: Vec<Vec<u8>>) -> Result<(), StoreError> {
+        self.chunks.put(tenant, digest, chunks).await
+    }
+
+    async fn module(&self, tenant: &Tenant, digest: &Digest) -> Result<Vec<u8>, StoreError> {
+        self.chunks.get(tenant, digest).await
+    }
+
+    async fn release(&self, _: &Tenant, holding: &Holding) -> Result<(), StoreError> {
+        self.chunks.delete(holding).await
+    }
+}
+
+async fn ask<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, StoreError> {
+    let silent = |_| StoreError::Unavailable(format!("the API server gave no answer in {} s", PATIENCE.as_secs()));
+    tokio::time::timeout(PATIENCE, call).await.map_err(silent)?.map_err(|error| classify(&error))
+}
+
+fn classify(error: &kube::Error) -> StoreError {
+    match error {
+        kube::Error::Api(status) if status.code == 409 => StoreError::Conflict,
+        kube::Error::Api(status) if status.code == 403 => StoreError::Forbidden(status.message.clone()),
+        kube::Error::Api(status) => StoreError::Unavailable(status.message.clone()),
+        other => StoreError::Unavailable(with_causes(other)),
+    }
 }

@@ -36,7 +36,8 @@ fn tick() {
         // Cleared first: a call that this look misses then sees that it must wake the thread.
         KEPT.store(0, SeqCst);
         let now = [CALLS[0].load(SeqCst), CALLS[1].load(SeqCst)];
-        let is_wanted = |pace: Pace| now[pace as usize] != before[pace as usize] || now[pace as usize] % STARTED != 0;
+        let is_wanted =
+            |pace: Pace| now[pace as usize] != before[pace as usize] || !now[pace as usize].is_multiple_of(STARTED);
         if is_wanted(Pace::Fast) {
             KEPT.store(2, SeqCst);
             thread::sleep(Duration::from_millis(1));

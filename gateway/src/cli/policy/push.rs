@@ -1,0 +1,108 @@
+//! `sandgate policy push`.
+
+use std::{
+    fs,
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use http::Method;
+use serde::Deserialize;
+
+use crate::{
+    answer,
+    cli::remote::Remote,
+    cluster::policies::manifest,
+    config::{self, Mode, Settings},
+    names::{Namespace, PolicyName},
+    policy::{Digest, Source, store::Spec},
+};
+
+/// What is left out stays as it is. A new policy's module is the built-in of the same name.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The policy's name
+    name: PolicyName,
+    /// A component's file, a built-in's name, or the digest of an earlier upload
+    #[arg(long, value_name = "FILE")]
+    module: Option<PathBuf>,
+    /// The settings, in YAML or JSON
+    #[arg(long, value_name = "FILE")]
+    settings: Option<PathBuf>,
+    /// What becomes of its verdicts; `enforce` for a new policy
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Policies run from the lowest order to the highest, then by name
+    #[arg(long, allow_negative_numbers = true)]
+    order: Option<i32>,
+    /// Check and upload, but print a SandboxPolicy to apply instead of changing the policy
+    #[arg(long)]
+    stage: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Deserialize)]
+struct Staged {
+    namespace: Namespace,
+    spec: Spec,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut form = Form::new();
+    if let Some(module) = &args.module {
+        form.add("name=\"module\"; filename=\"policy.wasm\"", &module_field(module)?);
+        if io::stderr().is_terminal() {
+            eprintln!("Uploading. The gateway compiles a new module first, which takes a while for a large one.");
+        }
+    }
+    let settings = args.settings.as_deref().map(config::read_yaml::<Option<Settings>>).transpose()?;
+    let fields = [
+        ("settings", settings.map(|settings| serde_json::to_string(&settings.unwrap_or_default())).transpose()?),
+        ("mode", args.mode.map(|mode| mode.to_string())),
+        ("order", args.order.map(|order| order.to_string())),
+        ("stage", args.stage.then(|| true.to_string())),
+    ];
+    for (name, value) in fields {
+        value.inspect(|value| form.add(&format!("name=\"{name}\""), value.as_bytes()));
+    }
+    let (content_type, bytes) = form.finish();
+    let (path, body) = (format!("/{}", args.name), Some((content_type.as_str(), answer::full(bytes))));
+    if !args.stage {
+        return super::report(&super::call(&args.remote, Method::PUT, &path, body)?);
+    }
+    let Staged { namespace, spec } = super::call(&args.remote, Method::PUT, &path, body)?;
+    write!(io::stdout(), "{}", serde_saphyr::to_string(&manifest(namespace.as_str(), &args.name, spec))?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn module_field(module: &Path) -> anyhow::Result<Vec<u8>> {
+    match module.to_str().filter(|name| Digest::parse(name).is_some() || Source::builtin(name).is_ok()) {
+        Some(name) => Ok(name.into()),
+        None => fs::read(module).with_context(|| format!("cannot read {}", module.display())),
+    }
+}
+
+struct Form {
+    boundary: String,
+    bytes: Vec<u8>,
+}
+
+impl Form {
+    fn new() -> Self {
+        Self { boundary: format!("{:032x}", fastrand::u128(..)), bytes: Vec::new() }
+    }
+
+    fn add(&mut self, disposition: &str, content: &[u8]) {
+        let head = format!("--{}\r\nContent-Disposition: form-data; {disposition}\r\n\r\n", self.boundary);
+        self.bytes.extend([head.as_bytes(), content, b"\r\n"].concat());
+    }
+
+    /// The content type and the body.
+    fn finish(mut self) -> (String, Vec<u8>) {
+        self.bytes.extend(format!("--{}--\r\n", self.boundary).bytes());
+        (format!("multipart/form-data; boundary={}", self.boundary), self.bytes)
+    }
+}

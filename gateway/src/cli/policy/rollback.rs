@@ -1,0 +1,23 @@
+//! `sandgate policy rollback`.
+
+use std::process::ExitCode;
+
+use http::Method;
+
+use crate::{cli::remote::Remote, names::PolicyName};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The policy's name
+    name: PolicyName,
+    /// A revision that `sandgate policy list NAME` shows; by default, the last good one before the present
+    #[arg(long, value_name = "REVISION")]
+    to: Option<i64>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn run(Args { name, to, remote }: Args) -> anyhow::Result<ExitCode> {
+    let query = to.map(|to| format!("?to={to}")).unwrap_or_default();
+    super::report(&super::call(&remote, Method::POST, &format!("/{name}/rollback{query}"), None)?)
+}

@@ -1,0 +1,173 @@
+//! SandboxPolicy objects.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::{StreamExt, stream::BoxStream};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, GroupVersionKind, ListParams, Object, PostParams},
+    runtime::watcher::{self, Event},
+};
+use tokio::sync::Mutex;
+
+use super::{ask, classify};
+use crate::{
+    config::Tenant,
+    names::PolicyName,
+    policy::store::{Listing, Spec, Status, StoreError, Stored},
+};
+
+type SandboxPolicy = Object<Spec, Status>;
+
+/// The pause after a failed list or watch, and between looks for a missing CRD.
+const RETRY: Duration = Duration::from_secs(1);
+
+fn kind() -> ApiResource {
+    ApiResource::from_gvk_with_plural(
+        &GroupVersionKind::gvk("sandgate.dev", "v1alpha1", "SandboxPolicy"),
+        "sandboxpolicies",
+    )
+}
+
+/// The object that asks for `spec`.
+pub fn manifest(namespace: &str, name: &PolicyName, spec: Spec) -> SandboxPolicy {
+    Object::new(name.as_str(), &kind(), spec).within(namespace)
+}
+
+pub(super) struct Resources {
+    client: Client,
+    /// When the CRD was last found missing. All tenants share that answer.
+    missing: Mutex<Option<Instant>>,
+}
+
+impl Resources {
+    pub(super) fn new(client: Client) -> Self {
+        Self { client, missing: Mutex::default() }
+    }
+
+    fn api(&self, tenant: &Tenant) -> Api<SandboxPolicy> {
+        Api::namespaced_with(self.client.clone(), tenant.namespace.as_str(), &kind())
+    }
+
+    /// A list's own error cannot tell: without the right to list, it is a 403 whether or not there is such a kind.
+    async fn is_missing(&self) -> bool {
+        let mut missing = self.missing.lock().await;
+        if missing.is_none_or(|since| since.elapsed() >= RETRY / 2) {
+            let version = kind().api_version;
+            let served = ask(async { Ok(self.client.list_api_group_resources(&version).await) }).await;
+            *missing = matches!(served, Ok(Err(kube::Error::Api(status))) if status.code == 404).then(Instant::now);
+        }
+        missing.is_some()
+    }
+
+    pub(super) fn watch(self: Arc<Self>, tenant: &Tenant) -> BoxStream<'static, Listing> {
+        let events = watcher::watcher(self.api(tenant), watcher::Config::default()).boxed();
+        let watch =
+            Watch { resources: self, events, known: BTreeMap::new(), listed: BTreeMap::new(), has_failed: false };
+        futures_util::stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch))).boxed()
+    }
+
+    pub(super) async fn list(&self, tenant: &Tenant) -> Listing {
+        match ask(self.api(tenant).list(&ListParams::default())).await {
+            Ok(objects) => objects.iter().map(stored).collect(),
+            Err(_) if self.is_missing().await => Err(StoreError::Unavailable(
+                "the cluster has no SandboxPolicy CRD; an operator must apply the chart's crds/sandboxpolicy.yaml"
+                    .into(),
+            )),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) async fn put(
+        &self,
+        tenant: &Tenant,
+        name: &PolicyName,
+        spec: &Spec,
+        before: Option<&Stored>,
+    ) -> Result<Stored, StoreError> {
+        let (api, params) = (self.api(tenant), PostParams::default());
+        let Some(before) = before else {
+            return stored(&ask(api.create(&params, &manifest(tenant.namespace.as_str(), name, spec.clone()))).await?);
+        };
+        // The object as it is, so that its labels, annotations and owners stay.
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        let object = ask(api.list(&named)).await?.items.pop();
+        let same = object
+            .filter(|it| it.uid().as_ref() == Some(&before.uid) && it.metadata.generation == Some(before.generation));
+        let object = Object { spec: spec.clone(), ..same.ok_or(StoreError::Conflict)? };
+        stored(&ask(api.replace(name.as_str(), &params, &object)).await?)
+    }
+
+    pub(super) async fn put_status(&self, tenant: &Tenant, before: &Stored, status: Status) -> Result<(), StoreError> {
+        let mut object = manifest(tenant.namespace.as_str(), &before.name, before.spec.clone());
+        object.metadata.resource_version = Some(before.version.clone());
+        object.status = Some(status);
+        ask(self.api(tenant).replace_status(before.name.as_str(), &PostParams::default(), &object)).await.map(drop)
+    }
+
+    pub(super) async fn delete(&self, tenant: &Tenant, name: &PolicyName) -> Result<(), StoreError> {
+        ask(self.api(tenant).delete_opt(name.as_str(), &Default::default())).await.map(drop)
+    }
+}
+
+struct Watch {
+    resources: Arc<Resources>,
+    events: BoxStream<'static, watcher::Result<Event<SandboxPolicy>>>,
+    known: BTreeMap<String, SandboxPolicy>,
+    /// A list that is still arriving.
+    listed: BTreeMap<String, SandboxPolicy>,
+    has_failed: bool,
+}
+
+impl Watch {
+    async fn next(&mut self) -> Option<Listing> {
+        while std::mem::take(&mut self.has_failed) {
+            tokio::time::sleep(RETRY).await;
+            self.has_failed = self.resources.is_missing().await;
+        }
+        loop {
+            match self.events.next().await? {
+                Ok(Event::Init) => {
+                    self.listed.clear();
+                    continue;
+                }
+                Ok(Event::InitApply(object)) => {
+                    self.listed.insert(object.name_any(), object);
+                    continue;
+                }
+                Ok(Event::InitDone) => self.known = std::mem::take(&mut self.listed),
+                Ok(Event::Apply(object)) => _ = self.known.insert(object.name_any(), object),
+                Ok(Event::Delete(object)) => _ = self.known.remove(&object.name_any()),
+                // The watch has fallen behind, and lists again by itself.
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
+                Err(error) => return Some(self.explain(error).await),
+            }
+            return Some(self.known.values().map(stored).collect());
+        }
+    }
+
+    async fn explain(&mut self, error: watcher::Error) -> Listing {
+        self.has_failed = true;
+        match error {
+            // Policies that were listed end by being deleted, never because an API server has lost track of their kind.
+            _ if self.known.is_empty() && self.resources.is_missing().await => Ok(Vec::new()),
+            watcher::Error::InitialListFailed(error) => Err(classify(&error)),
+            error => Err(StoreError::Unavailable(error.to_string())),
+        }
+    }
+}
+
+fn stored(object: &SandboxPolicy) -> Result<Stored, StoreError> {
+    Ok(Stored {
+        name: object.name_any().parse().map_err(|error| StoreError::Unavailable(format!("{error}")))?,
+        uid: object.uid().unwrap_or_default(),
+        version: object.resource_version().unwrap_or_default(),
+        generation: object.metadata.generation.unwrap_or_default(),
+        spec: object.spec.clone(),
+        status: object.status.clone().unwrap_or_default(),
+    })
+}
