@@ -4,16 +4,19 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
 import pytest
+from aiohttp import web
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from support import tools
 from support.client import Client
+from support.server import Server
 from support.wait import until
 
 
@@ -211,6 +214,47 @@ def test_verify_notices_a_replica_that_is_silent_cut_or_wiped(lab):
     code, text = verify()
     assert code == 1
     assert re.search(r"replica gate-2.*\n  FAILED: the whole chain is missing", text)
+
+
+class Stranger(Server):
+    """Another pod, which has been given a dead replica's address."""
+
+    async def handle(self, request):
+        return web.Response(text='{"v":1,"type":"decision","tenant":"acme","command":"forged"}\n')
+
+
+def test_a_frozen_replica_and_a_stranger_at_its_address_are_named_and_not_believed(lab):
+    asked, frozen = lab.serve(), lab.serve(env={"POD_NAME": "frozen"})
+    name = ("ConfigMap", lab.namespace, "sandgate-audit-frozen")
+    until(lambda: lab.cluster.get(*name), "a published address")
+    frozen.process.send_signal(signal.SIGSTOP)
+
+    def answer():
+        [notice] = records(asked.client("auditor").get("/v1/audit").text)
+        return notice["replica"], notice["error"]
+
+    assert answer() == ("frozen", "no answer within 8 seconds")
+    stranger = Stranger()
+    try:
+        lab.cluster.patch(*name, {"data": {"address": f"127.0.0.1:{stranger.port}"}})
+        assert answer() == ("frozen", "something else answers at its address")
+    finally:
+        stranger.stop()
+
+
+def test_a_replica_without_a_file_keeps_the_heads_of_its_latest_hundred_chains(lab):
+    gateway = lab.serve({"audit": None}, env={"POD_NAME": "forgetful"})
+    gateway.stop()
+    name = ("ConfigMap", lab.namespace, "sandgate-audit-forgetful")
+    head = lab.cluster.get(*name)["data"]["head"]
+    lab.cluster.patch(*name, {"data": {f"earlier-{number:03}": head for number in range(99)}})
+
+    for oldest in ("earlier-000", "earlier-001"):
+        gateway.start()
+        assert "keeps no file" in gateway.client("auditor").get("/v1/audit").text
+        gateway.stop()
+        earlier = sorted(key for key in lab.cluster.get(*name)["data"] if key.startswith("earlier-"))
+        assert (len(earlier), earlier[0]) == (100, oldest)
 
 
 def test_a_query_says_when_the_replicas_cannot_be_listed(lab):

@@ -88,3 +88,27 @@ impl Merge {
         Some(line)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn lines_of(chunks: Vec<Result<Bytes, String>>) -> Vec<Bytes> {
+        merge(vec![Feed::new("gate-1", stream::iter(chunks).boxed())]).collect().await
+    }
+
+    #[tokio::test]
+    async fn an_answer_that_breaks_off_ends_in_a_notice_and_no_half_line() {
+        let lines = lines_of(vec![Ok("one\n\ntw".into()), Ok("o\nthr".into()), Err("reset".into())]).await;
+        let notice = Unanswered { replica: "gate-1".into(), error: "its answer broke off: reset".into() };
+        assert_eq!(lines, [b"one\n".to_vec(), b"two\n".to_vec(), notice.to_line()]);
+    }
+
+    #[tokio::test]
+    async fn a_line_longer_than_any_record_is_not_buffered() {
+        for (length, passes) in [(MAX_LINE, true), (MAX_LINE + 1, false)] {
+            let lines = lines_of(vec![Ok(vec![b'x'; length].into()), Ok("\n".into())]).await;
+            assert_eq!(lines[0].len() == length + 1, passes);
+        }
+    }
+}

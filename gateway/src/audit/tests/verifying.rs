@@ -69,6 +69,16 @@ async fn only_the_key_shows_a_chain_that_was_linked_anew() {
 }
 
 #[tokio::test]
+async fn problems_past_the_tenth_are_counted() {
+    let (folder, mut lines, _) = sealed().await;
+    for (changed, more) in [(10, 0), (11, 1)] {
+        lines[..changed].iter_mut().for_each(|line| *line = line.replace("\"time\"", "\"when\""));
+        let chain = check(&folder, &lines, folder.key(), &[]).chains.remove(0);
+        assert_eq!((chain.problems.len(), chain.more_problems), (10, more));
+    }
+}
+
+#[tokio::test]
 async fn another_key_verifies_nothing() {
     let (folder, lines, _) = sealed().await;
     let other = SigningKey::generate().public();
