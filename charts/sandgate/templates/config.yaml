@@ -13,7 +13,7 @@
 {{- end }}
 {{- range $role := .generatedKeys }}
 {{- $name := printf "%s-key-%s-%s" (include "sandgate.name" $) $tenant.name $role }}
-{{- $key := lookup "v1" "Secret" $.Release.Namespace $name | dig "data" "key" "" | b64dec | default (print "sg_" (randAlphaNum 43)) }}
+{{- $key := lookup "v1" "Secret" $.Release.Namespace $name | dig "data" "key" "" | b64dec | default (print "sgk_" (randBytes 32 | sha256sum)) }}
 {{- $member := dict "subject" $role "role" $role "keys" (list (print "sha256:" (trim $key | sha256sum))) }}
 {{- $_ := set $tenant "members" (append ($tenant.members | default list) $member) }}
 ---

@@ -1,8 +1,101 @@
-use std::process::ExitCode;
+//! The configuration reference, made from the types that read the file.
+
+use std::{io::Write, process::ExitCode};
+
+use serde_json::Value;
+
+use crate::config::Config;
+
+const INTRODUCTION: &str = "# Configuration
+
+<!-- Made by `sandgate reference > docs/configuration.md` from the comments in gateway/src/config. -->
+
+The file is YAML or JSON, given with `--config`. An unknown key is an error, and a relative path starts at the file's
+own folder. [Operating](operating.md#changing-the-configuration) says which changes need a restart.
+`sandgate reference --schema` prints a JSON Schema for editors.
+";
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Print a JSON Schema in place of Markdown
+    #[arg(long)]
+    schema: bool,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let schema = schemars::schema_for!(Config).to_value();
+    let text = if args.schema {
+        format!("{schema:#}\n")
+    } else {
+        INTRODUCTION.to_owned() + &Reference(&schema).section("", &schema)
+    };
+    std::io::stdout().write_all(text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Reference<'a>(&'a Value);
+
+impl<'a> Reference<'a> {
+    /// The section's table, followed by those of the sections in it.
+    fn section(&self, path: &str, section: &'a Value) -> String {
+        let heading = if path.is_empty() { "Top level".into() } else { format!("`{path}`") };
+        let about = description(section).map(|text| text + "\n\n").unwrap_or_default();
+        let mut text = format!("\n## {heading}\n\n{about}| Key | Type | Default | Meaning |\n|---|---|---|---|\n");
+        let mut inner = String::new();
+        for (key, property) in section["properties"].as_object().into_iter().flatten() {
+            let required = section["required"].as_array().is_some_and(|keys| keys.contains(&key.as_str().into()));
+            let default = if required { "required".into() } else { self.default_of(property) };
+            let kind = self.kind(property, format!("{path}.{key}").trim_start_matches('.'), &mut inner);
+            text += &format!("| `{key}` | {kind} | {default} | {} |\n", self.meaning(property).replace('|', "\\|"));
+        }
+        text + &inner
+    }
+
+    /// Looks through references and `Option`.
+    fn resolve(&self, schema: &'a Value) -> &'a Value {
+        let target = schema["$ref"].as_str().and_then(|link| self.0.pointer(link.trim_start_matches('#')));
+        let optional = (schema["anyOf"][1]["type"] == "null").then(|| &schema["anyOf"][0]);
+        target.or(optional).map_or(schema, |inner| self.resolve(inner))
+    }
+
+    /// Names the type, and adds its table to `sections` if it has keys of its own.
+    fn kind(&self, schema: &'a Value, path: &str, sections: &mut String) -> String {
+        let schema = self.resolve(schema);
+        if schema["properties"].is_object() {
+            *sections += &self.section(path, schema);
+            return format!("[section](#{})", path.to_lowercase().replace(['.', '[', ']'], ""));
+        }
+        if let Some(choices) = schema["oneOf"].as_array() {
+            return choices.iter().map(|choice| code(&choice["const"])).collect::<Vec<_>>().join(", ");
+        }
+        match schema["type"].as_str().or(schema["type"][0].as_str()) {
+            Some("array") => format!("list of {}", self.kind(&schema["items"], &format!("{path}[]"), sections)),
+            Some("object") => "map".into(),
+            other => other.unwrap_or("any").into(),
+        }
+    }
+
+    fn default_of(&self, property: &'a Value) -> String {
+        match &property["default"] {
+            Value::Null => String::new(),
+            _ if self.resolve(property)["properties"].is_object() => String::new(),
+            value => code(value),
+        }
+    }
+
+    fn meaning(&self, property: &'a Value) -> String {
+        let target = self.resolve(property);
+        let choices = target["oneOf"].as_array().into_iter().flatten();
+        let choices =
+            choices.filter_map(|choice| Some(format!("{}: {}", code(&choice["const"]), description(choice)?)));
+        description(property).into_iter().chain(choices).collect::<Vec<_>>().join(" ")
+    }
+}
+
+fn description(schema: &Value) -> Option<String> {
+    schema["description"].as_str().map(|text| text.replace('\n', " "))
+}
+
+fn code(value: &Value) -> String {
+    value.as_str().map_or_else(|| format!("`{value}`"), |text| format!("`{text}`"))
 }

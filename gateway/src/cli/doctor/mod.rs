@@ -1,8 +1,130 @@
-use std::process::ExitCode;
+//! `sandgate doctor`: checks an installation with the gateway's own configuration and credentials.
+
+mod access;
+mod disk;
+mod patch;
+mod probe;
+mod report;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc};
+
+use anyhow::ensure;
+use futures_util::{StreamExt, stream};
+
+use self::report::Report;
+use crate::{
+    cluster::{
+        Cluster,
+        claims::{self, Served, Version},
+        doctor::Rights,
+    },
+    config::{Config, Tenant},
+    local,
+    names::TenantName,
+    policy::Policies,
+    session::Backend,
+    upstream::Router,
+};
+
+/// Each starts a sandbox, and may wait minutes for its image.
+const TENANTS_AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The gateway's configuration
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Check this tenant alone
+    #[arg(long)]
+    tenant: Option<TenantName>,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut config = Config::load(Some(&args.config))?;
+    config.tenants.retain(|tenant| args.tenant.as_ref().is_none_or(|name| *name == tenant.name));
+    ensure!(!config.tenants.is_empty(), "{} has no such tenant to check", args.config.display());
+    let failures = super::block_on(examine(&config))?;
+    writeln!(std::io::stdout(), "Failed checks: {failures}")?;
+    Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn examine(config: &Config) -> anyhow::Result<usize> {
+    let show = |report: Report| std::io::stdout().write_all(report.text.as_bytes()).map(|()| report.failures);
+    let cluster = Cluster::connect(config.namespace.as_ref().map(|name| name.as_str())).await?;
+    let router = Router::new(&config.router)?;
+    let rights = Rights::needed();
+
+    let mut report = Report::default();
+    report.heading("Gateway");
+    let router_answers = check_router(&router, &config.router.url, &mut report).await;
+    let served = match Served::discover(&cluster).await {
+        Ok(served) => served,
+        Err(error) => {
+            report.fail("agent-sandbox is not usable", error);
+            return Ok(show(report)?);
+        }
+    };
+    report.pass(format!("claims are made as {}", served.claims.as_str()));
+    access::check_crds(&cluster, &rights, &mut report).await;
+    access::check_rights(&cluster, cluster.namespace(), &rights.gateway, &mut report).await;
+    let read_only = Policies::start(config, None, None).await?.read_only_paths();
+    let (read_only, patterns): (Vec<_>, Vec<_>) = read_only.into_iter().partition(|path| local::is_literal(path));
+    for pattern in patterns {
+        report.warn(format!("no mount can back the pattern {pattern}"), "list literal paths too, to stop scripts");
+    }
+    let mut failures = show(report)?;
+
+    let doctor = Doctor {
+        backend: claims::backend(&cluster).await?,
+        router: router_answers.then_some(router),
+        version: served.claims,
+        cluster,
+        rights,
+        read_only,
+    };
+    let mut reports = stream::iter(&config.tenants).map(|tenant| doctor.tenant(tenant)).buffered(TENANTS_AT_ONCE);
+    while let Some(report) = reports.next().await {
+        failures += show(report)?;
+    }
+    Ok(failures)
+}
+
+async fn check_router(router: &Router, url: &str, report: &mut Report) -> bool {
+    let health = router.health().await;
+    match &health {
+        Ok(()) => report.pass(format!("the router at {url} is healthy")),
+        Err(cause) => report.fail(
+            format!("{url}: {cause}"),
+            "correct router.url, start the router, or let the gateway through its NetworkPolicy",
+        ),
+    }
+    health.is_ok()
+}
+
+struct Doctor {
+    cluster: Cluster,
+    version: Version,
+    rights: Rights,
+    backend: Arc<dyn Backend>,
+    /// None when the router is down.
+    router: Option<Router>,
+    read_only: Vec<String>,
+}
+
+impl Doctor {
+    async fn tenant(&self, tenant: &Tenant) -> Report {
+        let mut report = Report::default();
+        report.heading(format!("Tenant {}", tenant.name));
+        access::check_rights(&self.cluster, tenant.namespace.as_str(), &self.rights.tenant, &mut report).await;
+        let template = template::check(&self.cluster, self.version, tenant, &mut report).await;
+        let (Some(template), Some(router)) = (template, &self.router) else { return report };
+        let layout = disk::Layout::of(tenant, &self.read_only);
+        if let Some(output) = probe::run(&*self.backend, router, tenant, &layout.script(), &mut report).await {
+            layout.judge(&disk::Seen::parse(&output), &template, &mut report);
+        }
+        report
+    }
 }

@@ -1,0 +1,104 @@
+//! Running one script in a sandbox that is claimed for the purpose.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use http_body_util::{BodyExt, Limited};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::report::Report;
+use crate::{
+    config::{Runtime, Tenant},
+    policy::{Permit, world::types::Action},
+    protocol::{Call, Payload, command},
+    session::{Backend, Claim, Key, Labels, NewClaim, Owner, Route, State},
+    upstream::{self, Head, Router},
+};
+
+const POLL: Duration = Duration::from_millis(250);
+const SCRIPT_SECONDS: u32 = 30;
+/// Thousands of mounts.
+const OUTPUT_BYTES: usize = 1 << 20;
+
+/// Gives what the script printed. The claim expires by itself if the doctor is interrupted.
+pub async fn run(
+    backend: &dyn Backend,
+    router: &Router,
+    tenant: &Tenant,
+    script: &str,
+    report: &mut Report,
+) -> Option<String> {
+    let fix = format!("kubectl -n {} get events; it says why the controller or the pod is stuck", tenant.namespace);
+    let made = backend.create(tenant, &new_claim(tenant)).await;
+    let claim = made.map_err(|error| report.fail(format!("cannot claim a sandbox: {error}"), &fix)).ok()?;
+    let output = match ready(backend, tenant, &claim).await {
+        Ok(route) => execute(router, tenant, &route, script).await.map_err(|error| {
+            report.fail(
+                format!("cannot run a command in a sandbox: {error:#}"),
+                "check the router's credential, the tenant's `port`, and that the template's networkPolicy admits the router",
+            );
+        }),
+        Err(error) => Err(report.fail(format!("the sandbox did not become ready: {error:#}"), &fix)),
+    };
+    if let Err(error) = backend.delete(tenant, &claim, None).await {
+        let fix = format!("kubectl -n {} delete sandboxclaim {}", tenant.namespace, claim.name);
+        report.warn(format!("cannot end the sandbox: {error}"), fix);
+    }
+    output.ok().inspect(|_| report.pass("a new sandbox runs commands"))
+}
+
+fn new_claim(tenant: &Tenant) -> NewClaim {
+    let name = format!("sandgate-doctor-{:08x}", fastrand::u32(..));
+    let ttl_seconds = tenant.ready_seconds.saturating_add(2 * SCRIPT_SECONDS);
+    NewClaim {
+        owner: Owner {
+            issuer: "sandgate".into(),
+            subject: "doctor".into(),
+            session: name.parse().expect("plain ASCII"),
+        },
+        name: name.into(),
+        ttl_seconds,
+        scope: Default::default(),
+        labels: Labels::new(),
+        expires: Timestamp::now() + Duration::from_secs(ttl_seconds.into()),
+    }
+}
+
+async fn ready(backend: &dyn Backend, tenant: &Tenant, claim: &Claim) -> anyhow::Result<Route> {
+    let deadline = Instant::now() + Duration::from_secs(tenant.ready_seconds.into());
+    loop {
+        let claim = backend.get(tenant, Key::Name(&claim.name)).await?.context("its claim was deleted")?;
+        match (claim.state, claim.sandbox) {
+            (State::Ready { pod_ip }, Some(sandbox)) => {
+                return Ok(Route { sandbox, namespace: tenant.namespace.clone(), claim_uid: claim.uid, pod_ip });
+            }
+            (State::Pending(_), _) if Instant::now() < deadline => tokio::time::sleep(POLL).await,
+            (State::Pending(reason), _) => bail!("after {} seconds, {reason}", tenant.ready_seconds),
+            (State::Failed(reason), _) => bail!("{reason}"),
+            (state, _) => bail!("its claim is {state:?}"),
+        }
+    }
+}
+
+async fn execute(router: &Router, tenant: &Tenant, route: &Route, script: &str) -> anyhow::Result<String> {
+    #[derive(Deserialize)]
+    struct Ran {
+        stdout: String,
+        stderr: String,
+        exit_code: i32,
+    }
+
+    let body = json!({ "command": script }).to_string();
+    let (script, command) = command::decode(body.as_bytes(), Runtime::Shell, tenant.runtime)?;
+    let timeout = Some(Duration::from_secs(SCRIPT_SECONDS.into()));
+    let call = Call { action: Action::Execute(script), payload: Payload::Command(command), port: tenant.port, timeout };
+    let outbound = router.prepare(Permit::for_doctor(), call, route, upstream::Labels::default()).await?;
+    let answer = outbound.send(Head::Soon, upstream::Report::default()).await;
+    let answer = Limited::new(answer.into_body(), OUTPUT_BYTES).collect().await.map_err(|error| anyhow!(error))?;
+    let ran: Ran = serde_json::from_slice(&answer.to_bytes()).context("the runtime's answer is not a result")?;
+    ensure!(ran.exit_code == 0, "exit code {}, {}", ran.exit_code, ran.stderr);
+    Ok(ran.stdout)
+}

@@ -1,0 +1,91 @@
+"""The chart, installed by Helm on the test cluster."""
+
+import base64
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from support import tools
+from support.gateway import merge
+from support.kube import Object, Objects
+from support.lab import Lab
+
+CHART = tools.ROOT / "charts/sandgate"
+NAME = "sandgate"
+ROUTER_LABELS = {"app": "sandbox-router"}
+
+
+def helm(folder: Path, *arguments: str | Path, values: Object | None = None) -> subprocess.CompletedProcess[str]:
+    """Runs Helm with `folder` as its home, and so with none of the user's settings or clusters."""
+    command = [tools.program("helm"), *arguments, *(["--values=-"] if values else [])]
+    env = {"PATH": os.environ["PATH"], "HOME": str(folder)}
+    return subprocess.run(command, input=json.dumps(values), env=env, capture_output=True, text=True, check=False)
+
+
+def documents(done: subprocess.CompletedProcess[str]) -> Objects:
+    assert done.returncode == 0, done.stderr
+    return list(filter(None, yaml.safe_load_all(done.stdout)))
+
+
+def only(manifest: Objects, kind: str, name: str = "") -> Object:
+    """The one object of that kind whose name ends with `name`."""
+    (found,) = [each for each in manifest if each["kind"] == kind and each["metadata"]["name"].endswith(name)]
+    return found
+
+
+class Release:
+    """A release in a namespace of its own, with the lab's router and the tenant acme in another."""
+
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
+        self.cluster = cluster = lab.cluster
+        self.namespace = lab.new_namespace(template=None)
+        self.tenant_namespace = lab.new_namespace(template=None)
+        service = {"selector": ROUTER_LABELS, "ports": [{"port": 8080}]}
+        metadata = {"namespace": self.tenant_namespace, "name": "sandbox-router-svc"}
+        cluster.create({"kind": "Service", "metadata": metadata, "spec": service})
+        self.write_secret("router", token=Path(lab.router.config["tokenFile"]))
+        self.tenant: Object = {"name": "acme", "namespace": self.tenant_namespace, "generatedKeys": ["agent", "admin"]}
+        self.values: Object = {
+            "image": {"repository": "stand-in/sandgate"},
+            "router": {
+                "lockDown": True,
+                "namespace": self.tenant_namespace,
+                "url": lab.router.url,
+                "tokenSecret": {"name": "router", "key": "token"},
+            },
+            "sandbox": {"image": "stand-in/shell"},
+            "tenants": [self.tenant],
+            # Replicas share this machine's loopback, so each needs ports of its own.
+            "config": {"listen": "127.0.0.1:0", "admin": {"listen": "127.0.0.1:0"}},
+        }
+
+    def helm(self, *arguments: str | Path, values: Object | None = None) -> subprocess.CompletedProcess[str]:
+        place = f"--kubeconfig={self.cluster.kubeconfig}", f"--namespace={self.namespace}"
+        return helm(self.lab.dir, *arguments, *place, values=values)
+
+    def apply(self, verb: str, changes: Object | None = None) -> str:
+        """`helm install` or `helm upgrade`. Gives the notes."""
+        self.values = merge(self.values, changes)
+        done = self.helm(verb, NAME, CHART, values=self.values)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def manifest(self) -> Objects:
+        return documents(self.helm("get", "manifest", NAME))
+
+    def secret(self, name: str) -> dict[str, bytes]:
+        found = self.cluster.get("Secret", self.namespace, name)
+        assert found, f"no Secret {name}"
+        return {key: base64.b64decode(value) for key, value in found["data"].items()}
+
+    def write_secret(self, name: str, **files: Path) -> None:
+        data = {key: base64.b64encode(file.read_bytes()).decode() for key, file in files.items()}
+        self.cluster.delete("Secret", self.namespace, name)
+        self.cluster.create({"kind": "Secret", "metadata": {"namespace": self.namespace, "name": name}, "data": data})
+
+    def key(self, role: str) -> str:
+        return self.secret(f"{NAME}-key-acme-{role}")["key"].decode()
