@@ -64,3 +64,15 @@ def test_a_pod_ip_is_no_longer_trusted_once_the_watch_falls_silent(lab, serve):
         hold.release()
     until(lambda: session.list().is_success, "the watch to recover")
     print(f"\na silent watch was noticed in {noticed:.1f} s")
+
+
+def test_a_slow_call_is_awaited_and_one_that_hangs_is_a_503(lab, serve):
+    proxy = lab.api_proxy()
+    gateway = serve(kubeconfig=proxy.kubeconfig)
+    threading.Timer(7, proxy.hold("POST").release).start()
+    assert gateway.session().list().is_success
+    hung = proxy.hold("POST")
+    answer = gateway.session().list()
+    hung.release()
+    assert answer.status_code == 503 and "does not answer" in answer.json()["detail"]
+    print(f"\na hung create was given up after {answer.elapsed.total_seconds():.1f} s")

@@ -20,7 +20,7 @@ const REST: Duration = Duration::from_millis(50);
 /// A cluster's controller deletes an expired claim. It is given this long before the gateway does.
 const CONTROLLERS_TURN: SignedDuration = SignedDuration::from_secs(2);
 /// Writes in flight for a tenant. At 10 ms each, they renew 10,000 sessions that fall due together in 13 seconds.
-const WRITES: usize = 8;
+pub(super) const WRITES: usize = 8;
 /// A failed write keeps its slot this long, which bounds the retries while the API server is in trouble.
 const RETRY: Duration = Duration::from_secs(1);
 

@@ -10,7 +10,7 @@ use tokio::{sync::Semaphore, time::timeout};
 use crate::{refusal::with_causes, session::BackendError};
 
 /// Each call in flight is a TLS connection. At 10 ms a call, these still make thousands a second.
-const IN_FLIGHT: usize = 32;
+pub(super) const IN_FLIGHT: usize = 32;
 /// For a call, its wait for a turn and kube's own retries. Kubernetes aims to answer 99% within a second.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Kubernetes aims to answer 99% of namespaced lists within five seconds, and at start all tenants list at once.

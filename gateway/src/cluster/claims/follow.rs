@@ -22,7 +22,7 @@ use tokio::{
 use super::{
     Claims,
     calls::CallError,
-    join::{ClaimFacts, Join, SandboxFacts, Side},
+    join::{ByName, ClaimFacts, Join, SandboxFacts, Side},
     wire::{ClaimObject, Metadata, ResourceVersion, SandboxObject},
 };
 use crate::{config::Tenant, session::Reporter};
@@ -53,7 +53,7 @@ trait Followed: Clone + DeserializeOwned {
 
     fn metadata(&self) -> &Metadata;
     fn slim(self, tenant: &Tenant) -> Option<Self::Facts>;
-    fn listed(join: &mut Join, all: Vec<Self::Facts>, version: u64);
+    fn listed(join: &mut Join, all: ByName<Self::Facts>, version: u64);
     fn changed(self, join: &mut Join, tenant: &Tenant, removed: bool);
 }
 
@@ -71,7 +71,7 @@ impl Followed for ClaimObject {
         Some(self.facts(tenant))
     }
 
-    fn listed(join: &mut Join, all: Vec<ClaimFacts>, version: u64) {
+    fn listed(join: &mut Join, all: ByName<ClaimFacts>, version: u64) {
         join.list_claims(all, version);
     }
 
@@ -95,7 +95,7 @@ impl Followed for SandboxObject {
         self.facts()
     }
 
-    fn listed(join: &mut Join, all: Vec<SandboxFacts>, _: u64) {
+    fn listed(join: &mut Join, all: ByName<SandboxFacts>, _: u64) {
         join.list_sandboxes(all);
     }
 
@@ -157,10 +157,11 @@ impl Follower<'_> {
     }
 
     async fn list<T: Followed>(&self, from: &Request) -> Result<u64, CallError> {
-        let (mut all, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+        let (mut all, mut params) = (ByName::default(), ListParams::default().limit(PAGE));
         loop {
             let Page::<T> { metadata, items } = self.backend.calls.list(from.list(&params)).await?;
-            all.extend(items.into_iter().filter_map(|item| item.slim(self.tenant)));
+            let slim = |item: T| Some((item.metadata().name.clone(), Box::new(item.slim(self.tenant)?)));
+            all.extend(items.into_iter().filter_map(slim));
             if metadata.r#continue.is_empty() {
                 self.update(|join| T::listed(join, all, metadata.resource_version.0));
                 return Ok(metadata.resource_version.0);

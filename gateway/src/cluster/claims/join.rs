@@ -7,8 +7,22 @@ use serde_json::{Map, Value, json};
 
 use crate::session::{Change, Claim, Reporter, State};
 
-/// Half the size of a map, and one is kept for every claim.
-pub(super) type LabelList = Box<[(Box<str>, Box<str>)]>;
+/// Labels as `key=value,` each: a fifth of a map's size, and one is kept for every claim. No label holds `=` or `,`.
+#[derive(Default)]
+pub(super) struct LabelList(Box<str>);
+
+impl LabelList {
+    pub fn new<'a>(labels: impl Iterator<Item = (&'a String, &'a String)>) -> Self {
+        Self(labels.flat_map(|(key, value)| [key, "=", value, ","]).collect::<String>().as_str().into())
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.split(',').filter_map(|label| label.split_once('='))
+    }
+}
+
+/// Boxed, since up to half of a table is empty.
+pub(super) type ByName<T> = HashMap<Arc<str>, Box<T>>;
 
 pub(super) struct ClaimFacts {
     /// As the claim alone tells it.
@@ -56,8 +70,8 @@ pub(super) enum Side {
 /// What one tenant's two watches have shown. It reports each change that follows from either.
 pub(super) struct Join {
     report: Reporter,
-    claims: HashMap<Arc<str>, ClaimFacts>,
-    sandboxes: HashMap<Arc<str>, SandboxFacts>,
+    claims: ByName<ClaimFacts>,
+    sandboxes: ByName<SandboxFacts>,
     /// The version of the claims; with `sandboxes_listed`, whether reports have begun.
     version: Option<u64>,
     sandboxes_listed: bool,
@@ -79,14 +93,14 @@ impl Join {
         }
     }
 
-    pub fn list_claims(&mut self, claims: Vec<ClaimFacts>, version: u64) {
-        self.claims = claims.into_iter().map(|facts| (facts.claim.name.clone(), facts)).collect();
+    pub fn list_claims(&mut self, claims: ByName<ClaimFacts>, version: u64) {
+        self.claims = claims;
         self.version = Some(version);
         self.report_all();
     }
 
-    pub fn list_sandboxes(&mut self, sandboxes: Vec<SandboxFacts>) {
-        self.sandboxes = sandboxes.into_iter().map(|facts| (facts.name.clone(), facts)).collect();
+    pub fn list_sandboxes(&mut self, sandboxes: ByName<SandboxFacts>) {
+        self.sandboxes = sandboxes;
         self.sandboxes_listed = true;
         self.report_all();
     }
@@ -94,7 +108,7 @@ impl Join {
     pub fn put_claim(&mut self, facts: ClaimFacts) {
         let name = facts.claim.name.clone();
         self.version = Some(facts.claim.version);
-        self.claims.insert(name.clone(), facts);
+        self.claims.insert(name.clone(), Box::new(facts));
         self.report_one(&name);
     }
 
@@ -115,7 +129,7 @@ impl Join {
                 facts.unchecked_labels = None;
             }
             claims.push(facts.claim.clone());
-            self.sandboxes.insert(facts.name.clone(), facts);
+            self.sandboxes.insert(facts.name.clone(), Box::new(facts));
         }
         claims.extend(before.map(|before| before.claim));
         claims.dedup();
@@ -174,14 +188,10 @@ impl Join {
 }
 
 /// The claim with its Sandbox, which is noted if it lacks labels.
-fn pair(
-    facts: &ClaimFacts,
-    sandboxes: &mut HashMap<Arc<str>, SandboxFacts>,
-    unlabelled: &mut HashSet<Arc<str>>,
-) -> Claim {
+fn pair(facts: &ClaimFacts, sandboxes: &mut ByName<SandboxFacts>, unlabelled: &mut HashSet<Arc<str>>) -> Claim {
     let sandbox = facts.claim.sandbox.as_ref().and_then(|name| sandboxes.get_mut(name.as_str()));
     let Some(sandbox) = sandbox.filter(|sandbox| facts.holds(sandbox)) else { return facts.with(None) };
-    sandbox.unchecked_labels.take_if(|has| facts.labels.iter().all(|label| has.contains(label)));
+    sandbox.unchecked_labels.take_if(|has| facts.labels.iter().all(|label| has.iter().any(|it| it == label)));
     if sandbox.unchecked_labels.is_some() {
         unlabelled.insert(sandbox.name.clone());
     }

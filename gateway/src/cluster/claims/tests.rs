@@ -1,10 +1,19 @@
-use std::sync::Arc;
+use std::{
+    convert::Infallible,
+    future::{Pending, pending},
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
+use futures_util::future::join_all;
+use kube::client::Body;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
-    join::{ClaimFacts, Join, SandboxFacts, Side},
+    calls::{Calls, IN_FLIGHT},
+    join::{ByName, ClaimFacts, Join, SandboxFacts, Side},
     wire::{ClaimObject, SandboxObject},
 };
 use crate::{
@@ -101,11 +110,11 @@ fn nothing_is_reported_before_both_listings_nor_current_before_both_watches() {
     let reports = Arc::new(Mutex::new(Vec::new()));
     let seen = reports.clone();
     let mut join = Join::new(Arc::new(move |change| seen.lock().push(change)));
-    join.list_claims(Vec::new(), 3);
+    join.list_claims(ByName::default(), 3);
     join.set_current(Side::Claims);
     join.put_claim(claim("DependenciesReady", |_| {}));
     assert!(reports.lock().is_empty());
-    join.list_sandboxes(Vec::new());
+    join.list_sandboxes(ByName::default());
     join.set_current(Side::Sandboxes);
     assert!(
         matches!(&reports.lock()[..], [Change::Listed { claims, version: 7 }, Change::Current] if claims.len() == 1)
@@ -117,13 +126,48 @@ fn a_sandbox_is_labelled_once_and_only_if_it_lacks_a_label() {
     let labels = json!({ "cognition.io/user": "alice" });
     for (has, patches) in [(json!({}), 1), (labels.clone(), 0)] {
         let mut join = Join::new(Arc::new(|_| {}));
-        join.list_claims(vec![claim("DependenciesReady", |it| it["metadata"]["labels"] = labels.clone())], 7);
-        join.list_sandboxes(Vec::new());
+        join.put_claim(claim("DependenciesReady", |it| it["metadata"]["labels"] = labels.clone()));
+        join.list_sandboxes(ByName::default());
         let mut sent = Vec::new();
         for _ in 0..3 {
             join.set_sandbox("box", sandbox(|it| it["metadata"]["labels"] = has.clone()));
             sent.extend(join.next_labelling().map(|(_, patch)| patch));
         }
         assert_eq!(sent, vec![json!({ "metadata": { "uid": "box", "labels": labels } }); patches]);
+    }
+}
+
+/// An API server that counts requests and answers none.
+struct Mute(Arc<Mutex<usize>>);
+
+impl tower_service::Service<http::Request<Body>> for Mute {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = Pending<Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: http::Request<Body>) -> Self::Future {
+        *self.0.lock() += 1;
+        pending()
+    }
+}
+
+#[tokio::test]
+async fn calls_past_the_limit_wait_their_turn() {
+    let arrived = Arc::default();
+    let calls = Calls::new(kube::Client::new(Mute(Arc::clone(&arrived)), "default"));
+    let sent = join_all((0..=IN_FLIGHT).map(|_| calls.send::<Value>(Ok(http::Request::default()))));
+    let settled = async {
+        while *arrived.lock() < IN_FLIGHT {
+            tokio::task::yield_now().await;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    };
+    tokio::select! {
+        _ = sent => panic!("the calls ended first"),
+        () = settled => assert_eq!(*arrived.lock(), IN_FLIGHT),
     }
 }

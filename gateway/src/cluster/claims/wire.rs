@@ -169,14 +169,14 @@ fn state(metadata: &Metadata, conditions: &[Condition]) -> State {
     }
 }
 
-/// Kubernetes and the controller act on labels in their own domains, as in finding a pool's members.
+/// The controller acts on labels in its own domain, as in finding a pool's members.
 fn is_reserved(label: &str) -> bool {
     let domain = label.split_once('/').map_or("", |(domain, _)| domain);
     domain == "agents.x-k8s.io" || domain.ends_with(".agents.x-k8s.io")
 }
 
-fn label_list(labels: BTreeMap<String, String>, keep: impl Fn(&str) -> bool) -> LabelList {
-    labels.into_iter().filter(|(key, _)| !is_reserved(key) && keep(key)).map(|(k, v)| (k.into(), v.into())).collect()
+fn label_list(labels: &BTreeMap<String, String>, keep: impl Fn(&str) -> bool) -> LabelList {
+    LabelList::new(labels.iter().filter(|(key, _)| !is_reserved(key) && keep(key)))
 }
 
 impl ClaimObject {
@@ -206,7 +206,7 @@ impl ClaimObject {
                 (Origin::Client { session: scope.remove("session").map(Arc::from) }, Arc::new(scope))
             }
         };
-        let labels = label_list(labels, |key| annotations.session.is_some() || key.starts_with(&prefix));
+        let labels = label_list(&labels, |key| annotations.session.is_some() || key.starts_with(&prefix));
         let (version, expires) = (resource_version.0, self.spec.lifecycle.shutdown_time.parse().ok());
         ClaimFacts { claim: Claim { name, uid, version, origin, scope, created, expires, sandbox, state }, labels }
     }
@@ -226,7 +226,7 @@ impl SandboxObject {
         }
         let Metadata { name, uid, labels, owner_references, .. } = self.metadata;
         let owner = owner_references.into_iter().find(|owner| owner.controller && owner.kind == CLAIMS.kind)?;
-        let unchecked_labels = Some(label_list(labels, |_| true));
+        let unchecked_labels = Some(label_list(&labels, |_| true));
         Some(SandboxFacts { name, uid, claim: owner.name, claim_uid: owner.uid, state, unchecked_labels })
     }
 }

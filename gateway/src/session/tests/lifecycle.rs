@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use super::{Rig, from_now, memory::READY, session, until};
 use crate::{
     refusal::Refusal,
-    session::{Change, Claim, Milestone, Opening, Owner, State, ending::Reason},
+    session::{Change, Claim, Milestone, Opening, Owner, State, ending::Reason, keeper::WRITES},
 };
 
 #[test]
@@ -151,6 +151,24 @@ async fn a_held_lease_renews_once_at_half_the_ttl_and_never_past_the_lifetime() 
     tokio::time::sleep(Duration::from_millis(1200)).await;
     assert!(expires() < from_now(1002));
     assert_eq!(rig.backend.count("extend"), 2);
+}
+
+#[tokio::test]
+async fn renewals_past_the_limit_wait_their_turn() {
+    let rig = Rig::new().await;
+    for n in 0..=WRITES {
+        rig.visit(&n.to_string()).await.unwrap();
+    }
+    let gate = rig.backend.gate.write().await;
+    let claims = rig.backend.store.lock().claims.clone();
+    for claim in claims.into_values() {
+        rig.backend.store.lock().put(Claim { expires: from_now(100), ..claim });
+    }
+    until(|| rig.backend.count("extend") >= WRITES).await;
+    tokio::time::sleep(Duration::from_millis(600)).await;
+    assert_eq!(rig.backend.count("extend"), WRITES);
+    drop(gate);
+    until(|| rig.backend.store.lock().claims.values().all(|claim| claim.expires > from_now(3000))).await;
 }
 
 #[tokio::test]
