@@ -60,6 +60,10 @@ def test_install_upgrade_and_uninstall(lab, cluster, api):
     assert cluster.list("NetworkPolicy", release.tenant_namespace) == []
     assert len(cluster.list("Role", beta["namespace"])) == len(cluster.list("SandboxTemplate", beta["namespace"])) == 1
 
+    cluster.delete("Secret", release.namespace, f"{NAME}-key-acme-agent")
+    release.apply("upgrade")
+    assert [old == new for old, new in zip(before, keys(), strict=True)] == [False, True, True]
+
     manifest = release.manifest()
     assert release.helm("uninstall", NAME).returncode == 0
     until(lambda: remaining(release, manifest) == [f"secret/{NAME}-audit-key"], "all but the signing key to go")

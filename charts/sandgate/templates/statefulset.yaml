@@ -16,8 +16,8 @@ spec:
     metadata:
       labels: {{- merge (include "sandgate.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        # Credentials, tenants and policies are reloaded. Any other change restarts the replicas, one at a time.
-        checksum/settings: {{ omit (include "sandgate.settings" . | fromYaml) "auth" | toJson | sha256sum | quote }}
+        # Credentials, tenants, policies and the router are reloaded. Any other change restarts the replicas.
+        checksum/settings: {{ omit (include "sandgate.settings" . | fromYaml) "auth" "router" | toJson | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
