@@ -1,6 +1,6 @@
 //! What an exception or an entry of the allow-list lets through. Nothing passes on the strength of an unknown word.
 
-use sandgate_policy::{Context, Glob, Match, Run};
+use sandgate_policy::{Context, Glob, Match, Run, Word};
 use serde::Deserialize;
 
 use crate::{
@@ -25,11 +25,14 @@ pub struct Allowance {
 
 impl Allowance {
     pub fn is_about_a_run(&self) -> bool {
-        !(self.command.program.is_empty() && self.command.subcommand.is_empty()) || self.limits_words()
+        let Command { program, subcommand } = &self.command;
+        !(program.is_empty() && subcommand.is_empty() && self.flags.0.is_empty()) || self.limits_words()
     }
 
+    /// Whether one more option or operand could make a permitted run a forbidden one.
     fn limits_words(&self) -> bool {
-        !self.flags.0.is_empty() || !self.without.is_empty() || self.arguments.is_some()
+        let limits_values = self.flags.0.iter().any(|(_, allowed)| !allowed.is_empty());
+        limits_values || !self.without.is_empty() || self.arguments.is_some()
     }
 
     /// `run` is `None` for a denial that no one program caused.
@@ -44,15 +47,17 @@ impl Allowance {
         }
         let is_given = |(name, allowed): &(String, List<Glob>)| {
             let values = flag_values(run, name);
-            let mut answers = values.iter().map(|value| value.as_ref().map(|value| value.matches_any(allowed)));
-            !values.is_empty() && (allowed.is_empty() || answers.all(|answer| answer == Some(Match::Yes)))
+            let is_allowed = |value: &Option<Word>| value.as_ref().is_some_and(|value| is_one_of(value, allowed));
+            !values.is_empty() && (allowed.is_empty() || values.iter().all(is_allowed))
         };
-        let mut operands = run.positionals().skip(subcommand_length);
+        let skipped = if self.command.subcommand.is_empty() { run.subcommand.len() } else { subcommand_length };
+        let mut operands = run.positionals().skip(skipped);
         self.flags.0.iter().all(is_given)
             && self.without.iter().all(|name| flag_values(run, name).is_empty())
-            && self
-                .arguments
-                .as_ref()
-                .is_none_or(|globs| operands.all(|word| !word.may_split() && word.matches_any(globs) == Match::Yes))
+            && self.arguments.as_ref().is_none_or(|globs| operands.all(|word| is_one_of(word, globs)))
     }
+}
+
+fn is_one_of(word: &Word, globs: &[Glob]) -> bool {
+    !word.may_split() && word.matches_any(globs) == Match::Yes
 }

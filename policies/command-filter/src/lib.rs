@@ -51,7 +51,7 @@ impl Policy for CommandFilter {
                 rule.check(run).or_else(|denial| self.unless_excepted(denial, context, Some(run)))?;
             }
         }
-        if self.0.defaults && effects.files.iter().any(|file| root::is_wiped(file, context)) {
+        if self.0.defaults && root::is_wiped(&effects.files, context) {
             let message = "This would delete all of / or the home folder. Name just the folders that you mean.";
             self.unless_excepted(Denial::new(ROOT_DELETE, message), context, None)?;
         }
@@ -84,13 +84,8 @@ impl CommandFilter {
                 "A download may not be run unseen. Save it to a file and read it first, or use a package manager.";
             self.unless_excepted(Denial::new(DOWNLOAD_TO_SHELL, message), context, Some(run))?;
         }
-        let reason = &hidden.reason;
-        let denial = || {
-            Denial::new(
-                HIDDEN_CODE,
-                format!("This runs code that cannot be checked ({reason}). Write the commands out literally."),
-            )
-        };
+        let message = format!("This runs code that cannot be checked ({}). Write it out literally.", hidden.reason);
+        let denial = || Denial::new(HIDDEN_CODE, &message);
         if hidden.sources.is_empty() {
             return self.unless_excepted(denial(), context, None);
         }
@@ -100,16 +95,12 @@ impl CommandFilter {
 
 fn not_allowed(run: &Run, allow: &[Allowance]) -> Denial {
     let program = excerpt(&run.program);
-    // The last entries are the shell's own words, which would only crowd the list.
-    let listed = &allow[..allow.len() - settings::SHELL_ALLOWANCES];
-    let (own, others): (Vec<_>, Vec<_>) = listed.iter().map(|one| &one.command).partition(|command| command.names(run));
+    let (own, others): (Vec<_>, Vec<_>) = allow.iter().map(|one| &one.command).partition(|command| command.names(run));
     let (what, choices) = if own.is_empty() { ("", others) } else { ("This use of ", own) };
     let choices: Vec<_> = choices.iter().map(ToString::to_string).collect();
     let choices = choices.join(", ");
-    Denial::new(
-        NOT_ALLOWED,
-        format!("{what}{program} is not on the allow-list. Use what is ({}), or ask the user.", excerpt(&choices)),
-    )
+    let advice = format!("Use what is ({}), or ask the user.", excerpt(&choices));
+    Denial::new(NOT_ALLOWED, format!("{what}{program} is not on the allow-list. {advice}"))
 }
 
 sandgate_policy::export!(CommandFilter);

@@ -9,9 +9,6 @@ pub const DOWNLOAD_TO_SHELL: &str = "download-to-shell";
 pub const HIDDEN_CODE: &str = "hidden-code";
 pub const NOT_ALLOWED: &str = "not-allowed";
 
-/// How many entries `rules/shell.yaml` adds to an allow-list.
-pub const SHELL_ALLOWANCES: usize = 2;
-
 macro_rules! rule_set {
     ($name:literal) => {
         include_str!(concat!(env!("OUT_DIR"), "/", $name, ".json"))
@@ -66,7 +63,6 @@ impl Settings {
             let set: Self = serde_json::from_str(json).map_err(|error| error.to_string())?;
             self.rules.extend(set.rules);
             self.exceptions.extend(set.exceptions);
-            self.allow.iter_mut().zip(set.allow).for_each(|(allow, more)| allow.extend(more));
         }
         self.rules.iter_mut().try_for_each(Rule::prepare)?;
         let excepted = self.exceptions.iter_mut().map(|exception| &mut exception.allowance);

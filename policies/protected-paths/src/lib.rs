@@ -23,7 +23,7 @@ struct Settings {
     defaults: Option<bool>,
 }
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum RecursiveReads {
     #[default]
@@ -80,68 +80,49 @@ impl Policy for ProtectedPaths {
             sites.len() - 1
         });
         let site = &sites[index];
-        for file in &request.effects.files {
-            if matches!(file.access, Access::Write | Access::Delete) {
-                site.read_only.iter().try_for_each(|placed| check_change(placed, file, "read-only"))?;
-            }
-            match file.access {
-                Access::Read => site.unreadable.iter().try_for_each(|placed| self.check_read(placed, file))?,
-                // A file that was moved away could be read under its new name.
-                Access::Delete => {
-                    site.unreadable.iter().try_for_each(|placed| check_change(placed, file, "unreadable"))?
-                }
-                Access::Write | Access::Name => {}
-            }
+        let files = |access| request.effects.files.iter().filter(move |file| file.access == access);
+        for file in files(Access::Delete).chain(files(Access::Write)) {
+            site.read_only.iter().try_for_each(|placed| check_change(placed, file, "read-only"))?;
+        }
+        for placed in &site.unreadable {
+            // A file that was moved away could be read under its new name.
+            files(Access::Delete).try_for_each(|file| check_change(placed, file, "unreadable"))?;
+            files(Access::Read).try_for_each(|file| check_read(placed, file, self.settings.recursive_reads))?;
         }
         Ok(())
     }
 }
 
-impl ProtectedPaths {
-    fn check_read(&self, placed: &Placed, file: &File) -> Result<(), Denial> {
-        let (path, entry) = (excerpt(&file.path), &placed.entry);
-        match placed.reach(file) {
-            Reach::Inside => Err(Denial::new(
-                "unreadable",
-                format!(
-                    "{path} is unreadable ({entry} is protected). Work without it, or ask the user for what you need."
-                ),
-            )),
-            Reach::Above { ways, .. }
-                if file.recursive
-                    && self.settings.recursive_reads == RecursiveReads::Deny
-                    && ways.iter().any(|way| filters::may_read(file, way, entry)) =>
-            {
-                let advice = entry.exclusion();
-                Err(Denial::new(
-                    "recursive-read",
-                    format!(
-                        "Reading all of {path} would include {entry}, which is unreadable. Add {advice}, or name a narrower path."
-                    ),
-                ))
-            }
-            _ => Ok(()),
+fn check_read(placed: &Placed, file: &File, recursive_reads: RecursiveReads) -> Result<(), Denial> {
+    let entry = &placed.entry;
+    let guarded = file.recursive && recursive_reads == RecursiveReads::Deny;
+    match placed.reach(file) {
+        Reach::Inside => {
+            let message = format!("{} is unreadable. Work without it, or ask the user.", excerpt(&file.path));
+            Err(Denial::new("unreadable", message))
         }
+        Reach::Above { ways, .. } if guarded && ways.iter().any(|way| filters::may_read(file, way, entry)) => {
+            let advice = format!("Add {}, or name a narrower path.", entry.exclusion());
+            Err(Denial::new("recursive-read", format!("This would also read {entry}, which is unreadable. {advice}")))
+        }
+        _ => Ok(()),
     }
 }
 
 fn check_change(placed: &Placed, file: &File, rule: &str) -> Result<(), Denial> {
-    let (path, entry) = (excerpt(&file.path), &placed.entry);
-    let verb = if file.access == Access::Delete { "delete or move" } else { "change" };
-    let message = match placed.reach(file) {
-        Reach::Inside => {
-            format!("You cannot {verb} {path}, since {entry} is {rule}. Use another path, or ask the user.")
-        }
+    let entry = &placed.entry;
+    let (extent, advice) = match placed.reach(file) {
+        Reach::Inside => ("", "Use another path, or ask the user."),
         Reach::Above { ways, named: true }
             if file.recursive && ways.iter().any(|way| filters::changes(file, way, entry)) =>
         {
-            format!(
-                "You cannot {verb} all of {path}, since it holds {entry}, which is {rule}. Name just the paths that you mean."
-            )
+            ("all of ", "Name just the paths that you mean.")
         }
         _ => return Ok(()),
     };
-    Err(Denial::new(rule, message))
+    let verb = if file.access == Access::Delete { "delete or move" } else { "change" };
+    let path = excerpt(&file.path);
+    Err(Denial::new(rule, format!("You cannot {verb} {extent}{path}, since {entry} is {rule}. {advice}")))
 }
 
 sandgate_policy::export!(ProtectedPaths);

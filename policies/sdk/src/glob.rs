@@ -9,6 +9,8 @@ use serde::{Deserialize, Deserializer, de};
 pub struct Glob {
     source: String,
     tokens: Vec<Token>,
+    /// It matches its source and nothing else, as most names do.
+    verbatim: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,18 +66,19 @@ impl Glob {
                 _ => Token::Char(c),
             });
         }
-        Self { source: pattern.into(), tokens }
+        Self { source: pattern.into(), tokens, verbatim: !pattern.bytes().any(is_wildcard) }
     }
 
     /// Matches `text` and nothing else.
     pub fn literal(text: &str) -> Self {
-        Self { source: text.into(), tokens: text.chars().map(Token::Char).collect() }
+        Self { source: text.into(), tokens: text.chars().map(Token::Char).collect(), verbatim: true }
     }
 
     /// Matches whatever starts with `text`.
     pub fn prefix(text: &str) -> Self {
         let mut glob = Self::literal(text);
         glob.tokens.push(Token::Star);
+        glob.verbatim = false;
         glob
     }
 
@@ -90,6 +93,7 @@ impl Glob {
 
     /// Makes its ASCII letters match in either case.
     pub fn ignore_case(&mut self) {
+        self.verbatim = false;
         for token in &mut self.tokens {
             if let Token::Char(c) = *token {
                 let ranges = [c.to_ascii_lowercase(), c.to_ascii_uppercase()].map(|c| (c, c)).into();
@@ -103,8 +107,9 @@ impl Glob {
         &self.source
     }
 
+    /// Whether [`Glob::as_str`] is all that it matches.
     pub fn is_literal(&self) -> bool {
-        self.tokens.iter().all(|token| matches!(token, Token::Char(_)))
+        self.verbatim
     }
 
     /// Whether every match starts with `c`.
@@ -113,7 +118,7 @@ impl Glob {
     }
 
     pub fn matches(&self, text: &str) -> bool {
-        self.consumes(text.chars(), |token, c| token.accepts(c))
+        if self.verbatim { self.source == text } else { self.consumes(text.chars(), |token, c| token.accepts(c)) }
     }
 
     /// Whether this certainly matches everything that `other` matches.
@@ -123,6 +128,9 @@ impl Glob {
 
     /// Whether some text matches both.
     pub fn overlaps(&self, other: &Self) -> bool {
+        if self.verbatim {
+            return other.matches(&self.source);
+        }
         // reached[i]: some text takes this pattern to token i, and the other to the token in hand.
         let mut reached = vec![false; self.tokens.len() + 1];
         reached[0] = true;
@@ -168,6 +176,10 @@ impl Glob {
             (position, items) = (*after_star, resume.clone());
         }
     }
+}
+
+pub(crate) fn is_wildcard(byte: u8) -> bool {
+    matches!(byte, b'*' | b'?' | b'[' | b'\\')
 }
 
 /// Reads what follows a `[`. Leaves `rest` alone when the class is not closed.

@@ -7,6 +7,7 @@ mod request;
 mod run;
 
 #[doc(hidden)]
+#[allow(clippy::too_many_arguments, reason = "the generated exports take their arguments flattened")]
 pub mod bindings {
     wit_bindgen::generate!({
         path: "wit",

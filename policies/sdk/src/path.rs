@@ -1,11 +1,13 @@
 //! Comparing the files that a request touches with paths from settings.
 
-use crate::{File, Glob};
+use crate::{File, Glob, glob::is_wildcard};
 
 /// An absolute path whose names are [`Glob`]s. A name `**` stands for any number of folders.
 #[derive(Clone, Debug)]
 pub struct PathGlob {
     names: Vec<Glob>,
+    /// The literal names that it starts with, as a path.
+    stem: String,
 }
 
 /// Where a touched path lies, seen from a [`PathGlob`].
@@ -26,10 +28,15 @@ pub enum Reach<'a> {
 impl PathGlob {
     /// `pattern`, below the literal folder `root`.
     pub fn new(root: &str, pattern: &str) -> Self {
-        Self { names: names(root).map(Glob::literal).chain(names(pattern).map(Glob::new)).collect() }
+        let names: Vec<_> = names(root).map(Glob::literal).chain(names(pattern).map(Glob::new)).collect();
+        let stem = names.iter().take_while(|name| name.is_literal()).flat_map(|name| ["/", name.as_str()]).collect();
+        Self { names, stem }
     }
 
     pub fn reach(&self, file: &File) -> Reach<'_> {
+        if self.parts_at_once(file) {
+            return Reach::Apart;
+        }
         let end = self.names.len();
         // live[i]: the names read so far can be matched by the first i of ours.
         let mut live = vec![false; end + 1];
@@ -42,7 +49,7 @@ impl PathGlob {
                 (0..end).for_each(|i| live[i + 1] |= live[i] && !self.names[i].starts_with('.'));
                 continue;
             }
-            let pattern = file.pattern.then(|| Glob::new(name));
+            let pattern = (file.pattern && name.bytes().any(is_wildcard)).then(|| Glob::new(name));
             for i in (0..end).rev() {
                 let ours = &self.names[i];
                 live[i + 1] |= live[i] && pattern.as_ref().map_or_else(|| ours.matches(name), |p| expands_to(p, ours));
@@ -61,6 +68,12 @@ impl PathGlob {
             ways: (0..end).filter(|&i| live[i]).map(|i| &self.names[i..]).collect(),
             named: !self.names.iter().take(depth).any(is_any_depth),
         }
+    }
+
+    /// Settles most files with no allocation: they differ from the literal names that the pattern starts with.
+    fn parts_at_once(&self, file: &File) -> bool {
+        let literal = file.path.bytes().take_while(|&byte| !(file.pattern && is_wildcard(byte)));
+        self.stem.bytes().zip(literal).any(|(ours, theirs)| ours != theirs)
     }
 
     fn skip_empty_depths(&self, live: &mut [bool]) {

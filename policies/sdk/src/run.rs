@@ -2,6 +2,9 @@
 
 use crate::{Certainty, Flag, Glob, Run, Word};
 
+/// Longer than the URLs and paths that settings spell out.
+const LONGEST_PREFIX: usize = 1024;
+
 /// An answer about words that may be computed when the command runs. `min` is "and", and `max` is "or".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Match {
@@ -41,7 +44,9 @@ impl Word {
             return if glob.matches(text) { Match::Yes } else { Match::No };
         }
         let starts_plain = self.certainty == Certainty::Plain && self.text.is_empty();
-        match Glob::prefix(&self.text) {
+        // Comparing patterns is slow, and knowing less of the word can only turn an answer into `Maybe`.
+        let known = &self.text[..self.text.floor_char_boundary(LONGEST_PREFIX)];
+        match Glob::prefix(known) {
             _ if starts_plain && (glob.starts_with('-') || glob.starts_with('+')) => Match::No,
             possible if glob.covers(&possible) => Match::Yes,
             possible if glob.overlaps(&possible) => Match::Maybe,

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use tabwriter::TabWriter;
 
 use crate::{
+    cli::audit::text::{printable, shortened},
     config::Mode,
     effects::{Certainty, File, Run, Word, secrets},
     policy::{Judgement, Outcome, Verdict},
@@ -41,7 +42,7 @@ fn section(out: &mut impl Write, title: &str, rows: impl Iterator<Item = Vec<Str
 }
 
 fn shown(text: &str) -> String {
-    crate::policy::text::line(&secrets::mask(text), usize::MAX)
+    printable(&secrets::mask(text)).into()
 }
 
 /// The run as policies get it, with each option under all of its names.
@@ -59,11 +60,8 @@ fn run(run: &Run) -> Vec<String> {
 fn word(word: &Word) -> String {
     /// Inline code can fill screens.
     const CHARACTERS: usize = 100;
-    let masked = secrets::mask(&word.text);
-    let mut text: String = masked.chars().take(CHARACTERS).collect();
-    if text.len() < masked.len() || word.certainty != Certainty::Literal {
-        text.push('…');
-    }
+    let unknown = if word.certainty == Certainty::Literal { "" } else { "…" };
+    let text = format!("{}{unknown}", shortened(&secrets::mask(&word.text), CHARACTERS));
     if text.is_empty() || text.contains(char::is_whitespace) { format!("'{text}'") } else { text }
 }
 

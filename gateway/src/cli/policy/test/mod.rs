@@ -13,6 +13,7 @@ use anyhow::{Context, ensure};
 use self::case::{Answer, TestCase};
 use super::build::MODULE;
 use crate::{
+    cli::audit::text::printable,
     config::{Config, Settings, read_yaml},
     policy::{Source, Trial},
 };
@@ -68,10 +69,6 @@ pub fn run(Args { folder, module, settings, cases }: Args) -> anyhow::Result<Exi
         writeln!(io::stdout(), "\n{} passed, {failed} failed", cases.len() - failed)?;
         Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     })
-}
-
-fn printable(text: &str) -> String {
-    crate::policy::text::line(text, usize::MAX)
 }
 
 async fn fault(trial: &Trial, case: &TestCase, earlier: Answer) -> Option<String> {
