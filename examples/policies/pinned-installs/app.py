@@ -2,9 +2,13 @@
 
 import json
 import re
+import sys
+import traceback
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
+from types import TracebackType
+from typing import ClassVar
 
 import wit_world
 from wit_world.imports import types
@@ -23,6 +27,15 @@ NAME = re.compile(r"(@[\w.-]+/)?[\w.-]*")
 LOCAL = re.compile(r"[./].*|[\w./*+-]+\.(whl|tgz|tar\.gz)")
 
 
+def report_crash(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """Python's own report opens the source files, and would fail for that instead of naming the exception."""
+    lines = [f"{frame.f_code.co_name}, line {line}" for frame, line in traceback.walk_tb(trace)]
+    print(f"{kind.__name__}: {error} (in {' > '.join(lines)})", file=sys.stderr, flush=True)
+
+
+sys.excepthook = report_crash
+
+
 def packages(run: Run) -> Iterator[Word]:
     """The words that may name a package to install."""
     words = [*run.subcommand, *run.operands]
@@ -38,13 +51,14 @@ def deny(rule: str, message: str) -> types.Verdict:
 
 
 class WitWorld(wit_world.WitWorld):
-    exempt: list[str]
+    # Each export is called on an object of its own, so the settings cannot live on `self`.
+    exempt: ClassVar[list[str]] = []
 
     def describe(self) -> types.Description:
         return types.Description("pinned-installs", "0.1.0", "Lets pip and npm install only exact versions", SCHEMA)
 
     def configure(self, settings: str) -> types.Setup:
-        self.exempt = json.loads(settings).get("exempt", [])
+        WitWorld.exempt = json.loads(settings).get("exempt", [])
         interests = types.Interests(
             actions=types.Actions(0), programs=list(INSTALLS), accesses=[], hidden=False, secrets=False, sessions=False
         )
