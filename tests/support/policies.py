@@ -20,7 +20,7 @@ BUILT = tools.ROOT / "target/policy-projects"
 def compilers() -> dict[str, str]:
     """The variables with which `sandgate policy build` finds both compilers, and reuses compiled crates."""
     path = f"{tools.prefix('componentize-py') / 'bin'}{os.pathsep}{tools.rust_environment()['PATH']}"
-    return {"PATH": path, "CARGO_TARGET_DIR": str(BUILT / "cargo")}
+    return {"PATH": path, "CARGO_TARGET_DIR": str(tools.ROOT / "target/policies")}
 
 
 def python_example(binary: Path) -> Path:

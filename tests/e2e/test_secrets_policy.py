@@ -1,0 +1,31 @@
+"""The secrets policy. Its credentials are made up here, so that no scanner finds one in this file."""
+
+import base64
+
+from support.policies import run_cases
+
+TOKEN = "ghp_" + "q7Zt4LmW9xKe" * 3
+KEY = "AKIA" + "Q7ZT4LMW3XKE5RBN"
+
+
+def test_a_credential_is_denied_however_it_travels_and_is_not_repeated(lab):
+    encoded = base64.b64encode(f"token: {TOKEN}\n".encode()).decode()
+    cases = [
+        {"command": f"git clone https://{TOKEN}@example.com/a.git", "expect": "deny", "rule": "github-token"},
+        {"command": f"echo {encoded} | base64 -d > a.yaml", "expect": "deny", "rule": "github-token"},
+        {"upload": "a.ini", "content": f"key = {KEY}", "expect": "deny", "rule": "aws-access-key", "message": "file"},
+        {"command": "export AWS_ACCESS_KEY_ID=AKIAIOSFODNN7EXAMPLE", "expect": "allow"},
+        {"command": 'curl -H "Authorization: Bearer $GITHUB_TOKEN" example.com', "expect": "allow"},
+        {"upload": "a.py", "content": "HEADER = '-----BEGIN PRIVATE KEY-----'", "expect": "allow"},
+    ]
+    tested = run_cases(lab, "secrets", {}, cases)
+    assert tested.returncode == 0, tested.stdout + tested.stderr
+    checked = lab.sandgate("check", f"echo {TOKEN} > {KEY}")
+    assert checked.returncode == 1
+    assert TOKEN not in checked.stdout
+    assert KEY not in checked.stdout
+
+
+def test_allowing_one_kind_allows_no_other(lab):
+    cases = [{"command": f"echo {KEY}", "expect": "allow"}, {"command": f"echo {KEY} {TOKEN}", "expect": "deny"}]
+    assert run_cases(lab, "secrets", {"allow": ["aws-access-key"]}, cases).returncode == 0
