@@ -1,8 +1,10 @@
 """`sandgate dev`: sessions, and the five endpoints on a local sandbox."""
 
 import os
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
@@ -68,6 +70,23 @@ def test_an_unused_session_expires_with_its_files(dev):
     gateway = dev()
     assert gateway.session(headers={"X-Session-TTL": "3"}).run("touch a")["exit_code"] == 0
     until(lambda: not folders(gateway), "the sandbox's files to go")
+
+
+def test_a_sandbox_that_dies_fails_its_session_alone(dev):
+    def children(pid):
+        return [child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
+
+    gateway = dev()
+    session = gateway.session()
+    session.run("true")
+    (waiter,) = children(gateway.process.pid)
+    (first,) = children(waiter)
+    os.kill(int(first), signal.SIGKILL)
+    until(lambda: session.get(f"/v1/sessions/{session.session_id}").json()["state"] == "failed", "the failure")
+    result = session.run("true")
+    assert result["exit_code"] == 125
+    assert "first process has ended" in result["stderr"]
+    assert gateway.session().run("true")["exit_code"] == 0
 
 
 def test_simultaneous_first_requests_share_one_sandbox(session):

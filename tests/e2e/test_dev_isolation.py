@@ -167,7 +167,8 @@ def test_commands_have_a_clean_environment_and_no_privileges(isolated, session):
         assert "NoNewPrivs:\t1" in status
     assert "Permission denied" in session.run("ls /proc/1/fd")["stderr"]
     session.run("touch made")
-    assert all(file.stat().st_uid for file in isolated.state.glob("sandboxes/*/workspace/made"))
+    (made,) = isolated.state.glob("sandboxes/*/workspace/made")
+    assert made.stat().st_uid != 0
 
 
 def test_a_sandbox_sees_only_its_own_processes_and_survives_them(isolated, session):
