@@ -100,6 +100,9 @@ impl<'a> Analysis<'a> {
                 }
                 None => {}
             }
+            if file.path.contains(paths::UNKNOWN) {
+                file.path = file.path.replace(paths::UNKNOWN, paths::SHOWN_UNKNOWN);
+            }
             if file.pattern && self.shell.globs_match_dots && file.path.contains("/*") {
                 let (folder, name) = file.path.rsplit_once("/*").unwrap_or_default();
                 add(&mut self.effects.files, File { path: format!("{folder}/.*{name}"), ..file.clone() });

@@ -39,12 +39,12 @@ pub struct Site<'a> {
 
 /// What `sh -c <script>` would do.
 pub fn of_script(script: &str, site: Site) -> Result<Effects, Error> {
-    analyse(script, site, |analysis| analysis.whole_script(script))
+    analyse(script, site, |analysis| analysis.whole_script(&text::without_markers(script)))
 }
 
 /// What starting `words` without a shell would do.
 pub fn of_words(words: &[String], site: Site) -> Result<Effects, Error> {
-    let texts: Vec<_> = words.iter().map(Text::new).collect();
+    let texts: Vec<_> = words.iter().map(|word| Text::new(text::without_markers(word))).collect();
     analyse(&words.join(" "), site, |analysis| analysis.run(&texts).and_then(|()| analysis.call_uncalled_functions()))
 }
 

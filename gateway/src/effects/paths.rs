@@ -2,8 +2,11 @@
 
 use super::{Access, File};
 
-/// Stands for a part of a path that is not known.
-pub const UNKNOWN: &str = "…";
+/// Stands for a part of a path that is not known. No path that can be opened holds it.
+pub const UNKNOWN: &str = "\0";
+
+/// How policies see an unknown part.
+pub const SHOWN_UNKNOWN: &str = "…";
 
 /// The absolute, normalised form of `path` as seen from `directory`.
 pub fn resolve(directory: &str, path: &str) -> String {

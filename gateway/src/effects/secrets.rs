@@ -31,6 +31,7 @@ const FORMATS: &[(&str, &str)] = &[
     ("openai-key", r"sk-(?:proj|svcacct|admin)-[\w-]{40,}|sk-[A-Za-z0-9]{20}T3BlbkFJ[A-Za-z0-9]{20}"),
     ("hugging-face-token", r"hf_[A-Za-z0-9]{34}\b"),
     ("npm-token", r"npm_[A-Za-z0-9]{36}\b"),
+    ("sandgate-key", r"sgk_[0-9a-f]{64}"),
     ("pypi-token", r"pypi-AgE[\w-]{50,}"),
     // The header alone is no secret: code that parses keys names it. A backslash may start an escaped line break.
     (

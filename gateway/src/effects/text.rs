@@ -1,10 +1,11 @@
 //! Text that is only partly known: a word, a variable's value, or what flows through a pipe.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use super::{Certainty, Word, paths};
 
-// The markers are Unicode noncharacters. A command that holds one itself only makes that part count as unknown.
+// The markers are Unicode noncharacters. Text from the caller passes through `without_markers` first.
 
 /// Stands for any text.
 pub const UNKNOWN: char = '\u{FDD0}';
@@ -174,6 +175,10 @@ impl Text {
 
 pub fn is_known(text: &str) -> bool {
     text.is_ascii() || !text.contains(MARKERS)
+}
+
+pub fn without_markers(text: &str) -> Cow<'_, str> {
+    if is_known(text) { text.into() } else { text.replace(MARKERS, "\u{FFFD}").into() }
 }
 
 pub fn has_glob(text: &str) -> bool {

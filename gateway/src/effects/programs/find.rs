@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use super::table::Role;
 use super::{Invocation, output};
 use crate::effects::Access;
 use crate::effects::analysis::{Analysis, Done};

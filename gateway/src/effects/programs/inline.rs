@@ -10,7 +10,7 @@ use super::tokens::tokens;
 use crate::effects::analysis::{Analysis, Done, STEP};
 use crate::effects::shell::escapes::{Style, unescape};
 use crate::effects::shell::unless_unparsable;
-use crate::effects::text::{PLAIN, Selection, Text};
+use crate::effects::text::{self, PLAIN, Selection, Text};
 use crate::effects::{Access, secrets};
 
 /// Linux's limit on a path.
@@ -237,9 +237,14 @@ impl<'a> Survey<'a> {
         else {
             return;
         };
+        let text = text::without_markers(&text).into_owned();
         if let Ok(serde_json::Value::Object(fields)) = serde_json::from_str(&text) {
             let paths = fields.iter().filter(|(key, _)| names_a_path(key)).filter_map(|(_, value)| value.as_str());
-            self.strings.extend(paths.filter(|path| is_path(path)).map(|path| (Use::Open, path.to_owned().into())));
+            self.strings.extend(
+                paths
+                    .filter(|path| is_path(path))
+                    .map(|path| (Use::Open, text::without_markers(path).into_owned().into())),
+            );
         } else if matches!(used, Use::Script | Use::Code) || is_path(&text) {
             self.strings.push((used, text.into()));
         }

@@ -80,7 +80,7 @@ impl Analysis<'_> {
                 let decoded = input().and_then(|input| secrets::decode_base64(input.literal()?.trim().as_bytes()));
                 return Ok(decoded
                     .and_then(|bytes| String::from_utf8(bytes).ok())
-                    .map(|text| Text::new(text.replace('\0', ""))));
+                    .map(|text| Text::new(text::without_markers(&text).replace('\0', ""))));
             }
             ("seq", _) if plain(call) => Text { spread: true, ..Text::new(PLAIN) },
             ("pwd", _) => self.working_directory(),

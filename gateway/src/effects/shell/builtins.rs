@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::state::{self, DIRECTORY, DIRECTORY_STACK, PARAMETERS, Value};
+use super::variables::as_value;
 use crate::effects::Access;
 use crate::effects::analysis::{Analysis, Done, STEP};
 use crate::effects::programs::Invocation;
@@ -102,7 +103,7 @@ impl Analysis<'_> {
             self.spend(stack.iter().map(|directory| directory.text.len()).sum())?;
             self.shell.state.set(DIRECTORY_STACK, Value::Words(stack));
         }
-        self.shell.state.set_choices("OLDPWD", here.into_iter().map(Value::from).collect());
+        self.shell.state.set_choices("OLDPWD", here.iter().map(|place| as_value(place).into()).collect());
         self.change_directory(&target)
     }
 

@@ -1,6 +1,6 @@
 //! Backslash escapes, as in `$'…'`, `printf` and `echo -e`.
 
-use crate::effects::text::UNKNOWN;
+use crate::effects::text::{UNKNOWN, is_known};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
@@ -29,10 +29,14 @@ fn escape(text: &str, style: Style) -> Option<(char, usize)> {
         let digits = text[skip..].chars().take(most).take_while(|digit| digit.is_digit(radix)).count();
         let code = u32::from_str_radix(&text[skip..skip + digits], radix).ok();
         let character = code.and_then(char::from_u32).filter(|character| character.is_ascii() || most > 3);
+        let character =
+            character.map(|it| if is_known(it.encode_utf8(&mut [0; 4])) { it } else { char::REPLACEMENT_CHARACTER });
         Some((character.unwrap_or(UNKNOWN), skip + digits))
     };
     let character = match text.bytes().next()? {
-        b'0' if style == Style::Echo => return number(0, 4, 8),
+        b'0' if style == Style::Echo => {
+            return number(1, 3, 8).map(|(it, length)| (if length == 1 { '\0' } else { it }, length));
+        }
         b'0'..=b'7' => return number(0, 3, 8),
         b'x' => return number(1, 2, 16),
         b'u' => return number(1, 4, 16),

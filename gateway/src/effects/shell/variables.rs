@@ -38,6 +38,11 @@ impl<'a> Assignment<'a> {
     }
 }
 
+/// A directory as a variable holds it.
+pub(super) fn as_value(directory: &Text) -> Text {
+    directory.derive(directory.text.replace(paths::UNKNOWN, &PLAIN.to_string()))
+}
+
 impl Analysis<'_> {
     /// The words that a variable holds, or `None` if they are the sandbox's own.
     pub(super) fn variable(&self, name: &str) -> Option<Cow<'_, [Text]>> {
@@ -71,7 +76,7 @@ impl Analysis<'_> {
 
     pub fn working_directory(&self) -> Text {
         match self.locate(&Text::new(".")).as_slice() {
-            [only] => only.derive(only.text.replace(paths::UNKNOWN, PLAIN.encode_utf8(&mut [0; 4]))),
+            [only] => as_value(only),
             _ => Text::new(format!("/{PLAIN}")),
         }
     }

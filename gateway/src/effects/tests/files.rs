@@ -25,6 +25,7 @@ fn paths_follow_the_working_directory() {
 fn an_unknown_part_of_a_path_is_marked() {
     let cases = [
         ("rm a/$b \"$c\"/d e/$f/../g", "delete ./a/…; delete /…/d; delete ./e/…/g"),
+        ("rm …/../a \u{FDD0}/../b $'\\uFDD2'/../c", "delete ./a; delete ./b; delete ./c"),
         ("rm a/*.o 'b*'", "delete glob ./a/*.o; delete ./b*"),
         ("shopt -s dotglob; rm *", "delete glob ./.*; delete glob ./*"),
         ("rm ${a:-b}/c", "delete ./b/c"),

@@ -27,7 +27,8 @@ fn nesting_is_limited() {
     assert_limit(nest("env ", "a", "", MAX_DEPTH), nest("env ", "a", "", MAX_DEPTH + 1), "too-complex");
     assert_limit(nest("( ", "a", " )", 20), nest("( ", "a", " )", MAX_DEPTH + 1), "too-complex");
     assert_limit(nest("a $(", "a", ")", 20), nest("a $(", "a", ")", 30), "too-complex");
-    assert_limit(nest("f() ", "{ a; }", "", 8), nest("f() ", "{ a; }", "", 10), "too-complex");
+    assert_eq!(refusal(nest("f() ", "{ a; }", "", 8)).as_deref(), Some("unparsable"));
+    assert_eq!(refusal(nest("f() ", "{ a; }", "", 9)).as_deref(), Some("too-complex"));
 }
 
 #[test]

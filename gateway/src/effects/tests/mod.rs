@@ -54,6 +54,7 @@ fn a_file_endpoint_is_checked_in_every_reading() {
     assert_eq!(readings("../../etc/x"), ["/etc/x"]);
     assert_eq!(readings(".env?x#y"), ["/workspace/.env?x#y", "/workspace/.env", "/workspace/.env?x"]);
     assert_eq!(readings("/proc/self/cwd/.env"), ["/workspace/.env", "/workspace/proc/self/cwd/.env"]);
+    assert_eq!(readings("…/../a"), ["/workspace/a"]);
     assert_eq!(readings(""), ["/workspace"]);
 }
 

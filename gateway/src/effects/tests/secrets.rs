@@ -40,6 +40,11 @@ fn each_format_is_found_and_masked() {
 }
 
 #[test]
+fn the_gateways_own_keys_are_found() {
+    assert_eq!(kinds(&format!("sgk_{}", "0123456789abcdef".repeat(4))), ["sandgate-key"]);
+}
+
+#[test]
 fn examples_and_lookalikes_pass() {
     let texts = [
         "AKIAIOSFODNN7EXAMPLE",
