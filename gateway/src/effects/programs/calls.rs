@@ -121,7 +121,7 @@ impl<'a> Call<'a> {
                 Mark(b',') if depth <= 1 => argument += 1,
                 Token::String(mode) if depth <= 1 => {
                     let letters = mode.split([':', '|']).next().unwrap_or_default();
-                    let is_mode = (argument > 0 || self.owner != "")
+                    let is_mode = (argument > 0 || !self.owner.is_empty())
                         && letters.bytes().all(|letter| b"rwaxbt+".contains(&letter));
                     if mode.starts_with(['>', '+']) || is_mode && letters.contains(['w', 'a', 'x', '+']) {
                         return true;
