@@ -28,7 +28,7 @@ LOCAL = re.compile(r"[./].*|[\w./*+-]+\.(whl|tgz|tar\.gz)")
 
 
 def report_crash(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """Python's own report opens the source files, and would fail for that instead of naming the exception."""
+    """One line that fits in a denial. Python's own report looks for source files, which a policy does not have."""
     lines = [f"{frame.f_code.co_name}, line {line}" for frame, line in traceback.walk_tb(trace)]
     print(f"{kind.__name__}: {error} (in {' > '.join(lines)})", file=sys.stderr, flush=True)
 
