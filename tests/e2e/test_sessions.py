@@ -56,7 +56,7 @@ def test_a_claim_is_born_whole_and_its_sandbox_gets_the_labels(lab, gateway, clu
     assert claim["spec"]["lifecycle"]["shutdownPolicy"] == "DeleteForeground"
     left = datetime.fromisoformat(claim["spec"]["lifecycle"]["shutdownTime"]) - datetime.now(timezone.utc)
     assert 3400 < left.total_seconds() < 3602
-    assert json.loads(claim["metadata"]["annotations"]["sandgate.io/session"])["subject"] == "agent"
+    assert json.loads(claim["metadata"]["annotations"]["sandgate.dev/session"])["subject"] == "agent"
 
     clients = cluster.create_sandbox(namespace, {"cognition.io/user": "alice"})
     cluster.create_sandbox(namespace, {"cognition.io/user": "bob"})

@@ -93,7 +93,7 @@ fn labels_give_scope_to_a_clients_claim_but_never_to_a_sessions() {
     assert_eq!(json!(clients.claim.scope), json!({ "user": "mallory" }));
     let sessions = claim("DependenciesReady", |it| {
         let note = json!({ "issuer": "i", "subject": "s", "id": "a", "scope": { "user": "alice" }, "ttlSeconds": 5 });
-        it["metadata"]["annotations"] = json!({ "sandgate.io/session": note.to_string() });
+        it["metadata"]["annotations"] = json!({ "sandgate.dev/session": note.to_string() });
         it["metadata"]["labels"] = labels;
     });
     assert_eq!(json!(sessions.claim.scope), json!({ "user": "alice" }));
@@ -101,7 +101,7 @@ fn labels_give_scope_to_a_clients_claim_but_never_to_a_sessions() {
 
 #[test]
 fn a_damaged_session_annotation_opens_the_sandbox_to_nobody() {
-    let facts = claim("DependenciesReady", |it| it["metadata"]["annotations"] = json!({ "sandgate.io/session": "{" }));
+    let facts = claim("DependenciesReady", |it| it["metadata"]["annotations"] = json!({ "sandgate.dev/session": "{" }));
     assert_eq!(facts.claim.sandbox, None);
 }
 

@@ -75,7 +75,7 @@ pub(super) struct Metadata {
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Annotations {
     /// A `SessionNote` as JSON.
-    #[serde(rename = "sandgate.io/session")]
+    #[serde(rename = "sandgate.dev/session")]
     session: Option<String>,
 }
 
