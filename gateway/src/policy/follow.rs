@@ -74,7 +74,7 @@ impl Tenancy {
         for (place, stored) in wanted.iter().enumerate() {
             let slot = self.fill(stored, place).await;
             let status = stored.status_after(slot.error.as_ref());
-            is_done &= !slot.error.as_ref().is_some_and(LoadError::may_pass);
+            is_done &= !slot.wants_retry();
             self.update(|standing| _ = standing.slots.insert(stored.name.clone(), slot));
             if let Some(status) = status {
                 match self.shared.store.put_status(&self.tenant, stored, status).await {
@@ -111,7 +111,7 @@ impl Tenancy {
         let same = before
             .as_ref()
             .filter(|slot| (&slot.stored.uid, slot.stored.generation) == (&stored.uid, stored.generation));
-        if let Some(slot) = same.filter(|slot| !slot.error.as_ref().is_some_and(LoadError::may_pass)) {
+        if let Some(slot) = same.filter(|slot| !slot.wants_retry()) {
             return Slot { stored: stored.clone(), ..slot.clone() };
         }
         let limit = self.shared.loader.limits.policies;
@@ -119,7 +119,7 @@ impl Tenancy {
             true => self.serve(&stored.name, stored.generation, &stored.spec).await,
             false => Err(LoadError::OverQuota(format!("the tenant has more than {limit} policies; delete one"))),
         };
-        let error = match loaded {
+        let mut error = match loaded {
             Ok(serving) => return Slot { stored: stored.clone(), error: None, serving: Some(serving) },
             Err(error) => error,
         };
@@ -133,7 +133,13 @@ impl Tenancy {
         if let Some(good) =
             last_good.filter(|good| place < limit && serving.as_ref().is_none_or(|it| it.number < good.number))
         {
-            serving = self.serve(&stored.name, good.number, &good.spec).await.ok().or(serving);
+            match self.serve(&stored.name, good.number, &good.spec).await {
+                Ok(good) => serving = Some(good),
+                Err(also) if also.may_pass() => {
+                    error = LoadError::Unavailable(format!("{error}; for revision {}, {also}", good.number))
+                }
+                Err(_) => {}
+            }
         }
         Slot { stored: stored.clone(), error: Some(error), serving }
     }

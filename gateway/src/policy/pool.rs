@@ -5,7 +5,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU8, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -32,6 +32,10 @@ const MAX_WAIT: Duration = Duration::from_secs(10);
 
 /// Idle instances of a tenant's policy. Calls are so short that few overlap.
 const TENANT_INSTANCES: usize = 4;
+
+/// Idle instances of a platform's policy: one for each thread that serves requests, and as many for lanes.
+static PLATFORM_INSTANCES: LazyLock<usize> =
+    LazyLock::new(|| 2 * std::thread::available_parallelism().map_or(1, usize::from));
 
 /// One tenant's turn to use a thread for slow calls, which keeps a tenant to one core.
 #[derive(Clone)]
@@ -141,8 +145,9 @@ impl Pool {
         }
         if result.is_ok() {
             let mut idle = self.idle.lock();
-            // The platform's are as many as the threads that have called at once.
-            if self.recipe.layer == Layer::Platform || idle.len() < TENANT_INSTANCES {
+            if idle.len() < TENANT_INSTANCES
+                || (self.recipe.layer == Layer::Platform && idle.len() < *PLATFORM_INSTANCES)
+            {
                 idle.push(instance);
             }
         }

@@ -56,6 +56,12 @@ pub(super) struct Slot {
     pub(super) serving: Option<Serving>,
 }
 
+impl Slot {
+    pub(super) fn wants_retry(&self) -> bool {
+        self.error.as_ref().is_some_and(LoadError::may_pass)
+    }
+}
+
 /// A revision in force.
 #[derive(Clone)]
 pub(super) struct Serving {

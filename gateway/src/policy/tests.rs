@@ -1,1 +1,119 @@
+//! Limits that no compiler's output reaches, on modules written as text.
 
+use serde_json::json;
+use wit_component::{ComponentEncoder, DecodedWasm, StringEncoding};
+
+use super::{
+    labels::Labels,
+    world::types::{Action, Pair},
+    *,
+};
+use crate::{config::Settings, names::Scope};
+
+/// A policy that is asked about every command, and allows it after running `check`.
+fn module(declarations: &str, check: &str) -> Source {
+    let text = format!(
+        r#"(module
+            (memory (export "memory") 1)
+            ;; At 0 a description whose schema is at 128, at 32 a setup, and at 256 zeros.
+            (data (i32.const 24) "\80\00\00\00\02") (data (i32.const 36) "\01") (data (i32.const 128) "{{}}")
+            (table $table 0 funcref)
+            {declarations}
+            (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32) i32.const 1024)
+            (func (export "describe") (result i32) i32.const 0)
+            (func (export "configure") (param i32 i32) (result i32) i32.const 32)
+            (func (export "check") (param i32) (result i32) {check} i32.const 256)
+            (func (export "open-session") (param {}) (result i32) i32.const 256))"#,
+        "i32 ".repeat(13),
+    );
+    let mut core = wat::parse_str(text).unwrap();
+    let builtin = wit_component::decode(&Source::builtin("secrets").unwrap().bytes).unwrap();
+    let DecodedWasm::Component(resolve, world) = builtin else { panic!("a built-in is a component") };
+    wit_component::embed_component_metadata(&mut core, &resolve, world, StringEncoding::UTF8).unwrap();
+    Source::of(ComponentEncoder::default().module(&core).unwrap().encode().unwrap())
+}
+
+async fn load(source: Source, settings: &Settings) -> Result<Trial, LoadError> {
+    let cache = tempfile::tempdir().unwrap();
+    let config = Config { cache_dir: Some(crate::config::FilePath(cache.path().into())), ..Config::default() };
+    Trial::load(&config, &"test".parse().unwrap(), &source, settings).await
+}
+
+/// The rule that denies a command, or the reason why the module does not load.
+async fn outcome(declarations: &str, check: &str) -> Result<Option<String>, String> {
+    let trial = load(module(declarations, check), &Settings::new()).await.map_err(|error| error.to_string())?;
+    let tenant = Tenant::named(&"acme".parse().unwrap());
+    let asker = Asker { tenant: &tenant, subject: "agent", session: None, scope: &Scope::new() };
+    let case = Case { action: Action::Execute("true".into()), secrets: Vec::new() };
+    Ok(trial.reused().judge(&asker, &case).await.denial().map(|denial| denial.rule.clone()))
+}
+
+#[tokio::test]
+async fn a_growing_table_counts_as_memory() {
+    let grow = |elements: u32| format!("(drop (table.grow $table (ref.null func) (i32.const {elements})))");
+    assert_eq!(outcome("", &grow(100_000)).await, Ok(None));
+    assert_eq!(outcome("", &grow(9_000_000)).await, Ok(Some("memory-limit".into())));
+}
+
+#[tokio::test]
+async fn memories_count_together() {
+    let grow = |pages: u32| format!("(drop (memory.grow (i32.const {pages})))");
+    assert_eq!(outcome("(memory 512)", &grow(511)).await, Ok(None));
+    assert_eq!(outcome("(memory 512)", &grow(512)).await, Ok(Some("memory-limit".into())));
+}
+
+#[tokio::test]
+async fn memories_and_tables_are_limited_in_number() {
+    for (declaration, most) in [("(memory 0)", 3), ("(table 0 funcref)", 31)] {
+        assert_eq!(outcome(&declaration.repeat(most), "").await, Ok(None));
+        assert!(outcome(&declaration.repeat(most + 1), "").await.unwrap_err().contains("count too high"));
+    }
+}
+
+#[tokio::test]
+async fn a_loop_while_starting_is_stopped() {
+    let error = outcome("(func $spin (loop (br 0))) (start $spin)", "").await.unwrap_err();
+    assert!(error.contains("CPU time"), "{error}");
+}
+
+#[tokio::test]
+async fn an_import_outside_wasi_is_named() {
+    let component = wat::parse_str(r#"(component (import "acme:db/sql" (instance (export "query" (func)))))"#).unwrap();
+    let error = load(Source::of(component), &Settings::new()).await.err().unwrap().to_string();
+    assert!(error.contains("imports acme:db/sql"), "{error}");
+}
+
+#[test]
+fn a_schema_cannot_refer_to_a_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "{}").unwrap();
+    let schema = json!({ "$ref": format!("file://{}", file.path().display()) }).to_string();
+    let error = child::Job::Settings.run(json!([schema, {}]).to_string().as_bytes()).unwrap_err();
+    assert!(error.contains("schema is not valid"), "{error}");
+}
+
+#[test]
+fn a_tenants_labels_keep_out_of_the_platforms() {
+    let pair = |key: &str, value: &str| Pair { key: key.into(), value: value.into() };
+    let mut labels = Labels::new("cognition.io");
+    labels.add(vec![pair("corp.example/cost", "1"), pair("tier", "a")], Layer::Platform);
+    let cases = [
+        ("corp.example/cost", "1", true),
+        ("mycorp.example/cost", "2", true),
+        ("team", "", true),
+        ("team", &"a".repeat(63), true),
+        ("team", &"a".repeat(64), false),
+        ("team", "a@b", false),
+        ("tier", "b", false),
+        ("corp.example/other", "1", false),
+        ("eu.corp.example/cost", "1", false),
+        ("Cognition.io/user", "a", false),
+        ("a/b/c", "a", false),
+    ];
+    for (key, value, is_taken) in cases {
+        assert_eq!(labels.check(&[pair(key, value)], Layer::Tenant).is_ok(), is_taken, "{key}={value}");
+    }
+    let many: Vec<_> = (0..65).map(|number| pair(&format!("k{number}"), "v")).collect();
+    assert!(labels.check(&many[..64], Layer::Tenant).is_ok());
+    assert!(labels.check(&many, Layer::Tenant).is_err());
+}

@@ -53,12 +53,19 @@ impl Chunks {
             let binary_data = Some([(KEY.into(), ByteString(chunk))].into());
             let map = ConfigMap { metadata, binary_data, immutable: Some(true), data: None };
             match ask(self.0.create(&Default::default(), &map)).await {
-                Err(StoreError::Conflict) => {
-                    let renewal = Patch::Merge(json!({ "metadata": { "annotations": { UPLOADED: now } } }));
-                    ask(self.0.patch_metadata(&name, &Default::default(), &renewal)).await?;
-                }
+                Err(StoreError::Conflict) => self.renew(&name, &map).await?,
                 created => _ = created?,
             }
+        }
+        Ok(())
+    }
+
+    /// Restarts a stored chunk's grace, and replaces one that is damaged.
+    async fn renew(&self, name: &str, map: &ConfigMap) -> Result<(), StoreError> {
+        let renewal = Patch::Merge(json!({ "metadata": { "annotations": map.annotations() } }));
+        if ask(self.0.patch(name, &Default::default(), &renewal)).await?.binary_data != map.binary_data {
+            ask(self.0.delete_opt(name, &Default::default())).await?;
+            ask(self.0.create(&Default::default(), map)).await?;
         }
         Ok(())
     }

@@ -206,7 +206,8 @@ impl Change<'_> {
         self.record(what, proof.as_ref(), None);
         let _module = proof.map(|policy| policy.pool.recipe.module.clone());
         let settled = self.tenancy.until(|standing| {
-            let slot = standing.slots.get(self.name).map(|slot| &slot.stored);
+            // An error that may pass is tried again soon, and `proof` shows that it has passed.
+            let slot = standing.slots.get(self.name).filter(|slot| !slot.wants_retry()).map(|slot| &slot.stored);
             let later = slot.filter(|it| {
                 it.uid == stored.uid && it.generation >= stored.generation && it.state() != State::Pending
             });
