@@ -48,8 +48,7 @@ impl Failure {
         }
     }
 
-    /// `printed` is the call's output, which holds a panic's message or a traceback.
-    pub(super) fn of(error: &wasmtime::Error, printed: &[u8]) -> Self {
+    pub(super) fn of(error: &wasmtime::Error, clues: &str) -> Self {
         if let Some(failure) = error.downcast_ref::<Self>() {
             return failure.clone();
         }
@@ -61,10 +60,6 @@ impl Failure {
         if cause.contains("fuel allocated for hostcalls") {
             return Self::Answer(super::instance::MAX_ANSWER);
         }
-        let printed = String::from_utf8_lossy(printed);
-        Self::Trap(match printed.split_whitespace().collect::<Vec<_>>().join(" ") {
-            printed if printed.is_empty() => cause,
-            printed => format!("{cause}, after printing {printed}"),
-        })
+        Self::Trap(cause + clues)
     }
 }

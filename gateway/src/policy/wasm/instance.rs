@@ -67,7 +67,6 @@ impl Instance {
 
     pub fn configure(&mut self, settings: &str, time: Allotment) -> Result<Setup, Failure> {
         let setup = timed(&mut self.store, time, |store| self.exports.call_configure(store, settings))?;
-        self.store.data_mut().wasi.end_start_up();
         setup.map_err(Failure::Settings)
     }
 
@@ -97,5 +96,5 @@ fn timed<T>(
     state.wasi.begin_call();
     store.set_epoch_deadline(1);
     let _ticking = Ticking::start(time.pace);
-    call(store).map_err(|error| Failure::of(&error, store.data().wasi.printed()))
+    call(store).map_err(|error| Failure::of(&error, &store.data().wasi.clues()))
 }

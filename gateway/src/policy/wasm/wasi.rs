@@ -23,7 +23,7 @@ const MAX_RANDOM: u64 = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Wasi {
-    has_started: bool,
+    missed: Option<&'static str>,
     random: u64,
     printed: usize,
     output: Vec<u8>,
@@ -32,24 +32,23 @@ pub(super) struct Wasi {
 impl Wasi {
     /// Every call sees the same random numbers, so a verdict does not depend on the calls before it.
     pub(super) fn begin_call(&mut self) {
+        self.missed = None;
         self.random = 0;
         self.printed = 0;
         self.output.clear();
     }
 
-    pub(super) fn end_start_up(&mut self) {
-        self.has_started = true;
+    /// What may explain a crash: what the call looked for in vain, and its output, which holds a panic or a traceback.
+    pub(super) fn clues(&self) -> String {
+        let printed = String::from_utf8_lossy(&self.output).split_whitespace().collect::<Vec<_>>().join(" ");
+        let missed = self.missed.map(|what| format!(", after asking for {what}, which policies do not get"));
+        let printed = (!printed.is_empty()).then(|| format!(", after printing {printed}"));
+        missed.into_iter().chain(printed).collect()
     }
 
-    pub(super) fn printed(&self) -> &[u8] {
-        &self.output
-    }
-
-    /// Runtimes ask for the environment and the folders while they start. Later, it is the policy that asks.
-    fn nothing<T>(&self, attempt: &str) -> Result<(Vec<T>,)> {
-        if self.has_started {
-            return Err(Failure::Forbidden(attempt.into()).into());
-        }
+    /// Asking cannot be the failure, since runtimes ask by themselves, and at any time.
+    fn nothing<T>(&mut self, what: &'static str) -> Result<(Vec<T>,)> {
+        self.missed = Some(what);
         Ok((Vec::new(),))
     }
 
@@ -105,9 +104,9 @@ pub(super) fn linker(component: &Component) -> Result<Linker<State>> {
 fn define(instance: &mut LinkerInstance<'_, State>, interface: &str, name: &str) -> Result<()> {
     match (interface, name.trim_start_matches("[method]")) {
         ("cli/environment", "get-environment") => instance
-            .func_wrap(name, |cx: Context, ()| cx.data().wasi.nothing::<(String, String)>("read the environment")),
+            .func_wrap(name, |mut cx: Context, ()| cx.data_mut().wasi.nothing::<(String, String)>("the environment")),
         ("filesystem/preopens", "get-directories") => {
-            instance.func_wrap(name, |cx: Context, ()| cx.data().wasi.nothing::<(Handle, String)>("use files"))
+            instance.func_wrap(name, |mut cx: Context, ()| cx.data_mut().wasi.nothing::<(Handle, String)>("files"))
         }
         ("cli/environment", "get-arguments") => instance.func_wrap(name, |_, ()| Ok((Vec::<String>::new(),))),
         ("cli/environment", "initial-cwd") => instance.func_wrap(name, |_, ()| Ok((None::<String>,))),
