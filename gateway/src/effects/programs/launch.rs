@@ -29,12 +29,13 @@ impl Analysis<'_> {
             started = true;
         }
         let (own, command) = call.operands.split_at(call.roles().count());
+        let wraps = call.leading().iter().any(|role| matches!(role, Role::Command | Role::Line));
+        let values = call.options.iter().filter_map(|option| option.value.as_ref());
+        if let Some(word) = own.iter().chain(values).find(|word| wraps && word.wild && word.spread) {
+            self.hide("the program name is computed", word);
+        }
         if command.is_empty() {
             return Ok(started);
-        }
-        let values = call.options.iter().filter_map(|option| option.value.as_ref());
-        if let Some(word) = own.iter().chain(values).find(|word| word.wild && word.spread) {
-            self.hide("the program name is computed", word);
         }
         self.spend(2 * STEP * command.len())?;
         if call.leading().contains(&Role::Line) && !call.is_in(Mode::Exact) {
