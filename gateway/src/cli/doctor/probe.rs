@@ -22,6 +22,8 @@ const POLL: Duration = Duration::from_millis(250);
 const SCRIPT_SECONDS: u32 = 30;
 /// Thousands of mounts.
 const OUTPUT_BYTES: usize = 1 << 20;
+const UNREACHABLE_FIX: &str =
+    "check the router's credential, the tenant's `port`, and that the template's networkPolicy admits the router";
 
 /// Gives what the script printed. The claim expires by itself if the doctor is interrupted.
 pub async fn run(
@@ -34,15 +36,14 @@ pub async fn run(
     let fix = format!("kubectl -n {} get events; it says why the controller or the pod is stuck", tenant.namespace);
     let made = backend.create(tenant, &new_claim(tenant)).await;
     let claim = made.map_err(|error| report.fail(format!("cannot claim a sandbox: {error}"), &fix)).ok()?;
-    let output = match ready(backend, tenant, &claim).await {
-        Ok(route) => execute(router, tenant, &route, script).await.map_err(|error| {
-            report.fail(
-                format!("cannot run a command in a sandbox: {error:#}"),
-                "check the router's credential, the tenant's `port`, and that the template's networkPolicy admits the router",
-            );
-        }),
-        Err(error) => Err(report.fail(format!("the sandbox did not become ready: {error:#}"), &fix)),
+    let output = match ready(backend, tenant, &claim).await.context("the sandbox did not become ready") {
+        Ok(route) => {
+            let ran = execute(router, tenant, &route, script).await.context("cannot run a command in a sandbox");
+            ran.map_err(|error| (error, UNREACHABLE_FIX))
+        }
+        Err(error) => Err((error, fix.as_str())),
     };
+    let output = output.map_err(|(error, fix)| report.fail(format!("{error:#}"), fix));
     if let Err(error) = backend.delete(tenant, &claim, None).await {
         let fix = format!("kubectl -n {} delete sandboxclaim {}", tenant.namespace, claim.name);
         report.warn(format!("cannot end the sandbox: {error}"), fix);
