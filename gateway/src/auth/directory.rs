@@ -27,7 +27,7 @@ pub struct Directory {
     issuers: Vec<Arc<Issuer>>,
     keys: HashMap<[u8; 32], Identity>,
     certificates: HashMap<String, Identity>,
-    verified: DashMap<Box<[u8]>, (Identity, Validity), foldhash::fast::RandomState>,
+    verified: Cache<(Identity, Validity)>,
 }
 
 /// Every member with its tenant. The platform's auditors have none.
@@ -109,13 +109,19 @@ impl Directory {
         }
         let scope = tenant.map(|tenant| scope::from_claims(tenant, &token.claims)).transpose()?.unwrap_or_default();
         let identity = identity(tenant, member, &token.issuer.config.issuer, &token.subject, scope);
-        if self.verified.len() >= MAX_CACHED {
-            // Dropping a random half needs no bookkeeping on a hit.
-            self.verified.retain(|_, (_, validity)| validity.holds() && fastrand::bool());
-        }
-        self.verified.insert(secret.into(), (identity.clone(), token.validity));
+        remember(&self.verified, secret, (identity.clone(), token.validity));
         Ok(identity)
     }
+}
+
+type Cache<T> = DashMap<Box<[u8]>, T, foldhash::fast::RandomState>;
+
+/// A full cache drops a random half, which needs no bookkeeping on a hit.
+fn remember<T>(cache: &Cache<T>, token: &[u8], verified: T) {
+    if cache.len() >= MAX_CACHED {
+        cache.retain(|_, _| fastrand::bool());
+    }
+    cache.insert(token.into(), verified);
 }
 
 /// The Bearer token or the Basic password.
@@ -131,4 +137,18 @@ fn secret(headers: &HeaderMap) -> Result<Option<Cow<'_, [u8]>>, Refusal> {
     };
     let secret = after(b"bearer ").map(Cow::Borrowed).or_else(password);
     secret.map(Some).ok_or_else(|| rejected("The Authorization header is neither Bearer nor well-formed Basic"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cache_keeps_every_token_up_to_its_limit_and_the_newest_past_it() {
+        let cache = Cache::default();
+        (0..MAX_CACHED).for_each(|number| remember(&cache, &number.to_le_bytes(), ()));
+        assert_eq!(cache.len(), MAX_CACHED);
+        remember(&cache, b"one more", ());
+        assert!(cache.len() < MAX_CACHED && cache.contains_key(b"one more".as_slice()));
+    }
 }

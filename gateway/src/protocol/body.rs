@@ -20,7 +20,8 @@ pub struct Bounded<B = Incoming> {
     left: u64,
     limit: Limit,
     stall: Duration,
-    /// Armed only while waiting, which a body that came with its head never does for long.
+    /// hyper hands over even a body that came with its head only at the second poll, which needs no timer.
+    polled: bool,
     waiting: Option<Pin<Box<Sleep>>>,
 }
 
@@ -44,7 +45,7 @@ impl<B: Body<Data = Bytes, Error: std::error::Error + 'static> + Unpin> Bounded<
         if body.size_hint().lower() > left {
             return Err(limit.passed());
         }
-        Ok(Self { body, left, limit, stall, waiting: None })
+        Ok(Self { body, left, limit, stall, polled: false, waiting: None })
     }
 
     pub async fn bytes(self) -> Result<Bytes, Refusal> {
@@ -58,6 +59,10 @@ impl<B: Body<Data = Bytes, Error: std::error::Error + 'static> + Unpin> Body for
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+            if !std::mem::replace(&mut self.polled, true) {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             let stall = self.stall;
             ready!(self.waiting.get_or_insert_with(|| Box::pin(tokio::time::sleep(stall))).as_mut().poll(cx));
             return Poll::Ready(Some(Err(Refusal::BadRequest(format!("The body stalled for {} s", stall.as_secs())))));

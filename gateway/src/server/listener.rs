@@ -12,6 +12,11 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{Either, select},
+    stream::FuturesUnordered,
+};
 use http_body_util::BodyExt;
 use hyper::service::service_fn;
 use hyper_util::{
@@ -152,18 +157,18 @@ impl<S: Site> Connection<S> {
                 }
             }
         };
-        let mut gone_idle = pin!(gone_idle);
-        tokio::select! {
-            biased;
-            _ = &mut connection => return,
-            () = &mut gone_idle => return,
-            () = self.stop.cancelled() => connection.as_mut().graceful_shutdown(),
-        }
-        tokio::select! {
-            _ = connection => {}
-            () = gone_idle => {}
+        // In a set of their own, these are polled only when they fire, and not whenever the connection wakes.
+        let (idle, stop) = (gone_idle.map(|()| Event::Idle), self.stop.cancelled().map(|()| Event::Stop));
+        let mut events = FuturesUnordered::from_iter([idle.left_future(), stop.right_future()]);
+        while let Either::Right((Some(Event::Stop), _)) = select(connection.as_mut(), events.next()).await {
+            connection.as_mut().graceful_shutdown();
         }
     }
+}
+
+enum Event {
+    Idle,
+    Stop,
 }
 
 /// A body that holds its peer, so that a connection with an answer under way never counts as idle.
