@@ -20,7 +20,7 @@ use crate::audit::{
     keys::PublicKey,
 };
 
-const LABEL: &str = "sandgate.io/audit-head";
+const LABEL: &str = "sandgate.dev/audit-head";
 const PREFIX: &str = "sandgate-audit-";
 
 /// Starts the keys of heads that the replica's log did not continue: those of other chains, or of a tail that was cut.
