@@ -43,6 +43,17 @@ def test_headers(session):
     assert session.get("/v1/sessions", headers={"X-Padding": "x" * 300_000}).status_code == 431
 
 
+def test_the_number_of_headers(session):
+    def status(count):
+        return session.get("/v1/sessions", headers={f"X-{n}": "1" for n in range(count)}).status_code
+
+    assert (status(90), status(101)) == (200, 431)
+
+
+def test_a_session_id(shared):
+    assert [shared.client().delete(f"/v1/sessions/{'s' * size}").status_code for size in (256, 257)] == [204, 400]
+
+
 def test_a_commands_body(session):
     def status(size):
         return session.post("/execute", content=b'{"command": "true"}'.ljust(size)).status_code
