@@ -50,7 +50,8 @@ def push(gateway: Gateway, name: str, subject: str = "admin", **fields: object) 
         return None, (json.dumps(value) if isinstance(value, dict) else str(value)).encode()
 
     files = {key: part(value) for key, value in fields.items()}
-    return gateway.client(subject).put(f"/v1/policies/{name}", files=files, timeout=900)
+    with gateway.client(subject) as client:
+        return client.put(f"/v1/policies/{name}", files=files, timeout=900)
 
 
 def pushed(gateway: Gateway, name: str, subject: str = "admin", **fields: object) -> Object:
