@@ -8,6 +8,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use sandgate::{
     config::Runtime,
+    effects::unwrap_shell,
     protocol::{
         body::{Bounded, Limit},
         command,
@@ -27,11 +28,8 @@ pub fn check(input: &[u8]) {
     {
         if let Ok((script, sent)) = command::decode(body, meaning, meaning) {
             // An argv runtime reads the line that is sent in the same way, whichever meaning it had.
-            assert_eq!(
-                command::decode(&sent.json, Runtime::Argv, meaning).unwrap().1.json.len(),
-                sent.json.len(),
-                "{script}"
-            );
+            let (again, _) = command::decode(&sent.json, Runtime::Argv, meaning).unwrap();
+            assert!(again == script || unwrap_shell(&script).is_some_and(|inner| inner == again), "{script}");
         }
     }
     RUNTIME.block_on(async {
