@@ -2,6 +2,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+
 from racing import workload
 from racing.proxies import Field
 from racing.rig import Rig

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import pytest
+
 from racing import workload
 from racing.figures import table
 from racing.proxies import UNLIMITED
-
 from support.wait import until
 
 SOAK_MINUTES = int(os.environ.get("SANDGATE_BENCH_SOAK_MINUTES", "10"))

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+
 from racing import workload
 from racing.figures import table
 from racing.proxies import UNLIMITED
-
 from support.tenant_policies import install_crd, padded, pushed, rule, unruly
 
 

@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 from racing import workload
 from racing.figures import interleave, ratio, spread, table
 from racing.proxies import UNLIMITED
-
 from support.client import Client
 from support.kube import readiness
 from support.process import answers

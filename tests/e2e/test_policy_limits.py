@@ -192,7 +192,7 @@ def test_a_tenant_cannot_loosen_the_platforms_chain(gateway, module, session):
 
 
 @pytest.mark.parametrize(
-    "key", ["cognition.io/session", "cognition.io/org", "sandgate.io/session", "agents.x-k8s.io/claim-uid", "a b"]
+    "key", ["cognition.io/session", "cognition.io/org", "sandgate.dev/session", "agents.x-k8s.io/claim-uid", "a b"]
 )
 def test_a_tenant_cannot_forge_labels(gateway, key):
     pushed(gateway, "guard", settings={"labels": {key: "forged"}})

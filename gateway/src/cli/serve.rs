@@ -37,8 +37,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let cluster = Cluster::connect(config.namespace.as_ref().map(|namespace| namespace.as_str())).await?;
         let backend = cluster::claims::backend(&cluster).await?;
         let log = audit::Log::open(&config.audit)?;
-        let policies =
-            Policies::start(&config, Some(cluster::policies::store(&cluster, &config)), Some(log.clone())).await?;
+        let policies = Policies::start(&config, Some(cluster::policies::store(&cluster)), Some(log.clone())).await?;
         let heads = Heads::start(&cluster, log.clone(), server.admin_address().unwrap_or(ADMIN));
         let search = audit::api::Search::new(log.clone(), Some(heads.clone()));
         let gateway = Gateway::start(Arc::new(config), policies, backend, log, search).await?;

@@ -12,8 +12,7 @@ mod tests;
 mod text;
 mod unwrap;
 
-use analysis::{Analysis, Done};
-use text::Text;
+use analysis::Analysis;
 
 pub use crate::policy::world::effects::{Access, Certainty, Effects, File, Flag, Hidden, Run, Variable, Word};
 pub use error::Error;
@@ -39,22 +38,12 @@ pub struct Site<'a> {
 
 /// What `sh -c <script>` would do.
 pub fn of_script(script: &str, site: Site) -> Result<Effects, Error> {
-    analyse(script, site, |analysis| analysis.whole_script(&text::without_markers(script)))
-}
-
-/// What starting `words` without a shell would do.
-pub fn of_words(words: &[String], site: Site) -> Result<Effects, Error> {
-    let texts: Vec<_> = words.iter().map(|word| Text::new(text::without_markers(word))).collect();
-    analyse(&words.join(" "), site, |analysis| analysis.run(&texts).and_then(|()| analysis.call_uncalled_functions()))
-}
-
-fn analyse(command: &str, site: Site, follow: impl FnOnce(&mut Analysis) -> Done) -> Result<Effects, Error> {
-    if command.len() > MAX_COMMAND {
+    if script.len() > MAX_COMMAND {
         return Err(Error::TooLarge);
     }
-    let mut analysis = Analysis::new(site, command.len());
-    follow(&mut analysis)?;
-    Ok(Effects { secrets: secrets::kinds(command.as_bytes()), ..analysis.effects })
+    let mut analysis = Analysis::new(site, script.len());
+    analysis.whole_script(&text::without_markers(script))?;
+    Ok(Effects { secrets: secrets::kinds(script.as_bytes()), ..analysis.effects })
 }
 
 /// What a file endpoint would touch, in every reading that a router or runtime may give `path`.

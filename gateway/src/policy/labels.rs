@@ -11,7 +11,7 @@ const MAX_LABELS: usize = 64;
 const SYSTEM_DOMAINS: [&str; 3] = ["kubernetes.io", "k8s.io", "x-k8s.io"];
 
 /// The gateway's own labels, which no policy may set.
-const OWN_DOMAINS: [&str; 2] = ["sandgate.dev", "sandgate.io"];
+const OWN_DOMAIN: &str = "sandgate.dev";
 
 pub(super) struct Labels {
     pub(super) all: BTreeMap<String, String>,
@@ -58,7 +58,7 @@ impl Labels {
                 .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
         };
         let mut platforms = SYSTEM_DOMAINS.into_iter().chain(self.platform_domains.iter().map(String::as_str));
-        let is_reserved = OWN_DOMAINS.into_iter().any(is_under) || (layer == Layer::Tenant && platforms.any(is_under));
+        let is_reserved = is_under(OWN_DOMAIN) || (layer == Layer::Tenant && platforms.any(is_under));
         is_reserved.then_some("has a reserved prefix")
     }
 }

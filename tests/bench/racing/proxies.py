@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from racing.rig import ON_PROXY_CORE, Proxy, Rig, build
 from support import tools
 from support.client import Client
 from support.gateway import Gateway
 from support.issuer import AUDIENCE
 from support.lab import Lab
 from support.process import Process, answers, free_port
-
-from racing.rig import ON_PROXY_CORE, Proxy, Rig, build
 
 # High enough never to refuse. The checks themselves still run.
 UNLIMITED = {"requestsPerSecond": 10_000_000, "sessions": 100_000, "uploadBytes": 1 << 40}

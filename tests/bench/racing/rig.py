@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from support import tools
-
 from racing.workload import Request
+from support import tools
 
 CORES = sorted(os.sched_getaffinity(0))
 ON_PROXY_CORE = ["taskset", "-c", str(CORES[0])]

@@ -9,7 +9,7 @@ from pathlib import Path
 # Text, a number of filler bytes, and more text, as the rig reads it.
 Request = tuple[str, int, str]
 
-WORDS = "config parser model field query cache index router session token schema worker report matrix loader".split()
+WORDS = ["config", "parser", "model", "field", "query", "cache", "index", "router", "session", "schema", "worker"]
 
 
 def generate(count: int = 4000, seed: int = 1) -> list[str]:

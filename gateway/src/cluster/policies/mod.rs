@@ -25,7 +25,7 @@ use crate::{
 /// How long one call to the API server may take. A tenant's other changes wait behind it.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub fn store(cluster: &Cluster, _: &crate::config::Config) -> Arc<dyn Store> {
+pub fn store(cluster: &Cluster) -> Arc<dyn Store> {
     Arc::new(ClusterStore { resources: Arc::new(Resources::new(cluster.client())), chunks: Chunks::new(cluster) })
 }
 

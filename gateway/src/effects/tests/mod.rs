@@ -59,14 +59,6 @@ fn a_file_endpoint_is_checked_in_every_reading() {
 }
 
 #[test]
-fn words_are_not_expanded_without_a_shell() {
-    let of = |words: &[&str]| of_words(&words.iter().map(ToString::to_string).collect::<Vec<_>>(), SITE).unwrap();
-    assert_eq!(spell_all(&of(&["echo", "$(a)", ";", "~"]).runs[0].arguments), "$(a),;,~");
-    assert_eq!(of(&["sh", "-c", "a; b"]).runs.len(), 3);
-    assert!(of(&[]).runs.is_empty());
-}
-
-#[test]
 fn a_literal_script_is_unwrapped_as_shlex_would() {
     for command in ["sh -c 'a b'", r#"sh -c 'a'"'"'b'"#, r"sh -c 'a'\''b'", "sh -c ls", "sh -c ''", r#"sh -c "é b""#] {
         assert_eq!(unwrap_shell(command).as_deref(), Some(shlex::split(command).unwrap()[2].as_str()), "{command}");
