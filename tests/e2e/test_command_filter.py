@@ -205,3 +205,15 @@ def test_settings_that_would_not_do_what_they_say_are_refused(lab, settings, cau
     refused = lab.sandgate("check", "--config", configure(lab, "command-filter", settings), "ls")
     assert refused.returncode == 2
     assert cause in refused.stderr
+
+
+def test_a_cluster_in_a_rule_matches_in_any_spelling(lab):
+    config = configure(lab, "command-filter", {"rules": [{"name": "rf", "program": "rm", "flags": "-rf"}]})
+    denied = dict.fromkeys(["rm -rf a", "rm -fr a", "rm -rfv a", "rm -f a --recursive"], "rf")
+    assert_rules(lab, config, {**denied, "rm -r a": None, "rm -f a": None})
+
+
+def test_an_option_among_a_rules_arguments_is_refused(lab):
+    rule = {"name": "a", "program": "git", "subcommand": "reset", "arguments": "--hard"}
+    result = lab.sandgate("check", "--config", configure(lab, "command-filter", {"rules": [rule]}), "ls")
+    assert (result.returncode, "put it under `flags`" in result.stderr) == (2, True)

@@ -146,6 +146,11 @@ pub fn flag_values(run: &Run, name: &str) -> Vec<Option<Word>> {
     }
     // Uses in a cluster or by another spelling.
     values.extend(parsed.into_iter().skip(values.len()));
+    // `-rf` is also `-fr` and `-r -f`. A longer name is a word, such as `-destroy`.
+    let has_letter = |letter| run.flags(&format!("-{letter}")).next().is_some();
+    if values.is_empty() && is_one_dash_long && name.len() <= 4 && name.chars().skip(1).all(has_letter) {
+        values.push(None);
+    }
     values
 }
 

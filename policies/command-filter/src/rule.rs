@@ -60,6 +60,14 @@ enum Sample {
 impl Rule {
     pub fn prepare(&mut self) -> Result<(), String> {
         self.command.prepare().map_err(|problem| format!("in the rule `{}`, {problem}", self.name))?;
+        let groups = [&self.triggers].into_iter().chain(self.and.iter());
+        let is_option = |glob: &&Glob| glob.as_str().len() > 1 && glob.as_str().starts_with('-');
+        if let Some(option) = groups.flat_map(|triggers| triggers.arguments.iter()).find(is_option) {
+            return Err(format!(
+                "in the rule `{}`, the argument `{option}` is an option; put it under `flags`",
+                self.name
+            ));
+        }
         if self.ignore_case {
             self.command.subcommand.iter_mut().flat_map(|phrase| &mut phrase.0).for_each(Glob::ignore_case);
             for triggers in [&mut self.triggers].into_iter().chain(self.and.iter_mut()) {
