@@ -104,8 +104,10 @@ impl Snapshot {
             }
             // A session opens once, so the lane's cost does not matter.
             let context = asker.context();
-            let call =
-                policy.pool.clone().call_aside(&self.0.lane, move |instance, time| instance.open(&context, time));
+            let call = policy
+                .pool
+                .clone()
+                .call_aside(self.0.lane.turns(mode), move |instance, time| instance.open(&context, time));
             let answer = Box::pin(call).await.and_then(|answer| match answer {
                 Ok(own) => {
                     labels.check(&own, layer)?;
@@ -135,7 +137,10 @@ impl Snapshot {
         effects: Effects,
     ) -> Result<Verdict, Failure> {
         let pool = policy.pool.clone();
-        pool.call_aside(&self.0.lane, move |instance, time| instance.check(&context, &action, &effects, time)).await
+        pool.call_aside(self.0.lane.turns(policy.identity.mode), move |instance, time| {
+            instance.check(&context, &action, &effects, time)
+        })
+        .await
     }
 }
 

@@ -19,7 +19,7 @@ use super::{
     wasm::{Allotment, Allowance, Failure, Instance, Module, Pace},
     world::types::Setup,
 };
-use crate::config::PolicyLimits;
+use crate::config::{Mode, PolicyLimits};
 
 /// A tenant's call that takes longer than this is slow. It is about what handing a call to another thread costs at worst.
 const QUICK: Duration = Duration::from_micros(250);
@@ -37,13 +37,23 @@ const TENANT_INSTANCES: usize = 4;
 static PLATFORM_INSTANCES: LazyLock<usize> =
     LazyLock::new(|| 2 * std::thread::available_parallelism().map_or(1, usize::from));
 
-/// One tenant's turn to use a thread for slow calls, which keeps a tenant to one core.
+/// One tenant's turns to use a thread for slow calls. Monitored policies queue apart, so that a slow one cannot make
+/// an enforced one wait too long and deny.
 #[derive(Clone)]
-pub(super) struct Lane(Arc<Semaphore>);
+pub(super) struct Lane {
+    enforced: Arc<Semaphore>,
+    monitored: Arc<Semaphore>,
+}
 
 impl Default for Lane {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(1)))
+        Self { enforced: Arc::new(Semaphore::new(1)), monitored: Arc::new(Semaphore::new(1)) }
+    }
+}
+
+impl Lane {
+    pub(super) fn turns(&self, mode: Mode) -> &Arc<Semaphore> {
+        if mode == Mode::Enforce { &self.enforced } else { &self.monitored }
     }
 }
 
@@ -110,10 +120,10 @@ impl Pool {
     /// Makes the call on another thread, with its whole allotment.
     pub(super) async fn call_aside<T: Send + 'static>(
         self: Arc<Self>,
-        lane: &Lane,
+        turns: &Arc<Semaphore>,
         call: impl FnOnce(&mut Instance, Allotment) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let turn = tokio::time::timeout(MAX_WAIT, lane.0.clone().acquire_owned()).await;
+        let turn = tokio::time::timeout(MAX_WAIT, turns.clone().acquire_owned()).await;
         let turn = turn.map_err(|_| Failure::Busy(MAX_WAIT))?;
         let work = tokio::task::spawn_blocking(move || {
             let _turn = turn;
