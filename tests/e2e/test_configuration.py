@@ -38,6 +38,7 @@ def test_a_file_that_sets_nothing_gives_the_defaults(lab, content):
     [
         ("tenants:\n  - name: a\n    limits:\n      requestPerSecond: 1\n", ["line 4", "mean `requestsPerSecond`"]),
         ("\nauth:\n  issuer: []\n", ["line 3", "mean `issuers`"]),
+        ("policies: [{name: protected-paths, settings: {readOnly: [*.lock]}}]\n", ["line 1", "in quotes"]),
         ("listen: 8080\n", ["line 1", "socket address"]),
         ("listen: 127.0.0.1:1\nlisten: 127.0.0.1:2\n", ["line 2", "duplicate"]),
         ("tenants:\n  - name: Acme Corp\n", ["line 2", "lowercase"]),
@@ -84,11 +85,23 @@ def test_tenants_and_policies_reload_and_a_bad_file_keeps_the_last_good_state(la
     assert agent.run("touch vendor/a")["exit_code"] == 0
 
 
-def test_keys_still_rotate_while_the_configuration_is_broken(lab):
+def test_a_change_while_the_gateway_starts_is_not_missed(lab):
+    proxy = lab.api_proxy()
+    discovery = proxy.hold("GET", path="customresourcedefinitions")
+    gateway = lab.serve(kubeconfig=proxy.kubeconfig, wait=False)
+    discovery.wait()
+    gateway.reconfigure(tenant={"members": []})
+    discovery.release()
+    gateway.wait_ready()
+    until(lambda: gateway.client().get("/v1/sessions").status_code == 401, "the member was removed")
+
+
+@pytest.mark.parametrize("content", ["tenants: [", ""])
+def test_keys_still_rotate_while_the_configuration_is_broken(lab, content):
     gateway = lab.serve()
     old = gateway.client()
     assert old.get("/v1/sessions").status_code == 200
-    gateway.config_file.write_text("tenants: [")
+    gateway.config_file.write_text(content)
     gateway.wait_for_log("keeping the last good configuration")
     lab.issuer.rotate()
     until(lambda: old.get("/v1/sessions").status_code == 401, "the old key was dropped")

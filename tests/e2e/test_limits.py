@@ -149,6 +149,8 @@ def test_callers_that_stall_or_vanish_hold_nothing(lab):
                 time.sleep(0.05)
         assert silent.recv(1) == b""
         assert b"The body stalled" in stalled.makefile("rb").read()
+    with session.stream("POST", "/execute", json={"command": "head -c 30000000 /dev/zero | tr '\\0' x; exit 5"}):
+        assert gateway.wait_for_audit(exit_code=5)[0]["caller_left"] is True
     with connect(gateway) as vanishing:
         vanishing.sendall(
             head(session, "/upload", 9 * MIB, MULTIPART["Content-Type"]) + PART % b"half" + bytes(5 * MIB)

@@ -44,7 +44,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let _diagnostics = diagnostics::init();
-    let mut config = Config::load(args.config.as_deref())?;
+    let mut source = Source::new(args.config);
+    let mut config = source.load()?;
     let listen = args.listen.unwrap_or(config.listen);
     ensure!(
         listen.ip().is_loopback(),
@@ -77,11 +78,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let search = audit::api::Search::new(log.clone(), None);
         let gateway = Gateway::start(Arc::new(config), policies, local.backend.clone(), log, search).await?;
         greet(&url, &state.folder)?;
-        let complete = Box::new(move |config: &mut Config| {
+        source.complete = Box::new(move |config: &mut Config| {
             state.complete(config, listen);
             config.router = router.clone();
         });
-        let served = server.run(gateway, Source { file: args.config, complete }).await;
+        let served = server.run(gateway, source).await;
         local.stop().await;
         served?;
         Ok(ExitCode::SUCCESS)

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use http::{Method, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -34,6 +34,7 @@ impl Remote {
         body: Option<(&str, Body)>,
     ) -> anyhow::Result<http::Response<Incoming>> {
         let server = self.server.as_deref().context("name the gateway with --server or SANDGATE_SERVER")?;
+        ensure!(server.contains("://"), "--server takes a URL, such as https://{server}");
         let credential = match (&self.token_file, &self.token) {
             (Some(file), _) => web::bearer_from(file)?,
             (None, Some(token)) => {

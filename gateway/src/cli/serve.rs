@@ -12,7 +12,6 @@ use anyhow::ensure;
 use crate::{
     audit,
     cluster::{self, Cluster, heads::Heads},
-    config::Config,
     gateway::Gateway,
     policy::Policies,
     server::{Server, Source},
@@ -30,7 +29,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let _diagnostics = diagnostics::init();
-    let config = Config::load(Some(&args.config))?;
+    let mut source = Source::new(Some(args.config.clone()));
+    let config = source.load()?;
     ensure!(!config.tenants.is_empty(), "{} lists no tenants, so nobody could call the gateway", args.config.display());
     super::block_on(async {
         let server = Server::bind(&config, config.admin.listen.or(Some(ADMIN)))?;
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let heads = Heads::start(&cluster, log.clone(), server.admin_address().unwrap_or(ADMIN));
         let search = audit::api::Search::new(log.clone(), Some(heads.clone()));
         let gateway = Gateway::start(Arc::new(config), policies, backend, log, search).await?;
-        let served = server.run(gateway, Source { file: Some(args.config), complete: Box::new(|_| {}) }).await;
+        let served = server.run(gateway, source).await;
         heads.stop().await;
         served?;
         Ok(ExitCode::SUCCESS)

@@ -43,13 +43,16 @@ pub fn read_yaml<T: DeserializeOwned>(file: &Path) -> Result<T, LoadError> {
 }
 
 fn explain(error: &serde_saphyr::Error) -> String {
+    if let unknown @ serde_saphyr::Error::UnknownAnchor { .. } = error.without_snippet() {
+        return format!("{unknown}; a pattern that starts with * must be in quotes");
+    }
     let serde_saphyr::Error::SerdeUnknownField { field, expected, location } = error.without_snippet() else {
         return error.without_snippet().to_string();
     };
     let likeness = |key: &str| strsim::jaro_winkler(&key.to_lowercase(), &field.to_lowercase());
-    let nearest = expected.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let advice = nearest.map(|key| format!("; did you mean `{key}`? The keys here are {}", expected.join(", ")));
-    format!("unknown key `{field}` at line {}{}", location.line(), advice.unwrap_or_default())
+    let nearest = expected.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|key| likeness(key) > 0.7);
+    let guess = nearest.map_or(".".into(), |key| format!("; did you mean `{key}`?"));
+    format!("unknown key `{field}` at line {}{guess} The keys here are {}", location.line(), expected.join(", "))
 }
 
 impl Config {

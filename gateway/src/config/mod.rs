@@ -183,7 +183,7 @@ impl Default for Router {
 pub struct Limits {
     /// Open connections. At the limit, new ones wait in the listen queue.
     pub connections: usize,
-    /// A connection on which no request arrives is closed after this many seconds, or at most twice as many.
+    /// A connection on which no request arrives is closed after this many seconds, or at most twice as many. So is one whose caller stops reading.
     pub header_seconds: u64,
     /// Seconds for which a request's body may stall.
     pub body_stall_seconds: u64,

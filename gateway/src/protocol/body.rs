@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -48,8 +48,17 @@ impl<B: Body<Data = Bytes, Error: std::error::Error + 'static> + Unpin> Bounded<
         Ok(Self { body, left, limit, stall, polled: false, waiting: None })
     }
 
-    pub async fn bytes(self) -> Result<Bytes, Refusal> {
-        Ok(self.collect().await?.to_bytes())
+    /// Copies as it reads. A frame that was kept would pin a whole read buffer, however few bytes it carries.
+    pub async fn bytes(mut self) -> Result<Bytes, Refusal> {
+        let mut all = BytesMut::new();
+        while let Some(frame) = self.frame().await {
+            let data = frame?.into_data().unwrap_or_default();
+            if all.is_empty() && self.is_end_stream() {
+                return Ok(data);
+            }
+            all.extend_from_slice(&data);
+        }
+        Ok(all.freeze())
     }
 }
 

@@ -1,9 +1,9 @@
 use std::{process, time::Duration};
 
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use http_body::Frame;
-use http_body_util::{BodyExt, Full, StreamBody};
+use http_body_util::{Full, StreamBody};
 use serde_json::{Value, json};
 
 use super::{
@@ -134,8 +134,19 @@ async fn a_body_is_refused_one_byte_past_its_limit_whether_or_not_it_says_its_le
         let frames = text.as_bytes().chunks(1).map(|byte| Ok::<_, std::io::Error>(Frame::data(Bytes::from(byte))));
         Bounded::new(StreamBody::new(stream::iter(frames)), limit, 0, stall).unwrap()
     };
-    assert_eq!(chunked("1234").collect().await.unwrap().to_bytes(), "1234");
-    assert!(matches!(chunked("12345").collect().await, Err(Refusal::TooLarge(_))));
+    assert_eq!(chunked("1234").bytes().await.unwrap(), "1234");
+    assert!(matches!(chunked("12345").bytes().await, Err(Refusal::TooLarge(_))));
     assert!(Bounded::new(Full::<Bytes>::from("1234"), limit, 0, stall).is_ok());
     assert!(Bounded::new(Full::<Bytes>::from("12345"), limit, 0, stall).is_err());
+}
+
+#[tokio::test]
+async fn reading_a_body_keeps_none_of_its_buffers() {
+    let buffer = Bytes::from(vec![b'x'; 1000]);
+    let frames = stream::iter(0..3).map(|_| {
+        assert!(buffer.is_unique());
+        Ok::<_, std::io::Error>(Frame::data(buffer.slice(..1)))
+    });
+    let body = Bounded::new(StreamBody::new(frames), Limit { bytes: 4, advice: "" }, 0, Duration::from_secs(60));
+    assert_eq!(body.unwrap().bytes().await.unwrap(), "xxx");
 }

@@ -31,7 +31,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{linger::Lingering, tls};
+use super::{socket::Socket, tls};
 use crate::{
     answer::{Body, Request, Response},
     config::Limits,
@@ -115,7 +115,7 @@ struct Connection<S> {
 impl<S: Site> Connection<S> {
     async fn run(self, stream: TcpStream) {
         stream.set_nodelay(true).ok();
-        let stream = Lingering::new(stream);
+        let stream = Socket::new(stream, self.idle);
         let Some(acceptor) = self.site.tls() else { return self.serve(stream, Vec::new()).await };
         // Boxed, so that a plain connection does not carry the size of a TLS one.
         Box::pin(async {
@@ -145,6 +145,8 @@ impl<S: Site> Connection<S> {
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD);
         builder.http2().max_header_list_size(MAX_HEAD as u32);
+        // An upload that waits for its sandbox fills its stream's window, and must leave room for the other streams.
+        builder.http2().initial_stream_window_size(128 << 10).initial_connection_window_size(8 << 20);
         let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
         // One timer for each connection covers slow headers and idling, in both versions of HTTP.
         let gone_idle = async {

@@ -1,10 +1,10 @@
 //! Running a gateway: its ports, reloads and shutdown.
 
 mod admin;
-mod linger;
 mod listener;
 mod reload;
 mod routes;
+mod socket;
 pub mod tls;
 
 use std::{
@@ -57,7 +57,7 @@ impl Server {
     /// Serves until SIGTERM or SIGINT, lets running requests finish, and seals the audit log.
     pub async fn run(self, gateway: Arc<Gateway>, source: Source) -> Result<(), Error> {
         let mut stop_signal = stop_signals().map_err(Error::Signals)?;
-        gateway.log.event(Event::Config { digest: source.digest().as_deref(), error: None });
+        gateway.log.event(Event::Config { digest: source.digest.as_deref(), error: None });
         self.add_gauges(&gateway);
         if let Some(address) = self.admin_address() {
             tracing::info!("admin on http://{address}");

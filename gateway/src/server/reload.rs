@@ -1,6 +1,7 @@
 //! Following the configuration and the files that it names.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -12,7 +13,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     answer::BoxError,
     audit::Event,
-    config::Config,
+    config::{Config, LoadError},
     gateway::{Gateway, Settings},
     refusal::with_causes,
 };
@@ -20,76 +21,81 @@ use crate::{
 /// Polling also sees what notifications miss: Kubernetes swaps a link above a mounted file.
 const POLL: Duration = Duration::from_millis(500);
 
-/// Where the configuration comes from.
+/// A file's size and time, or nothing while it is missing.
+type Stamp = Option<(u64, SystemTime)>;
+
+fn stamp(file: &Path) -> Stamp {
+    fs::metadata(file).and_then(|facts| Ok((facts.len(), facts.modified()?))).ok()
+}
+
+/// Where the configuration comes from. Each file is stamped before it is read, so no change goes unseen.
 pub struct Source {
-    pub file: Option<PathBuf>,
+    file: Option<PathBuf>,
+    stamps: BTreeMap<PathBuf, Stamp>,
+    /// Of the file as it was last loaded.
+    pub(super) digest: Option<String>,
     /// What the command adds to the file.
     pub complete: Box<dyn Fn(&mut Config) + Send + Sync>,
 }
 
-/// A file's size and time, or nothing while it is missing.
-type Stamp = Option<(u64, SystemTime)>;
-
 impl Source {
-    fn load(&self) -> Result<Config, BoxError> {
+    pub fn new(file: Option<PathBuf>) -> Self {
+        let stamps = file.iter().map(|file| (file.clone(), stamp(file))).collect();
+        Self { file, stamps, digest: None, complete: Box::new(|_| {}) }
+    }
+
+    pub fn load(&mut self) -> Result<Config, LoadError> {
+        self.digest = self.text().map(|text| hex::encode(Sha256::digest(text)));
         let mut config = Config::load(self.file.as_deref())?;
         (self.complete)(&mut config);
+        for file in config.watched_files() {
+            self.stamps.entry(file.into()).or_insert_with(|| stamp(file));
+        }
         Ok(config)
     }
 
-    pub(super) fn digest(&self) -> Option<String> {
-        Some(hex::encode(Sha256::digest(fs::read(self.file.as_ref()?).ok()?)))
+    fn text(&self) -> Option<Vec<u8>> {
+        fs::read(self.file.as_ref()?).ok()
     }
 
-    fn stamps(&self, configs: &[&Config]) -> Vec<Stamp> {
-        let stamp = |file: &Path| fs::metadata(file).and_then(|facts| Ok((facts.len(), facts.modified()?))).ok();
-        self.file
-            .as_deref()
-            .into_iter()
-            .chain(configs.iter().flat_map(|config| config.watched_files()))
-            .map(stamp)
-            .collect()
+    /// Whether a file has changed since the last call.
+    fn restamp(&mut self) -> bool {
+        let changed = self.stamps.iter_mut().map(|(file, seen)| std::mem::replace(seen, stamp(file)) != *seen);
+        changed.filter(|changed| *changed).count() > 0
+    }
+
+    async fn reload(&mut self, gateway: &Gateway) -> Result<(), BoxError> {
+        let config = self.load()?;
+        // The defaults would have none of the rules that were configured.
+        if self.text().is_some_and(|text| text.trim_ascii().is_empty()) {
+            return Err("the file is empty, as after a failed save".into());
+        }
+        apply(gateway, Arc::new(config)).await
     }
 }
 
-pub(super) async fn follow(gateway: Arc<Gateway>, source: Source) {
-    // The last configuration that parsed. Its files are watched too, since mending one of them may be all it needs.
-    let mut wanted = gateway.settings.load().config.clone();
-    let mut seen = source.stamps(&[&wanted, &wanted]);
+pub(super) async fn follow(gateway: Arc<Gateway>, mut source: Source) {
     loop {
         tokio::time::sleep(POLL).await;
-        let serving = gateway.settings.load().config.clone();
-        let now = source.stamps(&[&serving, &wanted]);
-        if now == seen {
+        if !source.restamp() {
             continue;
         }
         // A file that is being written in place may parse when it is half there.
         tokio::time::sleep(POLL / 5).await;
-        if source.stamps(&[&serving, &wanted]) != now {
-            continue;
+        while source.restamp() {
+            tokio::time::sleep(POLL / 5).await;
         }
-        let loaded = source.load().map(Arc::new);
-        if let Ok(config) = &loaded {
-            wanted = config.clone();
-        }
-        let stamps_if = [&wanted, &serving].map(|next| source.stamps(&[next, &wanted]));
-        let applied = match loaded {
-            Ok(config) => apply(&gateway, config).await,
-            Err(error) => Err(error),
-        };
-        let error = applied.err().map(|error| with_causes(&*error));
-        let [if_applied, if_refused] = stamps_if;
-        seen = if error.is_none() { if_applied } else { if_refused };
+        let error = source.reload(&gateway).await.err().map(|error| with_causes(&*error));
         match &error {
             None => tracing::info!("reloaded the configuration"),
             Some(error) => {
                 // A mistake in the configuration must not keep a renewed certificate or token out.
-                apply(&gateway, serving).await.ok();
+                apply(&gateway, gateway.settings.load_full().config.clone()).await.ok();
                 tracing::error!("keeping the last good configuration: {error}");
             }
         }
         gateway.telemetry.reloaded(error.is_none());
-        gateway.log.event(Event::Config { digest: source.digest().as_deref(), error: error.as_deref() });
+        gateway.log.event(Event::Config { digest: source.digest.as_deref(), error: error.as_deref() });
     }
 }
 

@@ -1,4 +1,4 @@
-//! Closing a socket without losing the last answer.
+//! A caller's socket. It gives up on a caller that stops reading, and closes without losing the last answer.
 
 use std::{
     io,
@@ -16,29 +16,40 @@ use tokio::{
 const QUIET: Duration = Duration::from_millis(500);
 const AT_MOST: Duration = Duration::from_secs(10);
 
-/// Discards what the caller is still sending before it closes. Closing with unread bytes resets the connection, and a
-/// client that is refused in the middle of an upload would see that reset in place of the reason, and try again.
-pub struct Lingering {
+pub struct Socket {
     stream: TcpStream,
-    /// When it gives up, and the timer for a quiet spell.
+    /// How long a write may wait. The answer holds a slot, a router's connection and a session meanwhile.
+    patience: Duration,
+    blocked: Option<Pin<Box<Sleep>>>,
+    /// When closing gives up, and the timer for a quiet spell.
     closing: Option<(Instant, Pin<Box<Sleep>>)>,
 }
 
-impl Lingering {
-    pub fn new(stream: TcpStream) -> Self {
-        Self { stream, closing: None }
+impl Socket {
+    pub fn new(stream: TcpStream, patience: Duration) -> Self {
+        Self { stream, patience, blocked: None, closing: None }
+    }
+
+    fn in_time(&mut self, cx: &mut Context<'_>, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if write.is_ready() {
+            self.blocked = None;
+            return write;
+        }
+        let blocked = self.blocked.get_or_insert_with(|| Box::pin(tokio::time::sleep(self.patience)));
+        blocked.as_mut().poll(cx).map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
-impl AsyncRead for Lingering {
+impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(cx, buf)
     }
 }
 
-impl AsyncWrite for Lingering {
+impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, buf)
+        let write = Pin::new(&mut self.stream).poll_write(cx, buf);
+        self.in_time(cx, write)
     }
 
     fn poll_write_vectored(
@@ -46,7 +57,8 @@ impl AsyncWrite for Lingering {
         cx: &mut Context<'_>,
         bufs: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
+        let write = Pin::new(&mut self.stream).poll_write_vectored(cx, bufs);
+        self.in_time(cx, write)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -57,8 +69,10 @@ impl AsyncWrite for Lingering {
         Pin::new(&mut self.stream).poll_flush(cx)
     }
 
+    /// Discards what the caller is still sending. Closing with unread bytes resets the connection, and a client that
+    /// is refused in the middle of an upload would see that reset in place of the reason, and try again.
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { stream, closing } = self.get_mut();
+        let Self { stream, closing, .. } = self.get_mut();
         if closing.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
         }
