@@ -111,6 +111,13 @@ def test_an_issuers_outage_spares_known_keys_and_a_flood_does_not_reach_it(lab):
     assert (answer.status_code, answer.json()["detail"]) == (503, "The keys of issuer corp cannot be loaded")
 
 
+@pytest.mark.parametrize(("size", "status"), [(1_000_000, 200), (1 << 20, 503)])
+def test_an_issuers_keys_are_limited_in_size(lab, size, status):
+    lab.issuer.published[0]["padding"] = "x" * size
+    gateway = lab.serve({"auth": {"issuers": [lab.issuer.config("url")]}})
+    assert ask(gateway, gateway.token()).status_code == status
+
+
 def test_each_of_a_members_keys_works_as_bearer_or_basic_password(shared, keys):
     for key, digest in keys:
         assert ask(shared, key).status_code == 200

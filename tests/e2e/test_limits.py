@@ -93,6 +93,13 @@ def test_an_upload_with_a_bad_tail_writes_nothing(session, size, tail, cause):
     assert [session.exists(path).json()["exists"] for path in ("tail", ".cognition/a")] == [False, False]
 
 
+def test_a_parts_headers_have_room_for_the_longest_name(session):
+    def answer(length):
+        return session.upload(("d/" * length)[: length - 1] + "f", b"x")
+
+    assert (answer(4096).headers["x-sandgate-decision"], answer(4097).status_code) == ("allow", 400)
+
+
 def test_an_upload_that_never_comes_to_its_part_is_refused(session):
     answer = session.post("/upload", content=b"x" * 2 * MIB, headers=MULTIPART)
     assert (answer.status_code, "not found" in answer.json()["detail"]) == (400, True)

@@ -151,6 +151,17 @@ def test_a_tenant_that_fills_its_lane_waits_alone(lab, module):
             gateway.kill()
 
 
+def test_a_monitored_policy_that_fills_its_lane_denies_nothing(lab, module):
+    gateway = lab.serve({"policyLimits": {"callMilliseconds": 600_000}})
+    pushed(gateway, "guard", module=module, mode="monitor")
+    with ThreadPoolExecutor() as pool:
+        loops = [pool.submit(gateway.session().execute, ": loop") for _ in range(2)]
+        try:
+            assert rule(next(as_completed(loops)).result()) is None
+        finally:
+            gateway.kill()
+
+
 @pytest.mark.parametrize(("count", "status"), [(1000, 200), (1001, 400)])
 def test_examples_are_limited_in_number(gateway, count, status):
     assert push(gateway, "guard", settings={"examples": count}).status_code == status

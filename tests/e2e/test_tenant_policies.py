@@ -181,6 +181,23 @@ def test_quotas_and_the_collection_of_unused_modules(lab, module):
     assert {chunk["metadata"]["annotations"]["sandgate.dev/digest"] for chunk in chunks} == {kept, new}
 
 
+def test_a_replica_killed_while_it_stores_a_module_leaves_no_half_of_one_in_force(lab, module):
+    proxy, large = lab.api_proxy(), padded(module, os.urandom(1 << 20))
+    doomed, survivor = lab.serve(kubeconfig=proxy.kubeconfig), lab.serve()
+    commit = [proxy.hold(method, path="sandboxpolicies") for method in ("POST", "PUT", "PATCH")]
+    with ThreadPoolExecutor() as pool:
+        pool.submit(push, doomed, "guard", module=large, settings={"deny": "a"})
+        until(lambda: any(hold.arrived.is_set() for hold in commit), "the chunks were written", timeout=240)
+        doomed.kill()
+    _, last = lab.cluster.list("ConfigMap", lab.namespace, CHUNKS)
+    lab.cluster.delete("ConfigMap", lab.namespace, last["metadata"]["name"])
+    assert survivor.client("admin").get("/v1/policies/guard").status_code == 404
+    assert rule(survivor.session().execute(": a")) is None
+
+    pushed(survivor, "guard", module=large, settings={"deny": "a"})
+    assert rule(lab.serve().session().execute(": a")) is not None
+
+
 def test_the_python_example_uploads_and_enforces(lab, binary, module):
     replicas = [lab.serve(), lab.serve()]
     example = python_example(binary).read_bytes()

@@ -1,5 +1,6 @@
 """TLS, HTTP/2 and client certificates on the main port."""
 
+import asyncio
 import shutil
 
 import httpx
@@ -26,6 +27,27 @@ def test_commands_and_large_files_pass_over_http2(secure, authority):
     assert session.upload("a.bin", content).http_version == "HTTP/2"
     assert session.download("a.bin").content == content
     assert session.run("sleep 1.2; wc -c < a.bin")["stdout"] == f"{len(content)}\n"
+
+
+def test_an_upload_that_waits_for_its_sandbox_does_not_block_its_http2_connection(lab, secure, authority):
+    async def run():
+        options = {"base_url": secure.url, "verify": authority.context(), "http2": True, "trust_env": False}
+        async with httpx.AsyncClient(**options, headers={"Authorization": f"Bearer {secure.token()}"}) as client:
+
+            def post(session, path, **body):
+                return asyncio.create_task(client.post(path, headers={"X-Session-ID": session}, timeout=60, **body))
+
+            await post("live", "/execute", json={"command": "true"})
+            lab.cluster.controller.pause(lab.namespace)
+            waiting = post("cold", "/upload", files={"file": ("a", bytes(8 << 20))})
+            await asyncio.to_thread(until, lambda: len(lab.cluster.claims(lab.namespace)) == 2)
+            await asyncio.sleep(1)
+            beside = post("live", "/execute", json={"command": "true"})
+            await asyncio.to_thread(until, lambda: len(lab.router.commands) == 2, "the command arrived", 20)
+            lab.cluster.controller.resume(lab.namespace)
+            return [(await answer).status_code for answer in (beside, waiting)]
+
+    assert asyncio.run(run()) == [200, 200]
 
 
 def test_a_client_certificate_is_a_credential(lab, secure, authority):

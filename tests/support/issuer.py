@@ -30,17 +30,17 @@ class Issuer(Server):
         self.jwks_url = f"{self.url}/jwks"
         self.jwks_file = folder / "jwks.json"
         self.fetches = 0
-        self._published: list[dict[str, Any]] = []
+        self.published: list[dict[str, Any]] = []
         self.rotate()
 
     def rotate(self, keep_old: bool = False) -> None:
         """Signs with a new key from now on."""
         self.key, self.key_id = KEY_MAKERS[self.algorithm](), secrets.token_hex(8)
         public = jwt.get_algorithm_by_name(self.algorithm).to_jwk(self.key.public_key(), as_dict=True)
-        kept = self._published if keep_old else []
-        self._published = [*kept, {**public, "kid": self.key_id, "alg": self.algorithm, "use": "sig"}]
+        kept = self.published if keep_old else []
+        self.published = [*kept, {**public, "kid": self.key_id, "alg": self.algorithm, "use": "sig"}]
         draft = self.jwks_file.with_suffix(".new")
-        draft.write_text(json.dumps({"keys": self._published}))
+        draft.write_text(json.dumps({"keys": self.published}))
         draft.replace(self.jwks_file)
 
     def token(self, subject: str | None, **claims: Any) -> str:
@@ -59,5 +59,5 @@ class Issuer(Server):
             return web.json_response({"issuer": self.url, "jwks_uri": self.jwks_url})
         if request.path == "/jwks":
             self.fetches += 1
-            return web.json_response({"keys": self._published})
+            return web.json_response({"keys": self.published})
         return web.Response(status=404)

@@ -99,3 +99,24 @@ fn shrink(folder: &Path, mut room: u64) -> io::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use super::*;
+
+    #[test]
+    fn the_oldest_files_go_when_there_is_no_room_for_them() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, second) in [("old", 1), ("new", 2)] {
+            let file = fs::File::create(folder.path().join(name)).unwrap();
+            file.set_len(10).unwrap();
+            file.set_modified(UNIX_EPOCH + Duration::from_secs(second)).unwrap();
+        }
+        for (room, kept) in [(20, [true, true]), (19, [false, true])] {
+            shrink(folder.path(), room).unwrap();
+            assert_eq!(["old", "new"].map(|name| folder.path().join(name).exists()), kept);
+        }
+    }
+}
