@@ -29,7 +29,7 @@ fn spell_all(words: &[Word]) -> String {
 
 /// `write -r /a +*.py -.env -build/`, with the workspace as `.`
 fn spell_file(file: &File) -> String {
-    let access = format!("{:?}", file.access).to_lowercase();
+    let access = format!("{:?}", file.access).replace("Access::", "").to_lowercase();
     let marks = [(file.recursive, " -r"), (file.pattern, " glob")].map(|(set, mark)| if set { mark } else { "" });
     let includes = file.includes.iter().map(|name| format!(" +{name}"));
     let excludes = file.excludes.iter().map(|name| format!(" -{name}"));
