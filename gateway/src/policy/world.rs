@@ -6,4 +6,4 @@ wasmtime::component::bindgen!({
     additional_derives: [PartialEq, Eq],
 });
 
-pub use sandgate::policy::{effects, types};
+pub use self::sandgate::policy::{effects, types};
