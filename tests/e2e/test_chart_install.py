@@ -148,7 +148,7 @@ def manage_policies(release, gateway):
 
 
 @both_apis
-def test_the_installed_gateway_works_and_uses_every_right(lab, cluster):
+def test_the_installed_gateway_works_and_uses_every_right(lab, cluster, monkeypatch):
     release = Release(lab)
     namespace = release.tenant_namespace
     caller = {"issuer": "kubernetes", "subject": f"system:serviceaccount:{namespace}:agent", "scope": {"user": "alice"}}
@@ -173,7 +173,7 @@ def test_the_installed_gateway_works_and_uses_every_right(lab, cluster):
         assert session.end().is_success
         gateway.wait_for_audit(subject=caller["subject"])
 
-        cluster.template = only(release.manifest(), "SandboxTemplate")["metadata"]["name"]
+        monkeypatch.setattr(cluster, "template", only(release.manifest(), "SandboxTemplate")["metadata"]["name"])
         sandbox = cluster.create_sandbox(namespace)
         assert gateway.client(sandbox=sandbox).run("echo by key")["stdout"] == "by key\n"
 

@@ -87,7 +87,7 @@ def test_tenants_and_policies_reload_and_a_bad_file_keeps_the_last_good_state(la
 
 def test_a_change_while_the_gateway_starts_is_not_missed(lab):
     proxy = lab.api_proxy()
-    discovery = proxy.hold("GET", path="customresourcedefinitions")
+    discovery = proxy.hold("GET", path="/apis/extensions.agents")
     gateway = lab.serve(kubeconfig=proxy.kubeconfig, wait=False)
     discovery.wait()
     gateway.reconfigure(tenant={"members": []})
