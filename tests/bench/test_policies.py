@@ -10,6 +10,7 @@ import pytest
 from racing import workload
 from racing.figures import table
 from racing.proxies import UNLIMITED
+from racing.rig import Rig
 from support.tenant_policies import install_crd, padded, pushed, rule, unruly
 
 
@@ -45,7 +46,7 @@ def test_a_hostile_neighbour(lab, module, field, rig):
     pushed(gateway, "hostile", "beta-admin", module=module)
     requests = rig.prepare([workload.execute("ls -la src", field.credentials("calm"))])
     rig.run(sandgate, requests, seconds=1)
-    sessions = [gateway.session("hostile", subject="beta-agent") for _ in range(16)]
+    neighbour, hostile = Rig(lab.dir), field.credentials("hostile", "beta-agent")
 
     def measure():
         tally = rig.run(sandgate, requests, connections=16, seconds=5, rate=1000)
@@ -54,8 +55,12 @@ def test_a_hostile_neighbour(lab, module, field, rig):
 
     rows = [["nothing", *measure()]]
     for order in ["loop", "work 2000000", "recurse", "grow 64", "say 1000000"]:
-        with repeating([lambda each=each, order=order: each.run(f": {order}") for each in sessions]):
+        flood = neighbour.prepare([workload.execute(f": {order}", hostile)])
+        with ThreadPoolExecutor() as pool:
+            saturating = pool.submit(neighbour.run, sandgate, flood, connections=16, seconds=5)
             rows.append([order, *measure()])
+        assert not saturating.result().refused
+    neighbour.stop()
     table(["The other tenant's module does", "p50 ms", "p99 ms"], rows)
 
 
