@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from support import crds
+from support.tenant_policies import install_crd
 from support.wait import until
 
 both_versions = pytest.mark.parametrize("api", ["v1beta1", "v1alpha1"])
@@ -130,6 +131,7 @@ def test_a_create_whose_answer_is_lost_is_found_and_one_that_failed_is_a_503(lab
 
 
 def test_a_role_is_enough_and_a_tenant_without_one_harms_no_other(lab, serve, cluster, namespace):
+    install_crd(cluster)
     forbidden = lab.new_namespace()
     rules = [
         {
@@ -138,6 +140,7 @@ def test_a_role_is_enough_and_a_tenant_without_one_harms_no_other(lab, serve, cl
             "verbs": ["get", "list", "watch", "create", "patch", "delete"],
         },
         {"apiGroups": ["agents.x-k8s.io"], "resources": ["sandboxes"], "verbs": ["get", "list", "watch", "patch"]},
+        {"apiGroups": ["sandgate.dev"], "resources": ["sandboxpolicies"], "verbs": ["list", "watch"]},
     ]
     metadata = {"namespace": namespace, "name": "narrow"}
     cluster.create({"kind": "Role", "metadata": metadata, "rules": rules})
