@@ -18,7 +18,7 @@ use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tower_service::Service;
+use tower::Service;
 
 use crate::answer::{Body, BoxError};
 

@@ -140,7 +140,7 @@ fn a_sandbox_is_labelled_once_and_only_if_it_lacks_a_label() {
 /// An API server that counts requests and answers none.
 struct Mute(Arc<Mutex<usize>>);
 
-impl tower_service::Service<http::Request<Body>> for Mute {
+impl tower::Service<http::Request<Body>> for Mute {
     type Response = http::Response<Body>;
     type Error = Infallible;
     type Future = Pending<Result<Self::Response, Infallible>>;
