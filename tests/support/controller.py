@@ -79,7 +79,7 @@ class Controller:
             if not self._beta:
                 self._lost.add(self.pod(namespace, sandbox).sandbox_uid)
             self._remove_pod(key)
-            self._reconcile(key)
+            self._store.queue(key)
 
         self._store.call(replace)
 
