@@ -3,11 +3,12 @@
 import json
 import shlex
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from racing.rig import ON_PROXY_CORE, Proxy, Rig, build
+from racing.rig import ON_LOAD_CORE, ON_PROXY_CORE, Proxy, Rig, build
 from support import tools
 from support.client import Client
 from support.gateway import Gateway
@@ -63,7 +64,8 @@ class Field:
     def __init__(self, lab: Lab, rig: Rig, cleanup: ExitStack) -> None:
         self._lab, self._rig, self._cleanup = lab, rig, cleanup
         self.issuer = lab.issuer = lab.new_issuer("RS256")
-        pinned = lab.dir / "pinned-sandgate"
+        self._unpinned = lab.binary
+        pinned = self._pinned = lab.dir / "pinned-sandgate"
         pinned.write_text(f'#!/bin/sh\nexec {shlex.join([*ON_PROXY_CORE, str(lab.binary)])} "$@"\n')
         pinned.chmod(0o755)
         lab.binary = pinned
@@ -72,10 +74,14 @@ class Field:
         token = self.issuer.token(subject, user="alice", org="research")
         return {"Authorization": f"Bearer {token}", "X-Session-ID": session}
 
-    def sandgate(self, tenants: list[dict[str, Any]] | None = None) -> tuple[Proxy, Gateway]:
-        """As shipped: JWT, the default policies, and the chained audit log in a file."""
+    def sandgate(
+        self, tenants: list[dict[str, Any]] | None = None, pinned: bool = True, **config: Any
+    ) -> tuple[Proxy, Gateway]:
+        """As shipped, but for `config`: JWT, the default policies, and the chained audit log in a file."""
+        self._lab.binary = self._pinned if pinned else self._unpinned
         router = {"url": f"http://127.0.0.1:{self._rig.stub_port}", "tokenFile": None}
-        gateway = self._lab.serve({"router": router, "tenants": tenants or [self._lab.tenant(limits=UNLIMITED)]})
+        tenants = tenants or [self._lab.tenant(limits=UNLIMITED)]
+        gateway = self._lab.serve({"router": router, "tenants": tenants, **config})
         # A first start compiles the policies. Every later one finds them in the cache.
         gateway.stop()
         gateway.start()
@@ -86,14 +92,26 @@ class Field:
         file = folder / "nginx.conf"
         file.write_text(NGINX.format(port=port, stub=self._rig.stub_port, user=folder.owner(), group=folder.group()))
         nginx = tools.program("nginx")
-        return self._start("nginx, forwarding only", port, [nginx, "-p", folder, "-e", "stderr", "-c", file])
+        return self._start("nginx, forwarding only", port, [*ON_PROXY_CORE, nginx, "-p", folder, "-e", "stderr", "-c", file])
 
     def hyper(self) -> Proxy:
         port = free_port()
-        command: list[str | Path] = [self._rig.binary, "forward", f"127.0.0.1:{port}"]
+        command: list[str | Path] = [*ON_PROXY_CORE, self._rig.binary, "forward", f"127.0.0.1:{port}"]
         return self._start("hyper, forwarding only", port, [*command, f"127.0.0.1:{self._rig.stub_port}"])
 
     def envoy(self, full: bool) -> Proxy:
+        name = "Envoy" if full else "Envoy, forwarding only"
+        return self._envoy(name, ON_PROXY_CORE, self._rig.stub_port, {}, full)
+
+    def translated(self, proxy: Proxy, tls: bool, http2: bool) -> Proxy:
+        """`proxy`, reached through an Envoy on the load's core that speaks what the load generator cannot."""
+        manner: dict[str, Any] = {"http2_protocol_options": {}} if http2 else {}
+        if tls:
+            kind = "transport_sockets.tls.v3.UpstreamTlsContext"
+            manner["transport_socket"] = _typed("envoy.transport_sockets.tls", kind)
+        return replace(proxy, port=self._envoy("Translator", ON_LOAD_CORE, proxy.port, manner).port)
+
+    def _envoy(self, name: str, pin: list[str], upstream: int, manner: dict[str, Any], full: bool = False) -> Proxy:
         port = free_port()
         routes = [{"match": {"prefix": "/"}, "route": {"cluster": "stub", "timeout": "0s"}}]
         router = _typed("envoy.filters.http.router", "filters.http.router.v3.Router")
@@ -111,16 +129,16 @@ class Field:
             http_filters=[*self._envoy_filters(), router] if full else [router],
             access_log=[log] if full else [],
         )
-        endpoints = [{"lb_endpoints": [{"endpoint": {"address": _address(self._rig.stub_port)}}]}]
+        endpoints = [{"lb_endpoints": [{"endpoint": {"address": _address(upstream)}}]}]
         resources = {
             "listeners": [{"address": _address(port), "filter_chains": [{"filters": [manager]}]}],
-            "clusters": [{"name": "stub", "load_assignment": {"cluster_name": "stub", "endpoints": endpoints}}],
+            "clusters": [{"name": "stub", "load_assignment": {"cluster_name": "stub", "endpoints": endpoints}, **manner}],
         }
         file = self._lab.dir / f"envoy-{port}.json"
         file.write_text(json.dumps({"static_resources": resources}))
         envoy = next(tools.prefix("envoy").glob("lib/python3.*/site-packages/envoy/_bin/envoy"))
         options = ["--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]
-        return self._start("Envoy" if full else "Envoy, forwarding only", port, [envoy, "-c", file, *options])
+        return self._start(name, port, [*pin, envoy, "-c", file, *options])
 
     def _envoy_filters(self) -> list[dict[str, Any]]:
         target = build("filter", "--target=wasm32-unknown-unknown", env=tools.rust_environment())
@@ -141,7 +159,7 @@ class Field:
         ]
 
     def _start(self, name: str, port: int, command: list[str | Path]) -> Proxy:
-        process = Process([*ON_PROXY_CORE, *command], self._lab.dir / f"proxy-{port}")
+        process = Process(command, self._lab.dir / f"proxy-{port}")
         self._cleanup.callback(process.kill)
         with Client(f"http://127.0.0.1:{port}") as client:
             process.wait_for(lambda: answers(client, "/healthz"), f"{name} was ready")

@@ -66,8 +66,17 @@ def execute(command: str, headers: Mapping[str, str]) -> Request:
     return head("POST", "/execute", fields) + body, 0, ""
 
 
+def get(path: str, headers: Mapping[str, str]) -> Request:
+    return head("GET", path, headers), 0, ""
+
+
 def download(size: int, headers: Mapping[str, str]) -> Request:
-    return head("GET", f"/download/{size}", headers), 0, ""
+    return get(f"/download/{size}", headers)
+
+
+def output(size: int, headers: Mapping[str, str]) -> Request:
+    """A command for which the stub makes up `size` bytes of output."""
+    return execute(f"print-bytes {size}", headers)
 
 
 def upload(size: int, headers: Mapping[str, str]) -> Request:

@@ -1,10 +1,13 @@
-//! A router that runs nothing. `/download/N` is N bytes long, and all else gets one command's result.
+//! A router that runs nothing. `/download/N` is N bytes long, the command `print-bytes N` prints N, and all else
+//! gets one short result.
 
 use std::io;
 
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::wire::{Wire, number};
+use crate::wire::Wire;
+
+const OPENING: &str = r#"{"stdout":""#;
 
 /// How every result ends, and no denial or failure.
 pub const SUCCESS: &str = r#""exit_code":0}"#;
@@ -18,18 +21,26 @@ pub async fn serve(listener: TcpListener) -> io::Result<()> {
 async fn answer(stream: TcpStream) -> io::Result<()> {
     let head =
         |length| format!("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n");
-    let body = format!(r#"{{"stdout":"{}","stderr":"",{SUCCESS}"#, r"one line of a command's output\n".repeat(4));
+    let closing = format!(r#"","stderr":"",{SUCCESS}"#);
+    let body = [OPENING, &r"one line of a command's output\n".repeat(4), &closing].concat();
     let result = head(body.len()) + &body;
     let mut wire = Wire::new(stream)?;
     loop {
         wire.receive().await?;
-        match wire.head.strip_prefix(b"GET /download/").and_then(|rest| rest.split(|&byte| byte == b' ').next()) {
-            Some(digits) => {
-                let length = number(digits, 10)?;
-                wire.send(head(length).as_bytes()).await?;
-                wire.send_filler(length).await?;
-            }
-            None => wire.send(result.as_bytes()).await?,
+        if let Some(length) = number_after(&wire.head, "GET /download/") {
+            wire.send(head(length).as_bytes()).await?;
+            wire.send_filler(length).await?;
+        } else if let Some(length) = number_after(&wire.tail, "print-bytes ") {
+            wire.send((head(OPENING.len() + length + closing.len()) + OPENING).as_bytes()).await?;
+            wire.send_filler(length).await?;
+            wire.send(closing.as_bytes()).await?;
+        } else {
+            wire.send(result.as_bytes()).await?;
         }
     }
+}
+
+fn number_after(text: &[u8], marker: &str) -> Option<usize> {
+    let (_, rest) = str::from_utf8(text).ok()?.split_once(marker)?;
+    rest.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok()
 }

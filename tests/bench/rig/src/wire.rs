@@ -1,13 +1,14 @@
 //! Just enough HTTP/1.1 to cost far less than the proxy under test.
 
-use std::io;
+use std::{io, sync::LazyLock};
 
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
 };
 
-static FILLER: [u8; 256 * 1024] = [b'x'; 256 * 1024];
+/// Lines of 32 bytes, as they stand inside a JSON string.
+static FILLER: LazyLock<Vec<u8>> = LazyLock::new(|| br#"    print(\"a line of\", text)\n"#.repeat(8 * 1024));
 
 pub struct Wire {
     stream: BufReader<TcpStream>,
@@ -29,7 +30,9 @@ impl Wire {
 
     pub async fn send_filler(&mut self, mut length: usize) -> io::Result<()> {
         while length > 0 {
-            length -= self.stream.write(&FILLER[..length.min(FILLER.len())]).await?;
+            let piece = length.min(FILLER.len());
+            self.stream.write_all(&FILLER[..piece]).await?;
+            length -= piece;
         }
         Ok(())
     }
@@ -88,6 +91,6 @@ impl Wire {
     }
 }
 
-pub fn number(digits: &[u8], radix: u32) -> io::Result<usize> {
+fn number(digits: &[u8], radix: u32) -> io::Result<usize> {
     usize::from_str_radix(String::from_utf8_lossy(digits).trim(), radix).map_err(io::Error::other)
 }
