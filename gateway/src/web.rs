@@ -1,6 +1,6 @@
-//! The HTTP client for everything off the request path: issuers' keys, peers, traces and the CLI.
+//! Outgoing connections, and the HTTP client for what is off the request path: issuers' keys, peers, traces, the CLI.
 
-use std::{io, net::IpAddr, path::Path, sync::Arc};
+use std::{io, net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Uri};
 use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
@@ -17,9 +17,25 @@ pub type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnecto
 
 /// A client for `http` and `https` URLs that trusts `ca_file`, or else the system's roots.
 pub fn client(ca_file: Option<&Path>) -> io::Result<Client> {
-    let tls = trusting(ca_file)?.with_no_client_auth();
-    let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
+    let connector = connector(trusting(ca_file)?.with_no_client_auth());
     Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector))
+}
+
+/// Connects to `http` and `https` URLs.
+pub fn connector(tls: ClientConfig) -> HttpsConnector<HttpConnector> {
+    HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp())
+}
+
+/// The sockets of every connection that the gateway makes.
+pub fn tcp() -> HttpConnector {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    // Otherwise the first request after a TLS handshake waits 40 ms for an acknowledgement.
+    tcp.set_nodelay(true);
+    // A command or a watch may be silent for hours, so only probes can show that the other node is gone.
+    tcp.set_keepalive(Some(Duration::from_secs(30)));
+    tcp.set_keepalive_interval(Some(Duration::from_secs(10)));
+    tcp
 }
 
 /// TLS settings that trust `ca_file`, or else the system's roots.

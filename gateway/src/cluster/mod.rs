@@ -1,6 +1,7 @@
 //! Everything that talks to Kubernetes.
 
 pub mod claims;
+mod client;
 pub mod doctor;
 pub mod heads;
 pub mod policies;
@@ -20,7 +21,8 @@ pub struct ConnectError(Box<kube::Error>);
 impl Cluster {
     /// Connects with `KUBECONFIG` or the in-cluster settings.
     pub async fn connect(namespace: Option<&str>) -> Result<Self, ConnectError> {
-        let client = kube::Client::try_default().await.map_err(|e| ConnectError(Box::new(e)))?;
+        let config = kube::Config::infer().await.map_err(kube::Error::InferConfig);
+        let client = config.and_then(client::build).map_err(|e| ConnectError(Box::new(e)))?;
         let namespace = namespace.unwrap_or(client.default_namespace()).to_owned();
         Ok(Self { client, namespace })
     }

@@ -11,8 +11,6 @@ use std::{io, sync::Arc, time::Duration};
 
 use http::{HeaderValue, StatusCode, Uri, header::HOST};
 use http_body_util::{BodyExt, Limited};
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::client::legacy::connect::HttpConnector;
 
 use self::{
     credential::Credential,
@@ -85,16 +83,8 @@ impl Router {
                 .map_err(|error| web::unusable(certificate, error))?,
             None => trust.with_no_client_auth(),
         };
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        // A command may be silent for hours, so only probes can show that the router's node is gone.
-        tcp.set_keepalive(Some(Duration::from_secs(30)));
-        tcp.set_keepalive_interval(Some(Duration::from_secs(10)));
-        let connector =
-            HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
         let prefix = url.path().trim_end_matches('/').to_owned();
-        Ok(Self { pool: Pool::new(url, connector), host, prefix, credential: Credential::load(config)? })
+        Ok(Self { pool: Pool::new(url, web::connector(tls)), host, prefix, credential: Credential::load(config)? })
     }
 
     pub async fn health(&self) -> Result<(), Unhealthy> {
