@@ -3,6 +3,8 @@
 /// Longer than `"exit_code":` and any exit code.
 const MAX_MEMBER: usize = 40;
 
+const BLOCK: usize = 64;
+
 /// Finds the exit code, and the places where the result can be cut and still be closed as valid JSON.
 #[derive(Default)]
 pub struct Scanner {
@@ -34,7 +36,7 @@ impl Scanner {
 
     /// Returns the last offset in `chunk` that lies between two characters of a top-level string value.
     pub fn feed(&mut self, chunk: &[u8]) -> Option<usize> {
-        let (mut at, mut cut) = (0, None);
+        let (mut at, mut cut, mut looked_to) = (0, None, 0);
         while let Some(&byte) = chunk.get(at) {
             match self.text {
                 Text::Outside => self.structure(byte),
@@ -42,10 +44,16 @@ impl Scanner {
                 Text::AfterBackslash | Text::HexDigitsLeft(1) => self.text = Text::Inside,
                 Text::HexDigitsLeft(left) => self.text = Text::HexDigitsLeft(left - 1),
                 Text::Inside => {
+                    let is_output = self.depth == 1 && self.in_value;
+                    if is_output && at >= looked_to {
+                        let open = &chunk[at..][..still_open(&chunk[at..])];
+                        looked_to = at + open.len() + BLOCK;
+                        at += last_escape(open).unwrap_or_default();
+                    }
                     let rest = &chunk[at..];
                     let stop = memchr::memchr2(b'"', b'\\', rest);
                     let run = &rest[..stop.map_or(rest.len(), |stop| stop + 1)];
-                    if self.depth == 1 && self.in_value {
+                    if is_output {
                         let starts_character = |byte: &u8| byte & 0xC0 != 0x80;
                         cut = run.iter().rposition(starts_character).map(|offset| at + offset).or(cut);
                     } else {
@@ -98,6 +106,26 @@ impl Scanner {
     }
 }
 
+/// How many bytes of `text`, which starts inside a string, certainly do not close it. Output has an escape on every
+/// line, so this judges a block at a time, in a loop that is vectorised.
+fn still_open(text: &[u8]) -> usize {
+    let may_close = |window: &[u8; BLOCK + 2]| {
+        (0..BLOCK).fold(false, |found, at| {
+            found | ((window[at + 2] == b'"') & ((window[at + 1] != b'\\') | (window[at] == b'\\')))
+        })
+    };
+    if text.iter().take(2).any(|byte| *byte == b'"') {
+        return 0;
+    }
+    text.array_windows().step_by(BLOCK).take_while(|window| !may_close(window)).count() * BLOCK
+}
+
+/// Where the last run of backslashes starts. An escape starts there, whatever came before.
+fn last_escape(text: &[u8]) -> Option<usize> {
+    let last = memchr::memrchr(b'\\', text)?;
+    Some(text[..last].iter().rposition(|byte| *byte != b'\\').map_or(0, |before| before + 1))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -127,18 +155,22 @@ mod tests {
         }
     }
 
+    /// Dense and sparse escapes, over many blocks.
+    const OUTPUT: &str = "([a\"\\\\\n\u{1}é😀]{0,6}[a\"\n]{0,90}){0,8}";
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn every_cut_closes_as_json(stdout in "[a\"\\\\\n\u{1}é😀]{0,40}", code: i32, size in 1usize..9) {
-            let text = json!({"stdout": stdout, "stderr": "", "exit_code": code}).to_string().into_bytes();
+        fn every_cut_closes_as_json(stdout in OUTPUT, stderr in OUTPUT, code: i32, size in prop_oneof![1usize..9, 9usize..2000]) {
+            let text = json!({"stdout": stdout, "stderr": stderr, "exit_code": code}).to_string().into_bytes();
             let mut scanner = Scanner::default();
             for (index, chunk) in text.chunks(size).enumerate() {
                 if let Some(cut) = scanner.feed(chunk) {
                     let closed = [&text[..index * size + cut], b"\"}"].concat();
                     let value: Value = serde_json::from_slice(&closed).unwrap();
                     prop_assert!(stdout.starts_with(value["stdout"].as_str().unwrap_or_default()));
+                    prop_assert!(stderr.starts_with(value["stderr"].as_str().unwrap_or_default()));
                 }
             }
             prop_assert_eq!(scanner.exit_code(), Some(code));
