@@ -15,6 +15,7 @@ mod unwrap;
 use analysis::Analysis;
 
 pub use crate::policy::world::effects::{Access, Certainty, Effects, File, Flag, Hidden, Run, Variable, Word};
+use crate::{config::Tenant, policy::world::types::Action};
 pub use error::Error;
 pub use unwrap::unwrap_shell;
 
@@ -34,6 +35,32 @@ const TOO_DEEP: &str = "it nests too deeply, or a function calls itself";
 pub struct Site<'a> {
     pub workspace: &'a str,
     pub home: &'a str,
+}
+
+impl<'a> From<&'a Tenant> for Site<'a> {
+    fn from(tenant: &'a Tenant) -> Self {
+        Self { workspace: &tenant.workspace, home: &tenant.home }
+    }
+}
+
+/// What a request would do, but for an upload's content.
+pub fn of_action(action: &Action, site: Site) -> Result<Effects, Error> {
+    Ok(match action {
+        Action::Execute(script) => of_script(script, site)?,
+        Action::Upload(path) => of_path(path, Access::Write, site),
+        Action::Download(path) => of_path(path, Access::Read, site),
+        Action::List(path) | Action::Exists(path) => of_path(path, Access::Name, site),
+        Action::Http(request) => Effects { secrets: secrets::kinds(request.path.as_bytes()), ..nothing() },
+    })
+}
+
+impl Effects {
+    /// Adds the kinds of credential in an upload's content.
+    pub fn add_secrets(&mut self, kinds: Vec<String>) {
+        self.secrets.extend(kinds);
+        self.secrets.sort();
+        self.secrets.dedup();
+    }
 }
 
 /// What `sh -c <script>` would do.

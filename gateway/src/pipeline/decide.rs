@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 
 use crate::{
     auth::Caller,
-    effects::{self, Access, Effects, INLINE_LIMIT, Site},
+    effects::{self, Effects, INLINE_LIMIT, Site},
     policy::{Asker, Permit, Policies, Ruling, world::types::Action},
     protocol::{Call, Payload},
     refusal::{Denial, Refusal},
@@ -62,34 +62,19 @@ impl Judgement {
     }
 }
 
-fn site(caller: &Caller) -> Site<'_> {
-    Site { workspace: &caller.tenant.workspace, home: &caller.tenant.home }
-}
-
 async fn effects_of(call: &Call, caller: &Caller) -> Result<Result<Effects, effects::Error>, Refusal> {
-    let mut found = match &call.action {
-        Action::Execute(script) if script.len() <= INLINE_LIMIT => return Ok(effects::of_script(script, site(caller))),
-        Action::Execute(script) => {
-            let (script, caller) = (script.clone(), caller.clone());
-            return Box::pin(aside(move || effects::of_script(&script, site(&caller)))).await;
-        }
-        Action::Upload(path) => effects::of_path(path, Access::Write, site(caller)),
-        Action::Download(path) => effects::of_path(path, Access::Read, site(caller)),
-        Action::List(path) | Action::Exists(path) => effects::of_path(path, Access::Name, site(caller)),
-        Action::Http(request) => {
-            let secrets = effects::secrets::kinds(request.path.as_bytes());
-            Effects { runs: Vec::new(), files: Vec::new(), hidden: Vec::new(), secrets }
-        }
-    };
-    if let Payload::Upload(upload) = &call.payload {
+    if matches!(&call.action, Action::Execute(script) if script.len() > INLINE_LIMIT) {
+        let (action, tenant) = (call.action.clone(), caller.tenant.clone());
+        return Box::pin(aside(move || effects::of_action(&action, Site::from(&*tenant)))).await;
+    }
+    let mut found = effects::of_action(&call.action, Site::from(&*caller.tenant));
+    if let (Ok(found), Payload::Upload(upload)) = (&mut found, &call.payload) {
         let head = upload.head();
         let is_small = head.len() <= INLINE_SCAN;
         let scan = move || effects::secrets::kinds(&head);
-        found.secrets.extend(if is_small { scan() } else { Box::pin(aside(scan)).await? });
-        found.secrets.sort();
-        found.secrets.dedup();
+        found.add_secrets(if is_small { scan() } else { Box::pin(aside(scan)).await? });
     }
-    Ok(Ok(found))
+    Ok(found)
 }
 
 /// Runs long work off the I/O threads, on no more threads than there are cores.

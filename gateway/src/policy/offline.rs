@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     config::{Config, Mode, Settings},
-    effects::{self, Access, Effects, Site},
+    effects::{self, Effects, Site},
     names::PolicyName,
     refusal::Denial,
 };
@@ -33,18 +33,8 @@ impl Case {
     }
 
     fn effects(&self, site: Site) -> Result<Effects, effects::Error> {
-        let mut effects = match &self.action {
-            Action::Execute(script) => effects::of_script(script, site)?,
-            Action::Upload(path) => effects::of_path(path, Access::Write, site),
-            Action::Download(path) => effects::of_path(path, Access::Read, site),
-            Action::List(path) | Action::Exists(path) => effects::of_path(path, Access::Name, site),
-            Action::Http(_) => Effects { runs: Vec::new(), files: Vec::new(), hidden: Vec::new(), secrets: Vec::new() },
-        };
-        for kind in &self.secrets {
-            if !effects.secrets.contains(kind) {
-                effects.secrets.push(kind.clone());
-            }
-        }
+        let mut effects = effects::of_action(&self.action, site)?;
+        effects.add_secrets(self.secrets.clone());
         Ok(effects)
     }
 }
@@ -71,7 +61,7 @@ impl Judgement {
 
 impl Snapshot {
     pub async fn judge(&self, asker: &Asker<'_>, case: &Case) -> Judgement {
-        match case.effects(Site { workspace: &asker.tenant.workspace, home: &asker.tenant.home }) {
+        match case.effects(asker.tenant.into()) {
             Ok(effects) => Judgement::Ruled { ruling: self.decide(asker, &case.action, &effects).await, effects },
             Err(error) => Judgement::Refused(error.denial()),
         }
