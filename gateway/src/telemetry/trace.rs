@@ -1,6 +1,6 @@
 //! A request's place in a W3C trace.
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderValue};
 use opentelemetry::{
     Context,
     propagation::TextMapPropagator,
@@ -12,7 +12,7 @@ use opentelemetry_sdk::{
     trace::{IdGenerator, RandomIdGenerator},
 };
 
-static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+use crate::protocol::headers::TRACEPARENT;
 
 /// Empty, and free, when the caller sent no `traceparent` and the request is not sampled.
 #[derive(Clone, Debug, Default)]

@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use http::StatusCode;
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Head, Outbound, Witness, broke, failed, in_time, pool::Answer, scan::Scanner};
@@ -27,23 +27,26 @@ const HEAD_WITHIN: Duration = Duration::from_millis(900);
 
 /// The exit code and the answer for a command that was refused, if its caller would not see the reason in an error.
 pub fn not_run(refusal: &Refusal) -> Option<(i32, Response)> {
-    let (code, result) = match refusal {
-        Refusal::Denied(_) => result(126, refusal, ""),
-        Refusal::Gone(_) => result(125, refusal, ". The command did not run"),
+    let (code, consequence) = match refusal {
+        Refusal::Denied(_) => (126, ""),
+        Refusal::Gone(_) => (125, ". The command did not run"),
         _ => return None,
     };
-    Some((code, answer::with_body(StatusCode::OK, answer::JSON, answer::full(result))))
+    let mut result = members(code, refusal, consequence);
+    result["stdout"] = json!("");
+    Some((code, answer::json(StatusCode::OK, &result)))
 }
 
-fn result(code: i32, refusal: &Refusal, consequence: &str) -> (i32, Vec<u8>) {
+/// A result, but for its `stdout`.
+fn members(code: i32, refusal: &Refusal, consequence: &str) -> Value {
     let stderr = one_line(&format!("{refusal}{consequence}"));
-    let mut result = json!({ "stdout": "", "stderr": stderr, "exit_code": code });
+    let mut result = json!({ "stderr": stderr, "exit_code": code });
     match refusal {
         Refusal::Denied(denial) => result["denial"] = json!(denial),
         Refusal::UpstreamTimeout(_) => result["timed_out"] = json!(true),
         _ => {}
     }
-    (code, result.to_string().into_bytes())
+    result
 }
 
 /// One line with at most one colon: deepagents reads a line with two as a match from grep, and crashes on it.
@@ -92,12 +95,8 @@ async fn start<W: Witness>(outbound: Outbound, witness: W) -> Step<W> {
 /// If part of the result has gone out, it ends inside a string. The failure then closes that and adds its own members.
 fn fail<W: Witness>(refusal: Refusal, begun: bool, mut witness: W) -> Step<W> {
     let code = if matches!(refusal, Refusal::UpstreamTimeout(_)) { 124 } else { 125 };
-    let (_, mut bytes) = result(code, &refusal, ". The command was not sent again and may still be running");
-    if begun {
-        let mut members: serde_json::Map<_, _> = serde_json::from_slice(&bytes).expect("our own JSON");
-        members.remove("stdout");
-        bytes = json!(members).to_string().replacen('{', "\",", 1).into_bytes();
-    }
+    let members = members(code, &refusal, ". The command was not sent again and may still be running");
+    let bytes = members.to_string().replacen('{', if begun { r#"","# } else { r#"{"stdout":"","# }, 1);
     let report = witness.report();
     (report.exit_code, report.failure) = (Some(code), Some(refusal));
     Step::Last(bytes.into(), witness)

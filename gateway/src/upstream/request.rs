@@ -13,8 +13,6 @@ use crate::{
     session::Route,
 };
 
-static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
-
 /// What ties the router's logs and traces to the gateway's.
 #[derive(Default)]
 pub struct Labels {
@@ -77,7 +75,7 @@ impl Router {
             (&headers::TIMEOUT, call.timeout.and_then(|timeout| text(&timeout.as_secs_f64().to_string()))),
             (&header::AUTHORIZATION, self.credential.header(route)),
             (&headers::REQUEST_ID, labels.request_id),
-            (&TRACEPARENT, labels.traceparent),
+            (&headers::TRACEPARENT, labels.traceparent),
         ];
         headers::set(routing, &mut headers);
         let mut request = Request::new(body);
