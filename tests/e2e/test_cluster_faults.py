@@ -2,12 +2,15 @@
 
 import math
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import pytest
 
 from support import crds
+from support.load import bystanders, steady
 from support.tenant_policies import install_crd
 from support.wait import until
 
@@ -27,34 +30,44 @@ def test_an_outage_spares_sessions_routed_by_name_and_the_cache_catches_up(lab, 
     assert all(map(works, [by_name, doomed, by_ip, clients]))
     doomed_claim = doomed.get("/v1/sessions/doomed").json()["claim"]
 
-    with cluster.outage():
+    with bystanders(gateway) as traffic, cluster.outage():
         gateway.wait_for_log(f"cannot watch Sandboxes in namespace {bare}")
         refused = [gateway.session().execute("true"), gateway.client(sandbox="unknown").execute("true"), by_name.end()]
         for answer in [*refused, by_ip.execute("true")]:
             assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")
             assert "Kubernetes API server" in answer.json()["detail"]
-        assert all(works(client) for client in [by_name, clients] * 5)
+        assert works(by_name) and works(clients)
+        traffic.progress()
         assert httpx.get(f"{gateway.admin_url}/readyz", trust_env=False).status_code == 200
         listing = proxy.hold("GET")
 
     cluster.delete("SandboxClaim", namespace, doomed_claim)
-    listing.release()
-    gateway.wait_for_audit(type="session-ended", session="doomed", reason="removed")
-    for client in (by_ip, doomed, gateway.session()):
-        until(lambda client=client: works(client), "the gateway to recover")
+    with steady(lambda: works(by_name)) as traffic:
+        listing.release()
+        gateway.wait_for_audit(type="session-ended", session="doomed", reason="removed")
+        for client in (by_ip, doomed, gateway.session()):
+            until(lambda client=client: works(client), "the gateway to recover")
+    assert set(traffic.seen) == {True}
 
 
 def test_an_expired_watch_is_listed_again(lab, serve, cluster):
     bare = lab.new_namespace(service=False)
-    session = serve(tenant={"namespace": bare}).session()
+    gateway = serve(config={"tenants": [lab.tenant(), lab.tenant("beta", bare)]})
+    session = gateway.session(subject="beta-agent")
     assert works(session)
-    [sandbox] = until(lambda: cluster.list("Sandbox", bare, "cognition.io/session"), "the last write")
-    listings = len(lab.api_requests("list", "sandboxes"))
-    lab.new_namespace()
-    cluster.compact()
-    until(lambda: works(session) and len(lab.api_requests("list", "sandboxes")) > listings, "a new listing")
-    cluster.controller.replace_pod(bare, sandbox["metadata"]["name"])
-    until(lambda: works(session), "the new watch to tell of the new pod")
+
+    def listings():
+        return Counter(each["namespace"] for each in lab.api_requests("list", "sandboxes"))
+
+    with bystanders(gateway):
+        [sandbox] = until(lambda: cluster.list("Sandbox", bare, "cognition.io/session"), "the last write")
+        until(lambda: len(cluster.list("Sandbox", lab.namespace, "cognition.io/session")) == 2, "the last writes")
+        before = listings()
+        lab.new_namespace()
+        cluster.compact()
+        until(lambda: len(listings() - before) == 2, "new listings")
+        cluster.controller.replace_pod(bare, sandbox["metadata"]["name"])
+        until(lambda: works(session), "the new watch to tell of the new pod")
 
 
 def test_what_a_stuck_watch_has_not_shown_is_still_found(lab, serve, cluster):
@@ -71,20 +84,17 @@ def test_what_a_stuck_watch_has_not_shown_is_still_found(lab, serve, cluster):
 
 
 def test_a_flood_of_unknown_names_is_no_flood_on_the_api_server(lab, gateway):
-    session, client = gateway.session(), gateway.client(limits=httpx.Limits(max_connections=None))
-    assert works(session)
+    client = gateway.client()
 
     def ask(n):
         if n % 3:
             return client.get("/list/", headers={"X-Sandbox-ID": f"unknown-{n}"}).status_code
         return client.get(f"/v1/sessions/unknown-{n}").status_code
 
-    before, started = len(lab.api_requests("get")), time.monotonic()
-    with ThreadPoolExecutor(150) as pool:
-        answers = pool.map(ask, range(300))
-        assert works(session)
-        assert set(answers) == {404}
-    assert 0 < len(lab.api_requests("get")) - before <= 10 + 10 * math.ceil(time.monotonic() - started)
+    with bystanders(gateway), ThreadPoolExecutor(150) as pool:
+        started, before = time.monotonic(), len(lab.api_requests("get"))
+        assert set(pool.map(ask, range(300))) == {404}
+        assert 0 < len(lab.api_requests("get")) - before <= 10 + 10 * math.ceil(time.monotonic() - started)
 
 
 @both_versions
@@ -104,16 +114,38 @@ def test_a_replica_killed_in_mid_create_leaves_no_claim_without_an_expiry(lab, s
     until(lambda: not cluster.claims(namespace) and not cluster.sandboxes(namespace), "it to expire with no gateway")
 
 
+def test_a_replica_killed_among_many_creates_leaves_sessions_that_another_serves(lab, serve, cluster, namespace):
+    proxy = lab.api_proxy()
+    doomed, survivor = serve(kubeconfig=proxy.kubeconfig), serve()
+
+    def open_another():
+        with suppress(httpx.TransportError):
+            doomed.session().execute("true")
+
+    with bystanders(survivor), steady(*[open_another] * 4):
+        creates = proxy.hold("POST")
+        creates.wait(4)
+        made = len(cluster.claims(namespace))
+        doomed.kill()
+        creates.release()
+        until(lambda: len(cluster.claims(namespace)) >= made + 4, "the orphaned claims")
+    claims = cluster.claims(namespace)
+    assert all(claim["spec"]["lifecycle"]["shutdownTime"] for claim in claims)
+    for claim in claims:
+        answer = survivor.session(claim["metadata"]["labels"]["cognition.io/session"]).execute("true")
+        assert answer.headers["X-Sandgate-Sandbox"] == claim["metadata"]["uid"]
+
+
 def test_a_caller_who_leaves_in_mid_create_strands_nobody(lab, serve):
     proxy = lab.api_proxy()
     gateway = serve(kubeconfig=proxy.kubeconfig)
     create = proxy.hold("POST")
-    with pytest.raises(httpx.ReadTimeout):
-        gateway.session("s").list(timeout=httpx.Timeout(60, read=0.5))
-    create.wait()
+    with gateway.session("s").begin("/execute", b'{"command": "true"}'):
+        create.wait()
+    gateway.wait_for_audit(type="outcome", caller_left=True)
     with ThreadPoolExecutor() as pool:
         second = pool.submit(works, gateway.session("s"))
-        gateway.wait_for_audit(type="decision", action="execute")
+        gateway.wait_for_audit(2, type="decision", action="execute")
         create.release()
         assert second.result()
     assert len(lab.api_requests("create", "sandboxclaims")) == 1
@@ -146,6 +178,7 @@ def test_a_role_is_enough_and_a_tenant_without_one_harms_no_other(lab, serve, cl
     cluster.create({"kind": "Role", "metadata": metadata, "rules": rules})
     binding = {"roleRef": {"kind": "Role", "name": "narrow"}, "subjects": [{"kind": "ServiceAccount", **metadata}]}
     cluster.create({"kind": "RoleBinding", "metadata": metadata, **binding})
+    cluster.wait_allowed(namespace, "narrow")
     tenants = [lab.tenant(), lab.tenant("beta", forbidden)]
     gateway = serve(config={"tenants": tenants}, kubeconfig=cluster.kubeconfig_for(namespace, "narrow"))
     session = gateway.session()
@@ -183,6 +216,7 @@ def test_a_version_that_needs_an_absent_webhook_is_not_used(serve, cluster, name
     for group in ("agents.x-k8s.io", "extensions.agents.x-k8s.io"):
         for version in (stored, converted):
             until(lambda path=f"/apis/{group}/{version}": cluster.http.get(path).is_success, "discovery")
+    until(lambda: cluster.http.get(claims).is_success, "the claims to be served")
 
     gateway = serve()
     with ThreadPoolExecutor() as pool:

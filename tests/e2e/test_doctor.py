@@ -12,7 +12,7 @@ from support import tools
 from support.gateway import merge
 from support.kube import TEMPLATE
 from support.process import free_port
-from support.release import CHART
+from support.tenant_policies import install_crd
 from support.wait import until
 
 
@@ -93,7 +93,7 @@ def test_a_missing_pool_and_template_are_named(lab, cluster, doctor):
 
 
 def test_missing_rights_are_named_with_a_role_that_grants_them(cluster, namespace, doctor):
-    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
+    install_crd(cluster)
     kubeconfig = cluster.kubeconfig_for(namespace, "powerless")
     done = doctor(namespace, kubeconfig=kubeconfig)
     assert any("create,patch,delete sandboxclaims" in failure for failure in failures(done))

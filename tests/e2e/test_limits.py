@@ -1,14 +1,14 @@
 """The limits on requests and connections, each from both sides, and callers that stall or vanish."""
 
 import hashlib
-import socket
+import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from urllib.parse import urlsplit
 
 import pytest
 
+from support.load import bystanders
 from support.wait import until
 
 MIB = 1 << 20
@@ -17,15 +17,8 @@ PART = b'--b\r\nContent-Disposition: form-data; name="file"; filename="%s"\r\n\r
 MULTIPART = {"Content-Type": "multipart/form-data; boundary=b"}
 
 
-def connect(gateway):
-    url = urlsplit(gateway.url)
-    return socket.create_connection((url.hostname, url.port), timeout=60)
-
-
-def head(session, path, length, content_type="application/json"):
-    lines = [f"POST {path} HTTP/1.1", "Host: gateway", f"Content-Length: {length}", f"Content-Type: {content_type}"]
-    lines += [f"{name}: {session.headers[name]}" for name in ("Authorization", "X-Session-ID")]
-    return "\r\n".join([*lines, "", ""]).encode()
+def wait_idle(gateway):
+    until(lambda: "sandgate_requests_in_flight 0" in gateway.metrics(), "no request was in flight")
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +45,10 @@ def test_the_number_of_headers(session):
 
 def test_a_session_id(shared):
     assert [shared.client().delete(f"/v1/sessions/{'s' * size}").status_code for size in (256, 257)] == [204, 400]
+
+
+def test_a_sandboxs_name(shared):
+    assert [shared.client(sandbox="s" * size).list().status_code for size in (63, 64)] == [404, 400]
 
 
 def test_a_commands_body(session):
@@ -100,6 +97,11 @@ def test_a_parts_headers_have_room_for_the_longest_name(session):
     assert (answer(4096).headers["x-sandgate-decision"], answer(4097).status_code) == ("allow", 400)
 
 
+def test_the_start_of_an_upload_is_searched_for_credentials(session):
+    key = b"AKIA" + b"Q7ZT4LMW3XKE5RBN"
+    assert [session.upload("key", key.rjust(size)).status_code for size in (MIB, MIB + 1)] == [403, 200]
+
+
 def test_an_upload_that_never_comes_to_its_part_is_refused(session):
     answer = session.post("/upload", content=b"x" * 2 * MIB, headers=MULTIPART)
     assert (answer.status_code, "not found" in answer.json()["detail"]) == (400, True)
@@ -116,6 +118,12 @@ def test_a_result_larger_than_the_window_streams_with_its_exit_code(shared, sess
     assert shared.wait_for_audit(2, request=answer.headers["x-request-id"])[1]["exit_code"] == 3
 
 
+def test_a_routers_reason_is_quoted_up_to_a_length(module_lab, session):
+    for length in (300, 301):
+        module_lab.router.reply(502, {"detail": "é" * length})
+        assert session.list().json()["detail"].count("é") == 300
+
+
 def test_a_tenants_rate_is_its_own(lab):
     tenants = [lab.tenant(limits={"requestsPerSecond": 2}), lab.tenant("beta", lab.new_namespace())]
     gateway = lab.serve({"tenants": tenants})
@@ -129,13 +137,12 @@ def test_a_tenants_rate_is_its_own(lab):
 
 def test_a_command_keeps_its_slot_after_its_caller_has_left(lab):
     gateway = lab.serve(tenant={"limits": {"inFlight": 1}})
-    session = gateway.session()
+    session = gateway.session(headers={"Connection": "close"})
     session.run("true")
-    body = b'{"command": "until [ -e go ]; do sleep 0.1; done; exit 7"}'
-    with connect(gateway) as caller:
-        caller.sendall(head(session, "/execute", len(body)) + body)
+    wait_idle(gateway)
+    with session.begin("/execute", b'{"command": "until [ -e go ]; do sleep 0.1; done; exit 7"}') as caller:
         assert caller.recv(12) == b"HTTP/1.1 200"
-    time.sleep(0.3)
+    until(lambda: "sandgate_connections 0" in gateway.metrics(), "the caller to be missed")
     refusal = session.execute("true")
     assert (refusal.status_code, "limits.inFlight" in refusal.text) == (429, True)
     (sandbox,) = lab.cluster.sandboxes(lab.namespace)
@@ -145,31 +152,52 @@ def test_a_command_keeps_its_slot_after_its_caller_has_left(lab):
 
 
 def test_callers_that_stall_or_vanish_hold_nothing(lab):
-    gateway = lab.serve({"limits": {"headerSeconds": 1, "bodyStallSeconds": 1}})
+    gateway = lab.serve({"limits": {"headerSeconds": 3, "bodyStallSeconds": 3}})
     session = gateway.session(headers={"Connection": "close"})
-    assert session.run("sleep 3; echo outlives")["stdout"] == "outlives\n"
-    with connect(gateway) as silent, connect(gateway) as trickling, connect(gateway) as stalled:
-        stalled.sendall(head(session, "/execute", 100) + b"{")
-        with pytest.raises(ConnectionError):
-            for byte in b"GET /healthz HTTP/1.1\r\nX: " + b"x" * 600:
-                trickling.send(bytes([byte]))
-                time.sleep(0.05)
-        assert silent.recv(1) == b""
-        assert b"The body stalled" in stalled.makefile("rb").read()
-    with session.stream("POST", "/execute", json={"command": "head -c 30000000 /dev/zero | tr '\\0' x; exit 5"}):
-        assert gateway.wait_for_audit(exit_code=5)[0]["caller_left"] is True
-    with connect(gateway) as vanishing:
-        vanishing.sendall(
-            head(session, "/upload", 9 * MIB, MULTIPART["Content-Type"]) + PART % b"half" + bytes(5 * MIB)
-        )
-    until(lambda: "sandgate_requests_in_flight 0" in gateway.metrics(), "no request was in flight")
+    with bystanders(gateway):
+        session.begin("/upload", PART % b"half" + bytes(5 * MIB), 9 * MIB, MULTIPART["Content-Type"]).close()
+        with session.begin("/execute", b'{"command": "until [ -e go ]; do sleep 0.1; done; exit 4"}'):
+            until(lambda: any("exit 4" in command for command in lab.router.commands), "the command")
+        with (
+            session.stream("POST", "/execute", json={"command": "head -c 30000000 /dev/zero | tr '\\0' x; exit 5"}),
+            session.connect() as silent,
+            session.connect() as trickling,
+            session.begin("/execute", b"{", 100) as stalled,
+        ):
+            with pytest.raises(ConnectionError):
+                for byte in b"GET /healthz HTTP/1.1\r\nX: " + b"x" * 2000:
+                    trickling.send(bytes([byte]))
+                    time.sleep(0.05)
+            assert silent.recv(1) == b""
+            assert b"The body stalled" in stalled.makefile("rb").read()
+            assert gateway.wait_for_audit(exit_code=5)[0]["caller_left"] is True
+        session.upload("go", b"")
+        assert gateway.wait_for_audit(exit_code=4)[0]["caller_left"] is True
+    wait_idle(gateway)
     assert session.exists("half").json()["exists"] is False
+
+
+def test_ten_thousand_idle_connections_crowd_nobody_out(lab):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard < 12_000:
+        pytest.skip("the hard limit on open files is too low")
+    gateway = lab.serve({"limits": {"headerSeconds": 600}})
+    client = gateway.client()
+    with bystanders(gateway) as traffic, ExitStack() as held:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        held.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        for _ in range(10_000):
+            held.enter_context(client.connect())
+        until(lambda: "sandgate_connections 10002" in gateway.metrics(), "all to be accepted")
+        traffic.progress()
+        assert gateway.session().run("true")["exit_code"] == 0
+    until(lambda: "sandgate_connections 3.0" in gateway.metrics(), "the idle ones to be let go")
 
 
 def test_a_connection_past_the_limit_waits_for_a_free_one(lab):
     gateway = lab.serve({"limits": {"connections": 3}})
     with ExitStack() as held, ThreadPoolExecutor() as pool:
-        first, *_ = [held.enter_context(connect(gateway)) for _ in range(3)]
+        first, *_ = [held.enter_context(gateway.client().connect()) for _ in range(3)]
         waiting = pool.submit(gateway.client().get, "/healthz")
         time.sleep(0.5)
         assert not waiting.done()

@@ -18,20 +18,19 @@ def test_the_callers_timeout_is_passed_on_and_kept_even_if_the_router_ignores_it
 
     assert response.json()["exit_code"] == 124
     assert "may still be running" in response.json()["stderr"]
-    assert [seen.headers["X-Sandbox-Timeout"] for seen in router.seen] == ["0.5"]
+    assert [seen.headers["X-Sandbox-Timeout"] for seen in until(lambda: router.seen)] == ["0.5"]
     assert gateway.wait_for_audit(type="outcome")[0]["exit_code"] == 124
 
 
 def test_the_timeout_holds_for_files_and_must_be_a_positive_number(gateway, router):
     session = gateway.session()
-    router.inject("stall")
-
-    assert session.download("a", headers={"X-Sandbox-Timeout": "0.2"}).status_code == 504
     for bad in ("0", "-1", "soon", "nan"):
         response = session.execute("true", headers={"X-Sandbox-Timeout": bad})
         assert response.status_code == 400
         assert "x-sandbox-timeout" in response.json()["detail"].lower()
     assert session.run("true", headers={"X-Sandbox-Timeout": "1e300"})["exit_code"] == 0
+    router.inject("stall")
+    assert session.download("a", headers={"X-Sandbox-Timeout": "0.2"}).status_code == 504
 
 
 @pytest.mark.portable

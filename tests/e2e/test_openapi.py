@@ -8,6 +8,7 @@ import pytest
 import yaml
 from openapi_spec_validator import validate
 
+from support.tenant_policies import install_crd
 from support.tools import ROOT
 
 SPEC = yaml.safe_load((ROOT / "docs/openapi.yaml").read_text())
@@ -60,9 +61,7 @@ class Checker:
 
 @pytest.fixture(scope="module")
 def server(module_lab):
-    crd = ROOT / "charts/sandgate/crds/sandboxpolicy.yaml"
-    module_lab.cluster.kubectl("apply", "-f", crd)
-    module_lab.cluster.kubectl("wait", "--for=condition=Established", "-f", crd)
+    install_crd(module_lab.cluster)
     return module_lab.serve(tenant={"limits": {"uploadBytes": 1000}})
 
 

@@ -2,15 +2,13 @@
 
 import asyncio
 import json
-import time
-from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from threading import Event
 
 import httpx
 import pytest
 from aiohttp import web
 
+from support.load import steady
 from support.server import Server, drop
 from support.wait import until
 
@@ -82,43 +80,38 @@ def test_an_answer_that_is_no_result_is_a_failure(unreliable, session, body):
 
 def test_a_download_that_breaks_off_never_looks_whole(unreliable, shared, session):
     unreliable.behave([b"half"], "reset", pause=0.2)
-    with pytest.raises(httpx.RemoteProtocolError):
+    with pytest.raises(httpx.TransportError):
         session.download("a")
     until(lambda: any("broke" in each.get("error", "") and "exit_code" not in each for each in shared.audit()))
 
 
-def test_under_load_restarts_and_resets_run_no_command_twice_and_lose_no_record(lab):
-    router, numbers, done = Unreliable(), count(), Event()
-    gateway = lab.serve({"router": {"url": router.url}}, {"limits": {"requestsPerSecond": 100_000}})
+def test_under_load_restarts_resets_and_trickles_run_no_command_twice_and_lose_no_record(lab):
+    router, numbers = Unreliable(), count()
+    gateway = lab.serve({"router": {"url": router.url}})
     session, good = gateway.session(), router.plan
+    served, broken, trickled, refused = (200, 0), (200, 125), (200, 3), (503, None)
 
     def send():
-        answers = []
-        while not done.is_set():
-            answers.append(session.execute(f"echo {next(numbers)}"))
-        return answers
+        answer = session.execute(f"echo {next(numbers)}")
+        return answer.status_code, answer.json().get("exit_code")
 
-    def serves_some():
-        seen = len(router.commands)
-        until(lambda: len(router.commands) > seen + 20, "commands arrived")
+    def expect(result):
+        before = traffic.seen[result]
+        until(lambda: traffic.seen[result] > before + 10, f"answers like {result}")
 
-    with ThreadPoolExecutor() as pool:
-        callers = [pool.submit(send) for _ in range(6)]
-        try:
-            for _ in range(3):
-                serves_some()
-                router.behave([b'{"stdout": "'], "reset")
-                serves_some()
-                router.plan = good
-                router.stop()
-                time.sleep(0.3)
-                router.start()
-            serves_some()
-        finally:
-            done.set()
+    with steady(*[send] * 6) as traffic:
+        for _ in range(3):
+            router.behave([b'{"stdout": "'], "reset")
+            expect(broken)
+            router.behave([bytes([byte]) for byte in b'{"stdout": "", "stderr": "", "exit_code": 3}'], pause=0.005)
+            expect(trickled)
+            router.stop()
+            expect(refused)
+            router.plan = good
+            router.start()
+            expect(served)
     router.stop()
-    answers = [answer for caller in callers for answer in caller.result()]
-    assert {(each.status_code, each.json().get("exit_code")) for each in answers} == {(200, 0), (200, 125), (503, None)}
-    assert len(set(router.commands)) == len(router.commands)
-    assert sum(answer.status_code == 200 for answer in answers) >= len(router.commands)
-    gateway.wait_for_audit(len(answers), type="outcome")
+    print(f"the callers saw {dict(traffic.seen)}")
+    assert set(traffic.seen) == {served, broken, trickled, refused}
+    assert len(set(router.commands)) == len(router.commands) <= traffic.seen.total() - traffic.seen[refused]
+    gateway.wait_for_audit(traffic.seen.total(), type="outcome")

@@ -30,6 +30,7 @@ def test_fifty_first_requests_over_two_replicas_make_one_claim(lab, serve, clust
         answers = [pool.submit(client.execute, f"echo {n}") for n, client in enumerate(clients)]
         for replica in replicas:
             replica.wait_for_audit(25, type="decision", action="execute")
+        creates.wait(2)
         creates.release()
         answers = [answer.result() for answer in answers]
 
@@ -220,8 +221,8 @@ def test_a_suspended_sandbox_is_a_503_until_it_resumes(gateway, cluster, namespa
     answer = session.execute("true")
     assert answer.status_code == 503 and "suspended" in answer.text
     cluster.patch("Sandbox", namespace, opened["sandbox"], {"spec": {field: on}})
-    until(lambda: session.execute("true").status_code == 200, "the sandbox")
-    assert uid_of(session.execute("true")) == opened["uid"]
+    resumed = until(lambda: (answer := session.execute("true")).is_success and answer, "the sandbox")
+    assert uid_of(resumed) == opened["uid"]
 
 
 def test_the_manuals_examples_run(gateway, cluster, namespace):

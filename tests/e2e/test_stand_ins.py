@@ -29,7 +29,7 @@ def test_a_claim_gets_a_private_sandbox_that_goes_with_it(cluster, namespace, ro
 
     cluster.delete("SandboxClaim", namespace, first)
     until(lambda: client.execute("true").status_code == 502)
-    assert [sandbox["metadata"]["name"] for sandbox in cluster.sandboxes(namespace)] == [second]
+    until(lambda: [sandbox["metadata"]["name"] for sandbox in cluster.sandboxes(namespace)] == [second])
 
 
 @both_apis

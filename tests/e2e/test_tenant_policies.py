@@ -2,11 +2,11 @@
 
 import json
 import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.load import bystanders
 from support.policies import python_example
 from support.tenant_policies import command_line, install_crd, padded, push, pushed, rule, two_tenants, unruly
 from support.wait import until
@@ -37,13 +37,6 @@ def test_changes_reach_two_replicas_under_load_and_no_request_fails(lab, module)
     (lab.dir / "policy.wasm").write_bytes(module)
     (lab.dir / "a.yaml").write_bytes("\ufeffdeny: a\r\n".encode())
     (lab.dir / "b.json").write_text('{"deny": "b"}')
-    done = threading.Event()
-
-    def load(replica):
-        session, rules = replica.session("shared"), []
-        while not done.is_set():
-            rules.append(rule(session.execute(": harmless")))
-        return rules
 
     def denied(session):
         return [word for word in "ab" if rule(session.execute(f": {word}"))]
@@ -55,17 +48,12 @@ def test_changes_reach_two_replicas_under_load_and_no_request_fails(lab, module)
         (["rollback", "guard", "--to", "2"], ["b"]),
         (["delete", "guard"], []),
     ]
-    with ThreadPoolExecutor() as pool:
-        loads = [pool.submit(load, replica) for replica in replicas * 2]
-        try:
-            for arguments, expected in steps:
-                ran = command_line(lab, replicas[0], *arguments)
-                assert ran.returncode == 0, ran.stderr
-                assert denied(sessions[0]) == expected
-                until(lambda expected=expected: denied(sessions[1]) == expected, "the other replica followed")
-        finally:
-            done.set()
-    assert [set(each.result()) for each in loads] == [{None}] * 4
+    with bystanders(*replicas):
+        for arguments, expected in steps:
+            ran = command_line(lab, replicas[0], *arguments)
+            assert ran.returncode == 0, ran.stderr
+            assert denied(sessions[0]) == expected
+            until(lambda expected=expected: denied(sessions[1]) == expected, "the other replica followed")
     changes = [record["change"] for record in replicas[0].wait_for_audit(5, type="policy", subject="admin")]
     assert changes == ["pushed", "pushed", "rolled-back", "rolled-back", "deleted"]
 
@@ -185,16 +173,17 @@ def test_a_replica_killed_while_it_stores_a_module_leaves_no_half_of_one_in_forc
     proxy, large = lab.api_proxy(), padded(module, os.urandom(1 << 20))
     doomed, survivor = lab.serve(kubeconfig=proxy.kubeconfig), lab.serve()
     commit = [proxy.hold(method, path="sandboxpolicies") for method in ("POST", "PUT", "PATCH")]
-    with ThreadPoolExecutor() as pool:
+    with bystanders(survivor), ThreadPoolExecutor() as pool:
         pool.submit(push, doomed, "guard", module=large, settings={"deny": "a"})
-        until(lambda: any(hold.arrived.is_set() for hold in commit), "the chunks were written", timeout=240)
+        until(lambda: any(hold.arrived for hold in commit), "the chunks were written", timeout=240)
         doomed.kill()
     _, last = lab.cluster.list("ConfigMap", lab.namespace, CHUNKS)
     lab.cluster.delete("ConfigMap", lab.namespace, last["metadata"]["name"])
     assert survivor.client("admin").get("/v1/policies/guard").status_code == 404
     assert rule(survivor.session().execute(": a")) is None
 
-    pushed(survivor, "guard", module=large, settings={"deny": "a"})
+    with bystanders(survivor):
+        pushed(survivor, "guard", module=large, settings={"deny": "a"})
     assert rule(lab.serve().session().execute(": a")) is not None
 
 

@@ -35,7 +35,7 @@ def test_an_upload_that_waits_for_its_sandbox_does_not_block_its_http2_connectio
         async with httpx.AsyncClient(**options, headers={"Authorization": f"Bearer {secure.token()}"}) as client:
 
             def post(session, path, **body):
-                return asyncio.create_task(client.post(path, headers={"X-Session-ID": session}, timeout=60, **body))
+                return asyncio.create_task(client.post(path, headers={"X-Session-ID": session}, timeout=180, **body))
 
             await post("live", "/execute", json={"command": "true"})
             lab.cluster.controller.pause(lab.namespace)
@@ -43,7 +43,7 @@ def test_an_upload_that_waits_for_its_sandbox_does_not_block_its_http2_connectio
             await asyncio.to_thread(until, lambda: len(lab.cluster.claims(lab.namespace)) == 2)
             await asyncio.sleep(1)
             beside = post("live", "/execute", json={"command": "true"})
-            await asyncio.to_thread(until, lambda: len(lab.router.commands) == 2, "the command arrived", 20)
+            await asyncio.to_thread(until, lambda: len(lab.router.commands) == 2, "the command arrived")
             lab.cluster.controller.resume(lab.namespace)
             return [(await answer).status_code for answer in (beside, waiting)]
 

@@ -1,7 +1,6 @@
 """A proxy in front of the API server that delays or fails chosen requests, to force a race."""
 
 import asyncio
-import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,18 +12,19 @@ from yarl import URL
 from support.cluster import Cluster
 from support.kube import write_kubeconfig
 from support.server import LOOP, Server, drop
+from support.wait import until
 
 
 @dataclass
 class Hold:
     method: str
     path: str
-    arrived: threading.Event = field(default_factory=threading.Event)
+    arrived: int = 0
     released: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def wait(self, timeout: float = 60) -> None:
-        """Returns once a request or an event is being held."""
-        assert self.arrived.wait(timeout), f"no {self.method} of {self.path} arrived"
+    def wait(self, count: int = 1) -> None:
+        """Returns once that many requests or events are being held."""
+        until(lambda: self.arrived >= count, f"a {self.method} of {self.path}")
 
     def release(self) -> None:
         LOOP.call_soon_threadsafe(self.released.set)
@@ -92,7 +92,7 @@ class ApiProxy(Server):
     async def _pass_holds(self, method: str, path: str) -> None:
         for hold in self._holds:
             if hold.method == method and hold.path in path:
-                hold.arrived.set()
+                hold.arrived += 1
                 await hold.released.wait()
 
 

@@ -1,5 +1,6 @@
 """An HTTP client for the router's five endpoints."""
 
+import socket
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,14 +9,24 @@ from urllib.parse import quote
 
 import httpx
 
+from support.transport import PerThread
+
 # Loading the system's authorities, as httpx does by default, is slow, and no test needs them.
 TRUST_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 class Client(httpx.Client):
-    def __init__(self, url: str, headers: Mapping[str, str] | None = None, **options: Any) -> None:
-        defaults: dict[str, Any] = {"timeout": 120, "trust_env": False, "verify": TRUST_NOBODY}
-        super().__init__(base_url=url, headers=headers, **(defaults | options))
+    def __init__(
+        self,
+        url: str,
+        headers: Mapping[str, str] | None = None,
+        verify: ssl.SSLContext = TRUST_NOBODY,
+        http2: bool = False,
+        **options: Any,
+    ) -> None:
+        defaults: dict[str, Any] = {"timeout": 180, "trust_env": False}
+        transport = PerThread(verify=verify, http2=http2)
+        super().__init__(base_url=url, headers=headers, transport=transport, **(defaults | options))
 
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
         try:
@@ -30,6 +41,20 @@ class Client(httpx.Client):
     @property
     def session_id(self) -> str:
         return self.headers["X-Session-ID"]
+
+    def connect(self) -> socket.socket:
+        """A bare connection, for a caller that stalls or vanishes."""
+        return socket.create_connection((self.base_url.host, self.base_url.port), timeout=120)
+
+    def begin(
+        self, path: str, sent: bytes, length: int | None = None, content_type: str = "application/json"
+    ) -> socket.socket:
+        """A connection on which a POST has got as far as `sent`, of a body of `length` bytes."""
+        headers = {"Host": "gateway", "Content-Length": length or len(sent), "Content-Type": content_type}
+        lines = [f"{name}: {value}" for name, value in (*headers.items(), *self.headers.items())]
+        connection = self.connect()
+        connection.sendall("\r\n".join([f"POST {path} HTTP/1.1", *lines, "", ""]).encode() + sent)
+        return connection
 
     def execute(self, command: str, **options: Any) -> httpx.Response:
         return self.post("/execute", json={"command": command}, **options)

@@ -12,10 +12,10 @@ import httpx
 from support import crds, tools
 from support.certificates import Authority
 from support.controller import Controller
-from support.kube import GROUPS, Kube, Objects, plural, write_kubeconfig
+from support.kube import GROUPS, Kube, Objects, write_kubeconfig
 from support.process import Process, answers, free_port
+from support.transport import PerThread
 
-DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -41,7 +41,7 @@ class Cluster(Kube):
         (folder / "audit-policy.json").write_text(json.dumps(AUDIT_POLICY))
         http = httpx.Client(
             base_url=self.url,
-            verify=self.tls,
+            transport=PerThread(verify=self.tls),
             headers={"Authorization": f"Bearer {token}"},
             timeout=60,
             trust_env=False,
@@ -51,7 +51,9 @@ class Cluster(Kube):
         self._certificate = self._authority.issue("kube-apiserver")
         self._etcd_url = self._start_etcd()
         self.start()
-        self._install_crds()
+        for definition in crds.definitions(api):
+            self.create(definition)
+        self._wait_for_crds()
         # It looks for new kinds only twice a minute, so it starts after the CRDs.
         self._start_controller_manager()
         self.controller = Controller(self, folder / "pods")
@@ -95,6 +97,7 @@ class Cluster(Kube):
             yield
         finally:
             self.start()
+            self._wait_for_crds()
 
     def compact(self) -> None:
         """Drops etcd's history, so that the API server expires any watch that resumes from before now."""
@@ -147,17 +150,9 @@ class Cluster(Kube):
             etcd.wait_for(partial(answers, http, f"{url}/health"), "etcd was ready")
         return url
 
-    def _install_crds(self) -> None:
-        definitions = crds.definitions(self.api)
-        for definition in definitions:
-            self.create(definition)
-        for kind in GROUPS if definitions else ():
-            self._api_server.wait_for(partial(self._serves, kind), f"{kind} was served")
-
-    def _serves(self, kind: str) -> bool:
-        # Controllers find kinds through discovery, which lags behind the endpoints.
-        listing = self.http.get("/apis", headers={"Accept": DISCOVERY}).text
-        return f'"resource":"{plural(kind)}"' in listing and answers(self.http, self.path(kind, None))
+    def _wait_for_crds(self) -> None:
+        for kind in GROUPS if self.api != "none" else ():
+            self.wait_served(kind)
 
     def _start_controller_manager(self) -> None:
         self._spawn(

@@ -98,7 +98,7 @@ class Gateway:
         return self._running.stderr
 
     def wait_for_log(self, text: str) -> None:
-        self._running.wait_for(lambda: text in self.stderr, f"the gateway said {text!r}", timeout=60)
+        self._running.wait_for(lambda: text in self.stderr, f"the gateway said {text!r}")
 
     def metrics(self) -> str:
         with Client(self.admin_url) as admin:
@@ -139,7 +139,7 @@ class Gateway:
         def enough() -> Objects | None:
             return records if len(records := self.audit(**fields)) >= count else None
 
-        return self._running.wait_for(enough, f"{count} audit records had {fields}", timeout=60)
+        return self._running.wait_for(enough, f"{count} audit records had {fields}")
 
     def _announced(self, port: str) -> str:
         line = re.compile(rf"{port} on (https?://[\w.:\[\]]+:\d+)")

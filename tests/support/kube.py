@@ -17,6 +17,7 @@ Object = dict[str, Any]
 Objects = list[Object]
 
 TEMPLATE = "cognition-sandbox"
+DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 GROUPS = {
     "Sandbox": "agents.x-k8s.io",
     "SandboxClaim": "extensions.agents.x-k8s.io",
@@ -27,6 +28,8 @@ API_VERSIONS = {
     "CustomResourceDefinition": "apiextensions.k8s.io/v1",
     "Lease": "coordination.k8s.io/v1",
     "NetworkPolicy": "networking.k8s.io/v1",
+    "SandboxPolicy": "sandgate.dev/v1alpha1",
+    "SubjectAccessReview": "authorization.k8s.io/v1",
     "TokenReview": "authentication.k8s.io/v1",
     **dict.fromkeys(["Deployment", "StatefulSet"], "apps/v1"),
     **dict.fromkeys(["Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"], "rbac.authorization.k8s.io/v1"),
@@ -40,7 +43,7 @@ class ApiError(Exception):
 
 
 def plural(kind: str) -> str:
-    return {"Sandbox": "sandboxes", "NetworkPolicy": "networkpolicies"}.get(kind, f"{kind.lower()}s")
+    return "sandboxes" if kind == "Sandbox" else f"{kind.lower()}s".replace("policys", "policies")
 
 
 def readiness(resource: Object) -> Object:
@@ -107,9 +110,9 @@ class Kube:
         self._unless_absent("DELETE", self.path(kind, namespace, name), json=options)
 
     def watch(self, kind: str) -> Iterator[tuple[str, Any]]:
-        """First ("LISTED", every object), then each change, until the server ends the watch."""
+        """First ("LISTED", the list of all objects), then each change, until the server ends the watch."""
         listing = self.request("GET", self.path(kind, None))
-        yield "LISTED", listing["items"]
+        yield "LISTED", listing
         query = {"watch": "true", "resourceVersion": listing["metadata"]["resourceVersion"]}
         with self.http.stream("GET", self.path(kind, None), params=query, timeout=None) as response:
             for event in map(json.loads, response.raise_for_status().iter_lines()):
@@ -152,6 +155,20 @@ class Kube:
         spec = {"audiences": [audience] if audience else [], "expirationSeconds": 7200}
         path = self.path("ServiceAccount", namespace, service_account)
         return str(self.request("POST", f"{path}/token", json={"spec": spec})["status"]["token"])
+
+    def wait_allowed(self, namespace: str, service_account: str) -> None:
+        """Waits until the authoriser, which reads a cache, lets the account list the namespace's claims."""
+        action = {"namespace": namespace, "verb": "list", "group": GROUPS["SandboxClaim"], "resource": "sandboxclaims"}
+        spec = {"user": f"system:serviceaccount:{namespace}:{service_account}", "resourceAttributes": action}
+        until(lambda: self.create({"kind": "SubjectAccessReview", "spec": spec})["status"]["allowed"], "the rights")
+
+    def wait_served(self, kind: str) -> None:
+        def served() -> bool:
+            # Controllers and kubectl find kinds through discovery, which lags behind the endpoints.
+            listing = self.http.get("/apis", headers={"Accept": DISCOVERY}).text
+            return f'"resource":"{plural(kind)}"' in listing and self.http.get(self.path(kind, None)).is_success
+
+        until(served, f"{kind} to be served")
 
     def _ready_claim(self, namespace: str, name: str) -> Object | None:
         claim = self.get("SandboxClaim", namespace, name)

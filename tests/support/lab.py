@@ -67,6 +67,7 @@ class Lab:
         binding = {"roleRef": {"kind": "ClusterRole", **metadata}, "subjects": [account]}
         self.cluster.create({"kind": "ClusterRole", "metadata": metadata, "rules": rules})
         self.cluster.create({"kind": "ClusterRoleBinding", "metadata": metadata, **binding})
+        self.cluster.wait_allowed(self.namespace, ACCOUNT)
         return self.cluster.kubeconfig_for(self.namespace, ACCOUNT)
 
     def new_namespace(

@@ -31,7 +31,10 @@ def free_port() -> int:
         reservation = socket.socket(socket.AF_UNIX)
         try:
             reservation.bind(f"\0sandgate-test-port-{port}")
-            socket.create_server(("127.0.0.1", port)).close()
+            # It does not listen: a child that is forked just now would keep the port until its exec.
+            with socket.socket() as probe:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+                probe.bind(("127.0.0.1", port))
         except OSError:
             reservation.close()
             continue

@@ -33,7 +33,6 @@ class Server(ABC):
         self.port = free_port()
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self._tls = tls
-        self._runner: web.ServerRunner | None = None
         self.start()
 
     @abstractmethod
@@ -41,15 +40,22 @@ class Server(ABC):
 
     def start(self) -> None:
         async def listen() -> None:
-            server = web.Server(self.handle, access_log=None, max_line_size=65536, max_field_size=65536)
-            self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
-            await self._runner.setup()
-            await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self._tls, backlog=2048).start()
+            self._http = web.Server(self.handle, access_log=None, max_line_size=65536, max_field_size=65536)
+            self._listener = await LOOP.create_server(self._http, "127.0.0.1", self.port, ssl=self._tls, backlog=2048)
 
         call(listen())
 
     def stop(self) -> None:
         """Closes the port and every connection."""
-        if self._runner:
-            call(self._runner.cleanup())
-            self._runner = None
+
+        async def close() -> None:
+            # asyncio takes some turns to adopt a connection, and leaves it open for ever if the listener closes first.
+            for listening in self._listener.sockets:
+                LOOP.remove_reader(listening.fileno())
+            for _ in range(5):
+                await asyncio.sleep(0)
+            self._listener.close()
+            self._http.pre_shutdown()
+            await self._http.shutdown(0.01)
+
+        call(close())

@@ -111,12 +111,13 @@ class Store:
 
     def _apply(self, kind: str, event: str, content: Any) -> None:
         if event == "LISTED":
-            listed = set(map(key_of, content))
+            listed = set(map(key_of, content["items"]))
             cached = [each for group in self._objects.values() for each in group.values() if each["kind"] == kind]
             for resource in cached:
-                if key_of(resource) not in listed:
+                # A write of the store's own can be newer than the list.
+                if key_of(resource) not in listed and _version(resource) <= _version(content):
                     self._forget(resource)
-            for resource in content:
+            for resource in content["items"]:
                 self.keep(resource)
         elif event == "DELETED":
             self._forget(content)

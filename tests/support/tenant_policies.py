@@ -33,7 +33,7 @@ def padded(module: bytes, padding: bytes) -> bytes:
 
 def install_crd(cluster: Kube) -> None:
     cluster.kubectl("apply", "-f", CRD)
-    cluster.kubectl("wait", "--for=condition=Established", "-f", CRD)
+    cluster.wait_served("SandboxPolicy")
 
 
 def two_tenants(lab: Lab) -> Object:

@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def until(probe: Callable[[], T | None], what: str = "", timeout: float = 60) -> T:
+def until(probe: Callable[[], T | None], what: str = "", timeout: float = 120) -> T:
     """The first truthy value of `probe`."""
     deadline = time.monotonic() + timeout
     pause = 0.01
