@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
+from support.policies import python_example
 from support.tenant_policies import install_crd, padded, push, pushed, rule, two_tenants, unruly
 
 MODULE_BYTES = 1 << 20
@@ -130,13 +132,25 @@ def test_the_largest_module_and_settings_are_taken(gateway, module):
     pushed(gateway, "guard", module=largest, settings={"deny": "x" * ((128 << 10) - len('{"deny":""}'))})
 
 
-@pytest.mark.parametrize(("limit", "advice"), [("compileSeconds", "0 s of CPU"), ("compileBytes", "0 bytes of memory")])
-def test_compiling_has_limits(lab, module, limit, advice):
-    lab.sandgate("check", "true")  # The built-ins must be in the cache.
-    gateway = lab.serve({"policyLimits": {limit: 0}})
-    answer = push(gateway, "guard", module=padded(module, os.urandom(8)))
-    assert answer.status_code == 400
-    assert advice in answer.json()["detail"]
+@pytest.mark.parametrize(
+    ("limit", "advice"),
+    [({"compileSeconds": 4}, "4 s of CPU"), ({"compileBytes": 100 << 20}, "104857600 bytes of memory")],
+    ids=["time", "memory"],
+)
+def test_compiling_has_limits(lab, binary, module, limit, advice):
+    lab.sandgate("check", "true")  # The built-ins must be in the cache, and the two modules must not.
+    gateway = lab.serve({"policyLimits": limit})
+    pushed(gateway, "guard", module=padded(module, os.urandom(8)))
+    answer = push(gateway, "guard", module=padded(python_example(binary).read_bytes(), os.urandom(8)))
+    assert (answer.status_code, advice in answer.json()["detail"]) == (400, True), answer.text
+
+
+def test_checking_settings_against_a_schema_is_limited_in_time(gateway, module):
+    [schema] = re.findall(rb'{\s+"additionalProperties.*?\n    }', module, re.DOTALL)
+    backtracking = rb'{"additionalProperties": {"items": {"not": {"pattern": "^(a*)*\\1b"}}}}'
+    slow = module.replace(schema, backtracking.ljust(len(schema)))
+    pushed(gateway, "guard", module=slow, settings={"texts": ["a" * 16]})
+    assert "5 s of CPU time" in push(gateway, "guard", settings={"texts": ["a" * 16] * 5000}).json()["detail"]
 
 
 def test_a_tenant_that_fills_its_lane_waits_alone(lab, module):
