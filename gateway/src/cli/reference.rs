@@ -10,8 +10,9 @@ const INTRODUCTION: &str = "# Configuration
 
 <!-- Made by `sandgate reference > docs/configuration.md` from the comments in gateway/src/config. -->
 
-The file is YAML or JSON, given with `--config`. An unknown key is an error, and a relative path starts at the file's
-own folder. [Operating](operating.md#changing-the-configuration) says which changes need a restart.
+The file is YAML or JSON, given with `--config` or in `SANDGATE_CONFIG`. An unknown key is an error. A file's path starts
+at the configuration's own folder, unless it starts with `/` or `~/`. `sandgate check --config FILE true` tries a file
+without serving it, and [Operating](operating.md#changing-the-configuration) says which changes need a restart.
 `sandgate reference --schema` prints a JSON Schema for editors.
 ";
 

@@ -1,15 +1,14 @@
-//! Reading YAML and JSON files as people save them.
+//! Reading the configuration, and the files that go with it.
 
 use std::{
     cell::RefCell,
-    fs::File,
-    io,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
-use super::{Config, FilePath, validate};
+use super::{Config, FilePath, Settings, parse_yaml, validate};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -29,38 +28,46 @@ thread_local! {
 impl<'de> Deserialize<'de> for FilePath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let path = PathBuf::deserialize(deserializer)?;
-        Ok(Self(READING.with_borrow(|folder| folder.join(path))))
+        let in_home = path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+        Ok(Self(in_home.unwrap_or_else(|| READING.with_borrow(|folder| folder.join(path)))))
     }
 }
 
-/// Reads a YAML or JSON file. A mistake is reported with its line and the nearest valid key.
+/// Reads a YAML or JSON file.
 pub fn read_yaml<T: DeserializeOwned>(file: &Path) -> Result<T, LoadError> {
-    let reader = File::open(file).map_err(|cause| LoadError::Read { file: file.into(), cause })?;
-    READING.set(file.parent().unwrap_or(file).into());
-    let parsed = serde_saphyr::from_reader(reader);
-    READING.take();
-    parsed.map_err(|error| LoadError::Parse { file: file.into(), message: explain(&error) })
+    parse_file(file, &read(file)?)
 }
 
-fn explain(error: &serde_saphyr::Error) -> String {
-    if let unknown @ serde_saphyr::Error::UnknownAnchor { .. } = error.without_snippet() {
-        return format!("{unknown}; a pattern that starts with * must be in quotes");
-    }
-    let serde_saphyr::Error::SerdeUnknownField { field, expected, location } = error.without_snippet() else {
-        return error.without_snippet().to_string();
-    };
-    let likeness = |key: &str| strsim::jaro_winkler(&key.to_lowercase(), &field.to_lowercase());
-    let nearest = expected.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|key| likeness(key) > 0.7);
-    let guess = nearest.map_or(".".into(), |key| format!("; did you mean `{key}`?"));
-    format!("unknown key `{field}` at line {}{guess} The keys here are {}", location.line(), expected.join(", "))
+/// Reads one policy's settings. An empty file sets nothing.
+pub fn read_settings(file: &Path) -> Result<Settings, LoadError> {
+    read_yaml::<Option<_>>(file).map(Option::unwrap_or_default)
+}
+
+fn read(file: &Path) -> Result<Vec<u8>, LoadError> {
+    fs::read(file).map_err(|cause| LoadError::Read { file: file.into(), cause })
+}
+
+fn parse_file<T: DeserializeOwned>(file: &Path, bytes: &[u8]) -> Result<T, LoadError> {
+    READING.set(file.parent().unwrap_or(file).into());
+    let parsed = parse_yaml(bytes);
+    READING.take();
+    parsed.map_err(|message| LoadError::Parse { file: file.into(), message })
 }
 
 impl Config {
     /// Reads and validates `file`, or gives the defaults for none.
     pub fn load(file: Option<&Path>) -> Result<Self, LoadError> {
-        let config = file.map(read_yaml::<Self>).transpose()?.unwrap_or_default();
-        match validate::problems(&config) {
-            problems if problems.is_empty() => Ok(config),
+        file.map_or_else(|| Self::default().validated(), |file| Self::parse(file, &read(file)?))
+    }
+
+    /// Like [`Self::load`], for bytes that have been read from `file` already.
+    pub fn parse(file: &Path, bytes: &[u8]) -> Result<Self, LoadError> {
+        parse_file::<Self>(file, bytes)?.validated()
+    }
+
+    fn validated(self) -> Result<Self, LoadError> {
+        match validate::problems(&self) {
+            problems if problems.is_empty() => Ok(self),
             problems => Err(LoadError::Invalid(problems)),
         }
     }

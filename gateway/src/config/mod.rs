@@ -8,6 +8,7 @@ mod policies;
 mod telemetry;
 mod tenant;
 mod validate;
+mod yaml;
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -24,6 +25,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use telemetry::*;
 pub use tenant::*;
+pub use yaml::parse_yaml;
 
 use crate::names::Namespace;
 
@@ -115,7 +117,7 @@ impl Config {
     }
 }
 
-/// A path in the configuration. A relative one starts at the file's own folder.
+/// A path in the configuration. A relative one starts at the file's own folder, and `~` is the user's home.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[schemars(inline)]
 pub struct FilePath(pub PathBuf);

@@ -2,26 +2,18 @@
 
 use std::collections::HashSet;
 
-use super::{Config, Member, Role, Tenant, variable};
+use super::{Config, Issuer, Member, Role, Tenant, variable};
 use crate::{auth::key, names::Namespace, web};
 
 pub(super) fn problems(config: &Config) -> Vec<String> {
     let mut found = Problems::default();
     found.variables();
     found.router(config);
+    found.limits(config);
     found.unique("issuer name", config.auth.issuers.iter().map(|issuer| issuer.name.as_str()));
     found.unique("issuer", config.auth.issuers.iter().map(|issuer| issuer.issuer.as_str()));
     for issuer in &config.auth.issuers {
-        let at = format!("issuer {}", issuer.name);
-        found.require(
-            issuer.jwks_file.is_none() || issuer.jwks_url.is_none(),
-            &at,
-            "give jwksFile or jwksUrl, not both",
-        );
-        let url = issuer.jwks_url.as_ref().unwrap_or(&issuer.issuer);
-        let safe = issuer.jwks_file.is_some() || web::is_tamper_proof(url);
-        found.require(safe, &at, &format!("keys cannot be trusted from {url}; give an https URL or a jwksFile"));
-        found.require(!issuer.audience.is_empty(), &at, "audience is empty");
+        found.issuer(issuer);
     }
     found.unique("tenant", config.tenants.iter().map(|tenant| tenant.name.as_str()));
     found.unique("namespace", config.tenants.iter().map(|tenant| tenant.namespace.as_str()));
@@ -62,6 +54,18 @@ impl Problems {
         self.require(namespace, "COGNITION_K8S_SANDBOX_NAMESPACE", "must be a Kubernetes namespace");
     }
 
+    fn limits(&mut self, Config { limits, policy_limits, .. }: &Config) {
+        self.positive("limits", "connections", limits.connections as u64);
+        self.positive("limits", "headerSeconds", limits.header_seconds);
+        self.positive("limits", "bodyStallSeconds", limits.body_stall_seconds);
+        self.positive("policyLimits", "callMilliseconds", policy_limits.call_milliseconds);
+    }
+
+    /// Elsewhere zero often means "no limit". Here it would stop every request.
+    fn positive(&mut self, at: &str, key: &str, value: u64) {
+        self.require(value > 0, at, &format!("{key} must be at least 1"));
+    }
+
     fn router(&mut self, Config { router, .. }: &Config) {
         let usable = router.url.parse::<http::Uri>().is_ok_and(|url| {
             matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none() && !router.url.contains('@')
@@ -78,12 +82,26 @@ impl Problems {
         self.require(tls_unused || router.url.starts_with("https:"), "router", "caFile and certFile need an https URL");
     }
 
+    fn issuer(&mut self, issuer: &Issuer) {
+        let at = format!("issuer {}", issuer.name);
+        self.require(
+            issuer.jwks_file.is_none() || issuer.jwks_url.is_none(),
+            &at,
+            "give jwksFile or jwksUrl, not both",
+        );
+        let url = issuer.jwks_url.as_ref().unwrap_or(&issuer.issuer);
+        let safe = issuer.jwks_file.is_some() || web::is_tamper_proof(url);
+        self.require(safe, &at, &format!("keys cannot be trusted from {url}; give an https URL or a jwksFile"));
+        self.require(!issuer.audience.is_empty(), &at, "audience is empty");
+    }
+
     fn tenant(&mut self, config: &Config, tenant: &Tenant) {
         let at = format!("tenant {}", tenant.name);
         self.require(tenant.workspace.starts_with('/'), &at, "workspace must be an absolute path");
         self.require(tenant.home.starts_with('/'), &at, "home must be an absolute path");
-        self.require(tenant.ttl_seconds > 0, &at, "ttlSeconds must be at least 1");
-        self.require(tenant.max_lifetime_seconds > 0, &at, "maxLifetimeSeconds must be at least 1");
+        self.positive(&at, "ttlSeconds", tenant.ttl_seconds.into());
+        self.positive(&at, "maxLifetimeSeconds", tenant.max_lifetime_seconds.into());
+        self.positive(&at, "limits.inFlight", tenant.limits.in_flight.into());
         for key in &tenant.scope.headers {
             let lowercase = http::HeaderName::from_lowercase(key.as_bytes()).is_ok();
             self.require(lowercase, &at, &format!("scope.headers holds {key:?}, which is no lowercase header name"));

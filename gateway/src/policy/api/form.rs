@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 
 use crate::{
     answer::Request,
-    config::{Mode, Settings},
+    config::{Mode, Settings, parse_yaml},
     policy::{Digest, Source, load::MAX_SETTINGS},
     protocol::body::{Bounded, Limit},
     refusal::Refusal,
@@ -76,7 +76,7 @@ impl Form {
                 return Err(Refusal::TooLarge(format!("The settings are larger than {MAX_SETTINGS} bytes")));
             }
             "settings" => {
-                let settings = serde_saphyr::from_reader::<_, Option<Settings>>(&bytes[..]);
+                let settings = parse_yaml::<Option<Settings>>(&bytes);
                 let settings = settings.map_err(|e| bad(format!("The settings must be a JSON or YAML object: {e}")))?;
                 self.settings = Some(settings.unwrap_or_default());
             }
