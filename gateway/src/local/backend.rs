@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
+    factory::Factory,
     init::Spec,
-    sandbox::{self, Factory, Sender},
+    sandbox::{self, Sender},
 };
 use crate::{
     auth::key::random_hex,

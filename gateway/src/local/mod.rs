@@ -4,6 +4,7 @@
 //! is this binary run again (`init`), which enters namespaces (`isolate`) and serves the endpoints (`runtime`).
 
 mod backend;
+mod factory;
 pub mod init;
 mod isolate;
 mod layout;
@@ -19,7 +20,7 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::layout::{is_literal, mount_point};
-use self::{backend::Claims, sandbox::Factory};
+use self::{backend::Claims, factory::Factory};
 use crate::{auth::key::random_hex, config::Config, session::Backend};
 
 pub struct Options<'a> {
