@@ -80,8 +80,11 @@ def test_lines_can_carry_the_effects(lab):
     ("arguments", "lines", "cause"),
     [
         (["--jsonl"], '{"command": "ls"}\n{"cmd": "ls"}\n', "line 2"),
+        (["--jsonl"], '\n{"command": "ls",}\n', "trailing comma at column"),
         (["--scope", "org", "ls"], "", "KEY=VALUE"),
         ([], "", "COMMAND"),
+        (["git", "push", "--force"], "", "sandgate check 'git push --force'"),
+        (["ls", "-la"], "", "sandgate check 'ls -la'"),
     ],
 )
 def test_bad_input_is_an_error(sandgate, arguments, lines, cause):

@@ -8,14 +8,20 @@ mod doctor;
 mod key;
 mod policy;
 mod reference;
-pub mod remote;
-mod sandbox_init;
+mod remote;
 mod serve;
+mod text;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
+
+use crate::{
+    config::{Config, Tenant},
+    names::TenantName,
+};
 
 /// A policy gateway for agent sandboxes.
 #[derive(Parser)]
@@ -48,8 +54,9 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     Compile(compile::Args),
+    /// The process that `dev` starts for each sandbox
     #[command(hide = true)]
-    SandboxInit(sandbox_init::Args),
+    SandboxInit,
 }
 
 /// Exits 0 for success, 1 for a negative answer (a denial, a failed check) and 2 for an error.
@@ -64,7 +71,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         Command::Reference(args) => reference::run(args),
         Command::Compile(args) => compile::run(args),
-        Command::SandboxInit(args) => sandbox_init::run(args),
+        Command::SandboxInit => crate::local::init::run().map(|()| ExitCode::SUCCESS).map_err(Into::into),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "sandgate", &mut std::io::stdout());
             Ok(ExitCode::SUCCESS)
@@ -75,13 +82,21 @@ pub fn main() -> ExitCode {
         if error.downcast_ref::<std::io::Error>().is_some_and(|e| e.kind() == std::io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("error: {error:#}");
+        eprintln!("error: {}", text::printable_lines(&format!("{error:#}")));
         ExitCode::from(2)
     })
 }
 
+/// The tenant that `--tenant` names.
+fn tenant_named<'a>(config: &'a Config, name: &TenantName) -> anyhow::Result<&'a Arc<Tenant>> {
+    config.tenants.iter().find(|tenant| tenant.name == *name).with_context(|| {
+        let names: Vec<_> = config.tenants.iter().map(|tenant| tenant.name.as_str()).collect();
+        format!("there is no such tenant as {name}; the configuration has {}", names.join(", "))
+    })
+}
+
 /// Runs a command's asynchronous part.
-pub fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     // On one core, a scheduler that can share work between threads is pure cost.
     let one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let runtime =

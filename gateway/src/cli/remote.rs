@@ -34,12 +34,11 @@ impl Remote {
         body: Option<(&str, Body)>,
     ) -> anyhow::Result<http::Response<Incoming>> {
         let server = self.server.as_deref().context("name the gateway with --server or SANDGATE_SERVER")?;
-        ensure!(server.contains("://"), "--server takes a URL, such as https://{server}");
-        let credential = match (&self.token_file, &self.token) {
+        ensure!(server.contains("://"), "--server takes a URL, such as http://{server} or https://{server}");
+        let credential = match (&self.token_file, self.token.as_deref().map(str::trim)) {
             (Some(file), _) => web::bearer_from(file)?,
-            (None, Some(token)) => {
-                format!("Bearer {}", token.trim()).try_into().context("the token is not one line")?
-            }
+            (None, Some("")) => bail!("the credential in SANDGATE_TOKEN or --token is empty"),
+            (None, Some(token)) => format!("Bearer {token}").try_into().context("the token is not one line")?,
             (None, None) => bail!("give a credential in SANDGATE_TOKEN or with --token-file"),
         };
         let request = http::Request::builder()
@@ -51,7 +50,7 @@ impl Remote {
             None => request.body(Body::default())?,
         };
         let client = web::client(self.ca_file.as_deref())?;
-        let response = client.request(request).await.with_context(|| format!("cannot reach {server}"))?;
+        let response = client.request(request).await.map_err(|error| unreachable(server, error.into()))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -60,4 +59,17 @@ impl Remote {
         let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         bail!("{server} answered {status}: {}", answer["detail"].as_str().unwrap_or("no reason given"))
     }
+}
+
+fn unreachable(server: &str, error: anyhow::Error) -> anyhow::Error {
+    // These errors of rustls come wrapped in several of `io`, which hide their type.
+    let cause = format!("{error:#}");
+    let hint = if cause.contains("InvalidContentType") {
+        ", which does not seem to speak TLS; try http://"
+    } else if cause.contains("UnknownIssuer") {
+        "; name its certificate's authority with --ca-file"
+    } else {
+        ""
+    };
+    error.context(format!("cannot reach {server}{hint}"))
 }

@@ -48,8 +48,7 @@ impl Source {
 
     pub fn builtin(name: &str) -> Result<Self, LoadError> {
         let Some(builtin) = BUILTINS.iter().find(|builtin| builtin.name == name) else {
-            let names = BUILTINS.each_ref().map(|builtin| builtin.name).join(", ");
-            return Err(LoadError::Invalid(format!("{name:?} is not a built-in ({names}); give a module")));
+            return Err(LoadError::Invalid(format!("{name:?} is not a built-in ({}); give a module", names())));
         };
         let digest = builtin.digest.get_or_init(|| Digest::of(builtin.bytes)).clone();
         Ok(Self { bytes: builtin.bytes.into(), digest, builtin: Some(builtin.name), compiled: None })
@@ -57,9 +56,19 @@ impl Source {
 
     /// The file at `path` or, if there is none, the built-in that it names.
     pub fn read(path: &Path) -> Result<Self, LoadError> {
-        std::fs::read(path).map(Self::of).or_else(|error| {
-            let builtin = path.file_name().and_then(|name| Self::builtin(name.to_str()?).ok());
-            builtin.ok_or_else(|| LoadError::Invalid(format!("cannot read {}: {error}", path.display())))
+        let builtin = || path.file_name().and_then(|name| Self::builtin(name.to_str()?).ok());
+        Self::read_file(path).map(Self::of).or_else(|error| builtin().ok_or(error))
+    }
+
+    pub fn read_file(path: &Path) -> Result<Vec<u8>, LoadError> {
+        std::fs::read(path).map_err(|error| {
+            let hint =
+                if path.extension().is_none() { format!("; the built-ins are {}", names()) } else { String::new() };
+            LoadError::Invalid(format!("cannot read {}: {error}{hint}", path.display()))
         })
     }
+}
+
+fn names() -> String {
+    BUILTINS.each_ref().map(|builtin| builtin.name).join(", ")
 }

@@ -7,7 +7,7 @@ mod search;
 mod source;
 #[cfg(test)]
 mod tests;
-pub(super) mod text;
+mod text;
 mod timeline;
 mod trust;
 mod verify;
@@ -17,7 +17,6 @@ use std::process::ExitCode;
 
 use jiff::Timestamp;
 pub use source::Source;
-pub use text::printable;
 
 use crate::audit::{Filter, when};
 

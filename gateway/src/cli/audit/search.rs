@@ -6,13 +6,16 @@ use jiff::tz::TimeZone;
 use tabwriter::TabWriter;
 
 use super::{
-    Filters, Source, printable,
+    Filters, Source,
     requests::{self, Entry},
-    text::{ending, monitored, shortened, subject},
+    text::{ending, monitored, subject},
     timeline::Timeline,
     watch::Watch,
 };
-use crate::audit::{Filter, record::Kind};
+use crate::{
+    audit::{Filter, record::Kind},
+    cli::text::{printable, shortened},
+};
 
 /// Columns are aligned over this many rows at a time.
 const BLOCK_ROWS: usize = 1000;

@@ -5,13 +5,15 @@ use std::io::{self, Write};
 use jiff::tz::TimeZone;
 
 use super::{
-    printable,
     requests::Entry,
-    text::{ending, monitored, shortened, subject},
+    text::{ending, monitored, subject},
 };
-use crate::audit::{
-    Record,
-    record::{ActionKind, Kind, Touch},
+use crate::{
+    audit::{
+        Record,
+        record::{ActionKind, Kind, Touch},
+    },
+    cli::text::{printable, shortened},
 };
 
 /// A command up to this long says best itself what it does.

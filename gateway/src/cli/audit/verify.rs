@@ -5,14 +5,16 @@ use std::io::Write;
 use anyhow::ensure;
 
 use super::{
-    Source, printable,
-    text::counted,
+    Source,
     trust::{Trust, served_heads},
     watch::Watch,
 };
-use crate::audit::{
-    Filter,
-    read::{Input, in_chain_order},
+use crate::{
+    audit::{
+        Filter,
+        read::{Input, in_chain_order},
+    },
+    cli::text::{counted, printable},
 };
 
 #[derive(clap::Args)]

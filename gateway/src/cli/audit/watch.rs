@@ -9,8 +9,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use parking_lot::Mutex;
 
-use super::printable;
-use crate::audit::read::Observer;
+use crate::{audit::read::Observer, cli::text::printable};
 
 /// A shorter run shows no progress.
 const QUIET: Duration = Duration::from_secs(1);

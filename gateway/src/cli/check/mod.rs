@@ -9,7 +9,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, bail};
 use serde::Deserialize;
 
 use crate::{
@@ -21,11 +21,13 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The command, as one argument. It is not run
+    /// The command, in quotes: 'git status'. It is not run
     #[arg(required_unless_present = "jsonl", conflicts_with = "jsonl")]
     command: Option<String>,
+    #[arg(hide = true, allow_hyphen_values = true)]
+    unquoted: Vec<String>,
     /// The configuration whose policies to ask. By default, the built-ins as they come
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "SANDGATE_CONFIG")]
     config: Option<PathBuf>,
     /// The tenant whose workspace and home to use. By default, the first
     #[arg(long, value_name = "NAME")]
@@ -42,7 +44,7 @@ pub struct Args {
     /// Read {"command"} lines from stdin, write a verdict for each, and exit 0
     #[arg(long)]
     jsonl: bool,
-    /// Add the command's effects to each line
+    /// With --jsonl, add the command's effects to each line
     #[arg(long, conflicts_with = "command")]
     effects: bool,
 }
@@ -56,6 +58,12 @@ struct Line {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // Joining the words would judge another command, since the user's shell has taken its quotes, pipes and variables.
+    if let (Some(command), [unexpected, ..]) = (&args.command, &args.unquoted[..]) {
+        let whole = format!("{command} {}", args.unquoted.join(" "));
+        let whole = shlex::try_quote(&whole)?;
+        bail!("unexpected argument '{unexpected}'; put the whole command in quotes: sandgate check {whole}");
+    }
     let config = Config::load(args.config.as_deref())?;
     let tenant = tenant(&config, args.tenant.as_ref())?;
     let scope = args.scope.into_iter().collect();
@@ -77,7 +85,9 @@ async fn check_lines(policies: &Snapshot, asker: Asker<'_>, with_effects: bool) 
         if text.is_empty() {
             continue;
         }
-        let line: Line = serde_json::from_str(text).with_context(place)?;
+        let line: Line = serde_json::from_str(text)
+            .map_err(|error| anyhow!(error.to_string().replace(" at line 1 column", " at column")))
+            .with_context(place)?;
         let scope = asker.scope.clone().into_iter().chain(line.scope).collect();
         let judgement = policies.judge(&Asker { scope: &scope, ..asker }, &Case::command(&line.command)).await;
         writeln!(io::stdout(), "{}", json::verdict(&judgement, with_effects))?;
@@ -86,16 +96,12 @@ async fn check_lines(policies: &Snapshot, asker: Asker<'_>, with_effects: bool) 
 }
 
 fn tenant(config: &Config, name: Option<&TenantName>) -> anyhow::Result<Tenant> {
-    let found = config.tenants.iter().find(|tenant| name.is_none_or(|name| tenant.name == *name));
-    match (found, name) {
-        (Some(tenant), _) => Ok(Tenant::clone(tenant)),
-        (None, Some(name)) if config.tenants.is_empty() => Ok(Tenant::named(name)),
-        (None, Some(name)) => {
-            let names: Vec<_> = config.tenants.iter().map(|tenant| tenant.name.as_str()).collect();
-            anyhow::bail!("no tenant is named {name}; there are {}", names.join(", "))
-        }
-        (None, None) => Ok(Tenant::named(&"default".parse()?)),
-    }
+    Ok(match (config.tenants.first(), name) {
+        (Some(_), Some(name)) => Tenant::clone(super::tenant_named(config, name)?),
+        (Some(first), None) => Tenant::clone(first),
+        (None, Some(name)) => Tenant::named(name),
+        (None, None) => Tenant::named(&"default".parse()?),
+    })
 }
 
 fn access_name(access: Access) -> &'static str {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use tabwriter::TabWriter;
 
 use crate::{
-    cli::audit::text::{printable, shortened},
+    cli::text::{printable, shortened},
     config::Mode,
     effects::{Certainty, File, Run, Word, secrets},
     policy::{Judgement, Outcome, Verdict},

@@ -35,7 +35,7 @@ const TENANTS_AT_ONCE: usize = 8;
 #[derive(clap::Args)]
 pub struct Args {
     /// The gateway's configuration
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "SANDGATE_CONFIG")]
     config: PathBuf,
     /// Check this tenant alone
     #[arg(long)]
@@ -44,8 +44,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut config = Config::load(Some(&args.config))?;
-    config.tenants.retain(|tenant| args.tenant.as_ref().is_none_or(|name| *name == tenant.name));
-    ensure!(!config.tenants.is_empty(), "{} has no such tenant to check", args.config.display());
+    ensure!(!config.tenants.is_empty(), "{} lists no tenants", args.config.display());
+    if let Some(name) = &args.tenant {
+        config.tenants = vec![super::tenant_named(&config, name)?.clone()];
+    }
     let failures = super::block_on(examine(&config))?;
     writeln!(std::io::stdout(), "Failed checks: {failures}")?;
     Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })

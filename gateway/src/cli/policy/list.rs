@@ -10,7 +10,7 @@ use serde_json::Value;
 use tabwriter::TabWriter;
 
 use crate::{
-    cli::{audit::printable, remote::Remote},
+    cli::{remote::Remote, text::printable},
     names::PolicyName,
     policy::{
         Digest,

@@ -18,7 +18,7 @@ use http::Method;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 
-use super::{audit::printable, remote::Remote};
+use super::{remote::Remote, text::printable};
 use crate::{
     answer::Body,
     policy::{api::View, store::State},

@@ -1,13 +1,11 @@
 //! `sandgate policy push`.
 
 use std::{
-    fs,
     io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::Context;
 use http::Method;
 use serde::Deserialize;
 
@@ -15,7 +13,7 @@ use crate::{
     answer,
     cli::remote::Remote,
     cluster::policies::manifest,
-    config::{self, Mode, Settings},
+    config::{self, Mode},
     names::{Namespace, PolicyName},
     policy::{Digest, Source, store::Spec},
 };
@@ -58,9 +56,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             eprintln!("Uploading. The gateway compiles a new module first, which takes a while for a large one.");
         }
     }
-    let settings = args.settings.as_deref().map(config::read_yaml::<Option<Settings>>).transpose()?;
+    let settings = args.settings.as_deref().map(config::read_settings).transpose()?;
     let fields = [
-        ("settings", settings.map(|settings| serde_json::to_string(&settings.unwrap_or_default())).transpose()?),
+        ("settings", settings.map(|settings| serde_json::to_string(&settings)).transpose()?),
         ("mode", args.mode.map(|mode| mode.to_string())),
         ("order", args.order.map(|order| order.to_string())),
         ("stage", args.stage.then(|| true.to_string())),
@@ -81,7 +79,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn module_field(module: &Path) -> anyhow::Result<Vec<u8>> {
     match module.to_str().filter(|name| Digest::parse(name).is_some() || Source::builtin(name).is_ok()) {
         Some(name) => Ok(name.into()),
-        None => fs::read(module).with_context(|| format!("cannot read {}", module.display())),
+        None => Ok(Source::read_file(module)?),
     }
 }
 

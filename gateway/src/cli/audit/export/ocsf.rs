@@ -7,9 +7,12 @@ use crate::{
         Record,
         record::{ActionKind, Kind},
     },
-    cli::audit::{
-        requests::Entry,
-        text::{monitored, shortened, subject},
+    cli::{
+        audit::{
+            requests::Entry,
+            text::{monitored, subject},
+        },
+        text::shortened,
     },
 };
 

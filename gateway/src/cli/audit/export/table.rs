@@ -4,9 +4,12 @@ use std::io::{self, Write};
 
 use crate::{
     audit::record::{Kind, Touch},
-    cli::audit::{
-        requests::Entry,
-        text::{monitored, printable_lines, subject},
+    cli::{
+        audit::{
+            requests::Entry,
+            text::{monitored, subject},
+        },
+        text::printable_lines,
     },
 };
 

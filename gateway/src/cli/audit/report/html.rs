@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::cli::audit::text::printable_lines;
+use crate::cli::text::printable_lines;
 
 #[derive(Default)]
 pub struct Html(pub String);

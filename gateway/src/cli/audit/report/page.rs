@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     audit::{Filter, record::Kind, verify::Verification},
-    cli::audit::text::{counted, shortened},
+    cli::text::{counted, shortened},
 };
 
 const STYLE: &str = include_str!("page.css");

@@ -7,7 +7,10 @@ use jiff::Timestamp;
 use super::chart::Chart;
 use crate::{
     audit::{Record, record::Kind},
-    cli::audit::text::{monitored, shortened, subject},
+    cli::{
+        audit::text::{monitored, subject},
+        text::shortened,
+    },
 };
 
 /// Names that are counted apart in one ranking. Users and programs are far fewer, unless someone makes them up.

@@ -20,7 +20,7 @@ use crate::{
         when,
     },
     cli::audit,
-    config::{self, Config, Mode, Settings, Tenant},
+    config::{self, Config, Mode, Tenant},
     names::PolicyName,
     policy::{Asker, Case, Judgement, Policies, Ruling, Snapshot, Source, Trial},
 };
@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "candidate")]
     settings: Option<PathBuf>,
     /// The configuration that holds the platform's chain; by default, the built-ins as they come
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "SANDGATE_CONFIG")]
     config: Option<PathBuf>,
     /// Only this tenant's requests
     #[arg(long)]
@@ -86,7 +86,7 @@ impl Replay {
             (None, Some(name)) => Source::builtin(name.as_str())?,
             (None, None) => return Ok(Self { snapshot: Policies::offline(&config).await?, candidate: None, tenants }),
         };
-        let settings = args.settings.as_deref().map(config::read_yaml::<Option<Settings>>).transpose()?.flatten();
+        let settings = args.settings.as_deref().map(config::read_settings).transpose()?;
         let trial = Trial::load(&config, &"candidate".parse()?, &source, &settings.unwrap_or_default()).await?;
         let name = args.name.as_ref().map_or_else(|| trial.description.name.clone(), ToString::to_string);
         Ok(Self { snapshot: trial.reused(), candidate: Some(name), tenants })

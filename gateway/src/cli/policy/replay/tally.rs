@@ -9,7 +9,7 @@ use std::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{audit::Record, cli::audit::printable};
+use crate::{audit::Record, cli::text::printable};
 
 /// Enough to see what a rule catches, on one screen.
 const EXAMPLES: usize = 5;

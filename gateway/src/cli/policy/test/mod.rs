@@ -13,8 +13,8 @@ use anyhow::{Context, ensure};
 use self::case::{Answer, TestCase};
 use super::build::MODULE;
 use crate::{
-    cli::audit::text::printable,
-    config::{Config, Settings, read_yaml},
+    cli::text::printable,
+    config::{Config, read_settings, read_yaml},
     policy::{Source, Trial},
 };
 
@@ -40,7 +40,7 @@ pub fn run(Args { folder, module, settings, cases }: Args) -> anyhow::Result<Exi
         None => Source::read(&folder.join(MODULE)).context("no module to test; run `sandgate policy build` first")?,
     };
     let settings = settings.or_else(|| Some(folder.join("settings.yaml")).filter(|file| file.exists()));
-    let settings = settings.map(|file| read_yaml::<Option<Settings>>(&file)).transpose()?.flatten().unwrap_or_default();
+    let settings = settings.as_deref().map(read_settings).transpose()?.unwrap_or_default();
     let file = cases.unwrap_or_else(|| folder.join("cases.yaml"));
     let mut cases: Vec<TestCase> = read_yaml::<Option<_>>(&file)?.unwrap_or_default();
     ensure!(!cases.is_empty(), "{} holds no cases", file.display());

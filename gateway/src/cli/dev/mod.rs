@@ -1,10 +1,10 @@
 //! `sandgate dev`
 
+mod state;
+
 use std::{
-    fs::{self, DirBuilder, File},
     io::{self, Write},
     net::SocketAddr,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
@@ -12,10 +12,10 @@ use std::{
 
 use anyhow::{Context, ensure};
 
+use self::state::State;
 use crate::{
     audit,
-    auth::key,
-    config::{Config, FilePath, Member, Role, Router, Tenant},
+    config::Config,
     gateway::Gateway,
     local,
     policy::{self, Policies},
@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR", default_value = ".sandgate")]
     state: PathBuf,
     /// A configuration, for policies, tenants and limits
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "SANDGATE_CONFIG")]
     config: Option<PathBuf>,
     /// Let sandboxes use this machine's network
     #[arg(long)]
@@ -68,10 +68,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             config: &config,
         })
         .await?;
-        let token_file = state.folder.join("router-token");
-        write_secret(&token_file, &local.router_token)?;
-        let router =
-            Router { url: local.router_url.clone(), token_file: Some(FilePath(token_file)), ..Router::default() };
+        let router = state.router(&local.router_url, &local.router_token)?;
         config.router = router.clone();
 
         let url = server.url(&config);
@@ -87,53 +84,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         served?;
         Ok(ExitCode::SUCCESS)
     })
-}
-
-/// The state folder, and the members that its tokens stand for.
-struct State {
-    folder: PathBuf,
-    members: [Member; 2],
-}
-
-impl State {
-    fn open(folder: &Path) -> io::Result<Self> {
-        if !folder.exists() {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            fs::write(folder.join(".gitignore"), "*\n")?;
-        }
-        let folder = folder.canonicalize()?;
-        let member = |file: &str, subject: &str, role| {
-            let file = folder.join(file);
-            if fs::read(&file).unwrap_or_default().trim_ascii().is_empty() {
-                write_secret(&file, &key::generate())?;
-            }
-            let token = fs::read_to_string(&file)?;
-            io::Result::Ok(Member {
-                subject: Some(subject.into()),
-                keys: vec![key::hash(token.trim())],
-                role,
-                ..Member::default()
-            })
-        };
-        let members = [member("token", "agent", Role::Agent)?, member("admin-token", "admin", Role::Admin)?];
-        Ok(Self { folder, members })
-    }
-
-    /// The tokens belong to the first tenant.
-    fn complete(&self, config: &mut Config, listen: SocketAddr) {
-        if config.tenants.is_empty() {
-            let mut tenant = Tenant::named(&"dev".parse().expect("a valid name"));
-            tenant.scope.headers = tenant.scope.claims.keys().cloned().collect();
-            config.tenants.push(Arc::new(tenant));
-        }
-        Arc::make_mut(&mut config.tenants[0]).members.extend(self.members.clone());
-        config.audit.file.get_or_insert_with(|| FilePath(self.folder.join("audit.jsonl")));
-        config.listen = listen;
-    }
-}
-
-fn write_secret(file: &Path, secret: &str) -> io::Result<()> {
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(file)?.write_all(secret.as_bytes())
 }
 
 fn greet(url: &str, state: &Path) -> anyhow::Result<()> {

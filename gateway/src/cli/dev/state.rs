@@ -1,0 +1,69 @@
+//! What `dev` keeps between runs, and adds to a configuration.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, Write},
+    net::SocketAddr,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::{
+    auth::key,
+    config::{Config, FilePath, Member, Role, Router, Tenant},
+};
+
+/// The state folder, and the members that its tokens stand for.
+pub struct State {
+    pub folder: PathBuf,
+    members: [Member; 2],
+}
+
+impl State {
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        if !folder.exists() {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            fs::write(folder.join(".gitignore"), "*\n")?;
+        }
+        let folder = folder.canonicalize()?;
+        let member = |file: &str, subject: &str, role| {
+            let file = folder.join(file);
+            if fs::read(&file).unwrap_or_default().trim_ascii().is_empty() {
+                write_secret(&file, &key::generate())?;
+            }
+            let token = fs::read_to_string(&file)?;
+            io::Result::Ok(Member {
+                subject: Some(subject.into()),
+                keys: vec![key::hash(token.trim_start_matches('\u{feff}').trim())],
+                role,
+                ..Member::default()
+            })
+        };
+        let members = [member("token", "agent", Role::Agent)?, member("admin-token", "admin", Role::Admin)?];
+        Ok(Self { folder, members })
+    }
+
+    /// The way to the local router, whose token only this user may read.
+    pub fn router(&self, url: &str, token: &str) -> io::Result<Router> {
+        let file = self.folder.join("router-token");
+        write_secret(&file, token)?;
+        Ok(Router { url: url.into(), token_file: Some(FilePath(file)), ..Router::default() })
+    }
+
+    /// The tokens belong to the first tenant.
+    pub fn complete(&self, config: &mut Config, listen: SocketAddr) {
+        if config.tenants.is_empty() {
+            let mut tenant = Tenant::named(&"dev".parse().expect("a valid name"));
+            tenant.scope.headers = tenant.scope.claims.keys().cloned().collect();
+            config.tenants.push(Arc::new(tenant));
+        }
+        Arc::make_mut(&mut config.tenants[0]).members.extend(self.members.clone());
+        config.audit.file.get_or_insert_with(|| FilePath(self.folder.join("audit.jsonl")));
+        config.listen = listen;
+    }
+}
+
+fn write_secret(file: &Path, secret: &str) -> io::Result<()> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(file)?.write_all(secret.as_bytes())
+}
