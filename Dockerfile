@@ -12,5 +12,6 @@ COPY --from=build /sandgate /usr/local/bin/sandgate
 COPY LICENSE /usr/share/doc/sandgate/LICENSE
 USER 65532:65532
 EXPOSE 8080 9090
+ENV SANDGATE_CONFIG=/etc/sandgate/config.yaml
 ENTRYPOINT ["sandgate"]
-CMD ["serve", "--config", "/etc/sandgate/config.yaml"]
+CMD ["serve"]

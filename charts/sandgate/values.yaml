@@ -86,8 +86,10 @@ tls:
   clientCaSecret: ""
 
 audit:
-  # Each replica's volume, in Gi. The oldest files are deleted once the log fills 80% of it; stdout has every record too.
+  # Each replica's volume, in Gi. A request adds about 2 KB, and a full volume stops traffic.
   size: 10Gi
+  # Deletes the oldest files once the log fills 80% of the volume. Set it once a log store keeps the replicas' stdout.
+  deleteOldest: false
   # By default, the cluster's.
   storageClass: ""
   # A Secret of your own with an Ed25519 key as signing-key.pem. By default one is generated, and kept across upgrades.
@@ -116,6 +118,7 @@ monitoring:
   labels: {}
 
 service:
+  # NodePort and LoadBalancer need tls.secret.
   type: ClusterIP
   port: 8080
   annotations: {}

@@ -177,7 +177,7 @@ def test_the_installed_gateway_works_and_uses_every_right(lab, cluster, monkeypa
         sandbox = cluster.create_sandbox(namespace)
         assert gateway.client(sandbox=sandbox).run("echo by key")["stdout"] == "by key\n"
 
-        doctor = gateway.exec("sandgate", "doctor", "--config", "/etc/sandgate/config.yaml")
+        doctor = gateway.exec("sandgate", "doctor")
         assert doctor.returncode == 0, doctor.stdout + doctor.stderr
         assert "warn" not in doctor.stdout
 

@@ -1,17 +1,21 @@
 """What the chart makes of its values. These need no cluster."""
 
 import json
-import re
 from pathlib import PurePosixPath
 
 import pytest
 import yaml
 
+from support import guides
 from support.gateway import merge
 from support.release import CHART, NAME, ROUTER_LABELS, documents, helm, only
-from support.tools import ROOT
 
-LEAST = {"image": {"repository": "stand-in/sandgate"}, "router": {"lockDown": True, "podLabels": ROUTER_LABELS}}
+LEAST = {
+    "image": {"repository": "stand-in/sandgate"},
+    "router": {"lockDown": True, "podLabels": ROUTER_LABELS},
+    "audit": {"signingKeySecret": "audit-key"},
+    "tenants": [{"name": "default", "namespace": "default"}],
+}
 SANDBOX = {"sandbox": {"image": "stand-in/shell"}}
 
 
@@ -60,6 +64,12 @@ def sandbox_mounts(done):
         ({"tls": {"clientCaSecret": "ca"}}, "needs tls.secret"),
         ({"router": {"tokenAudience": "a", "tokenSecret": {"name": "a", "key": "a"}}}, "at most one"),
         ({"audit": {"size": "10G"}}, "size"),
+        ({"audit": {"signingKeySecret": None}}, "set audit.signingKeySecret"),
+        ({"tenants": None}, "in place of generatedKeys"),
+        ({"service": {"type": "LoadBalancer"}}, "set tls.secret"),
+        ({"tenants": [{"name": "a", "namespace": "a", "members": [{"subject": "a", "key": "a"}]}]}, "'key'"),
+        ({"config": {"auth": {"auditors": [{"subject": "a", "keys": ["sgk_1"]}]}}}, "sha256"),
+        ({**SANDBOX, "policies": [{"name": "protected-paths", "settings": {"readOnly": "a"}}]}, "must be a list"),
     ],
 )
 def test_a_mistake_is_named(template, values, said):
@@ -89,6 +99,13 @@ def test_a_monitored_policy_gets_no_mount(template):
     assert not any(sandbox_mounts(template(protecting("a", mode="monitor"))).values())
 
 
+def test_an_unquoted_off_and_empty_settings_mean_what_they_say(template, load):
+    values = yaml.safe_load("policies:\n- name: protected-paths\n  mode: off\n- name: secrets\n  settings:\n")
+    done = template({**SANDBOX, **values})
+    assert not any(sandbox_mounts(done).values())
+    assert load(documents(done))["policies"] == [{"name": "protected-paths", "mode": "off"}, {"name": "secrets"}]
+
+
 def test_a_volume_at_a_protected_path_is_read_only(template):
     own = {
         "volumes": [{"name": "skills", "configMap": {"name": "skills"}}],
@@ -110,6 +127,11 @@ def test_egress_is_closed_in_the_template_itself(template):
     assert "169.254.0.0/16" in network(denyEgress=False)["egress"][0]["to"][0]["ipBlock"]["except"]
 
 
+def test_audit_records_are_deleted_only_when_asked(template, load):
+    assert "retention" not in load(documents(template({})))["audit"]
+    assert load(documents(template({"audit": {"deleteOldest": True}})))["audit"]["retention"] == {"bytes": 8 << 30}
+
+
 def test_only_what_cannot_be_reloaded_restarts_the_replicas(template):
     def pod(values):
         return only(documents(template(values)), "StatefulSet")["spec"]["template"]
@@ -123,6 +145,7 @@ def test_every_option_gives_a_configuration_that_loads(template, load):
     values = {
         "router": {"tokenAudience": "router", "tlsSecret": "router-tls"},
         "tls": {"secret": "tls", "clientCaSecret": "callers"},
+        "service": {"type": "LoadBalancer"},
         "serviceAccountTokens": {"issuer": "https://cluster.example"},
         "tenants": [{"name": "a", "namespace": "a", "limits": {"uploadBytes": 1 << 30}}],
     }
@@ -139,6 +162,8 @@ def test_the_values_schema_knows_the_keys_of_the_configuration(sandgate):
     values = json.loads((CHART / "values.schema.json").read_text())
     tenant = set(values["definitions"]["tenant"]["properties"]) - {"generatedKeys", "sandbox"}
     assert tenant == set(config["$defs"]["Tenant"]["properties"])
+    for section in ("member", "auth"):
+        assert set(values["definitions"][section]["properties"]) == set(config["$defs"][section.title()]["properties"])
     policy = values["properties"]["policies"]["items"]
     assert set(policy["properties"]) == set(config["$defs"]["PolicyEntry"]["properties"])
     not_passed_on = {"tenants", "policies", "tls", "shutdown", "namespace", "cacheDir", "dev"}
@@ -147,10 +172,14 @@ def test_the_values_schema_knows_the_keys_of_the_configuration(sandgate):
 
 def examples():
     for guide in ("install", "cutover", "operating"):
-        blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / f"docs/{guide}.md").read_text(), re.DOTALL)
+        blocks = guides.blocks(f"{guide}.md", "yaml")
         yield from (pytest.param(block, id=f"{guide}-{number}") for number, block in enumerate(blocks))
 
 
 @pytest.mark.parametrize("example", list(examples()))
 def test_the_guides_values_give_a_configuration_that_loads(template, load, example):
-    load(documents(template(yaml.safe_load(example))))
+    values = yaml.safe_load(example)
+    for tenant in values.get("tenants", []):
+        # These need a cluster, which test_cluster_guides.py has.
+        tenant.pop("generatedKeys", None)
+    load(documents(template(values)))

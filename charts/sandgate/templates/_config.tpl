@@ -52,7 +52,19 @@ audit:
   signingKeyFile: /etc/sandgate/signing-key.pem
   # The open file must fit in what retention leaves free.
   rotateBytes: {{ min 268435456 (div $volume 16) }}
+  {{- if .Values.audit.deleteOldest }}
   retention: {bytes: {{ div (mul $volume 4) 5 }}}
+  {{- end }}
+{{- end -}}
+
+{{/* The platform's chain as a JSON list. Helm reads `mode: off` as false, and a key with nothing under it as null. */}}
+{{- define "sandgate.policies" -}}
+{{- $entries := deepCopy (.Values.policies | default list) -}}
+{{- range $entries -}}
+{{- if kindIs "bool" .mode }}{{ $_ := set . "mode" "off" }}{{ end -}}
+{{- if not .settings }}{{ $_ := unset . "settings" }}{{ end -}}
+{{- end -}}
+{{- toJson $entries -}}
 {{- end -}}
 
 {{/* The sources of /etc/sandgate. As one volume, the configuration and the files that it names change together. */}}

@@ -24,10 +24,13 @@ v1alpha1
 {{/* The entries of protected-paths' `readOnly` that a mount can back, with its default, as a JSON list. */}}
 {{- define "sandgate.readOnly" -}}
 {{- $entries := dict "protected-paths" (dict "name" "protected-paths") -}}
-{{- range .Values.policies -}}{{- $_ := set $entries .name . -}}{{- end -}}
+{{- range include "sandgate.policies" . | fromJsonArray -}}{{- $_ := set $entries .name . -}}{{- end -}}
 {{- $paths := list -}}
 {{- range $entry := $entries -}}
 {{- if and (eq (.module | default .name) "protected-paths") (eq (.mode | default "enforce") "enforce") -}}
+{{- if not (kindIs "slice" (dig "settings" "readOnly" list $entry)) -}}
+{{- fail (printf "policy %s: readOnly must be a list, such as [vendor]" .name) -}}
+{{- end -}}
 {{- $defaults := ternary (list ".cognition") list (dig "settings" "defaults" true $entry) -}}
 {{- range concat $defaults (dig "settings" "readOnly" list $entry) -}}
 {{- if not (regexMatch "[*?\\[{]" .) -}}{{- $paths = append $paths . -}}{{- end -}}

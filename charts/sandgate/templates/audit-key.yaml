@@ -10,5 +10,5 @@ metadata:
     # The logs that it signed outlive the release.
     helm.sh/resource-policy: keep
 data:
-  signing-key.pem: {{ lookup "v1" "Secret" .Release.Namespace $name | dig "data" "signing-key.pem" "" | default (genPrivateKey "ed25519" | b64enc) }}
+  signing-key.pem: {{ include "sandgate.keptKey" (list . $name "signing-key.pem" "set audit.signingKeySecret") | default (genPrivateKey "ed25519" | b64enc) }}
 {{- end }}

@@ -13,7 +13,7 @@
 {{- end }}
 {{- range $role := .generatedKeys }}
 {{- $name := printf "%s-key-%s-%s" (include "sandgate.name" $) $tenant.name $role }}
-{{- $key := lookup "v1" "Secret" $.Release.Namespace $name | dig "data" "key" "" | b64dec | default (print "sgk_" (randBytes 32 | sha256sum)) }}
+{{- $key := include "sandgate.keptKey" (list $ $name "key" "list the tenant's members with their keys in place of generatedKeys") | b64dec | default (print "sgk_" (randBytes 32 | sha256sum)) }}
 {{- $member := dict "subject" $role "role" $role "keys" (list (print "sha256:" (trim $key | sha256sum))) }}
 {{- $_ := set $tenant "members" (append ($tenant.members | default list) $member) }}
 ---
@@ -39,4 +39,4 @@ metadata:
 stringData:
   config.yaml: |
     {{- include "sandgate.settings" . | nindent 4 }}
-    {{- dict "tenants" $tenants "policies" .Values.policies | toYaml | nindent 4 }}
+    {{- dict "tenants" $tenants "policies" (include "sandgate.policies" . | fromJsonArray) | toYaml | nindent 4 }}

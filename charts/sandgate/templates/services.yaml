@@ -1,3 +1,6 @@
+{{- if and (ne .Values.service.type "ClusterIP") (not .Values.tls.secret) }}
+{{- fail (printf "a %s Service would carry credentials in clear text outside the cluster: set tls.secret, or keep ClusterIP behind an Ingress that ends TLS" .Values.service.type) }}
+{{- end -}}
 apiVersion: v1
 kind: Service
 metadata:

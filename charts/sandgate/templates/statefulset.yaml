@@ -1,3 +1,11 @@
+{{- /* Kubernetes would refuse this too, but only after Helm had set retention for a size that the volumes lack. */ -}}
+{{- range lookup "apps/v1" "StatefulSet" .Release.Namespace (include "sandgate.name" .) | dig "spec" "volumeClaimTemplates" list }}
+{{- $gibibytes := .spec.resources.requests.storage | trimSuffix "Gi" }}
+{{- if hasSuffix "Ti" $gibibytes }}{{ $gibibytes = trimSuffix "Ti" $gibibytes | mul 1024 | toString }}{{ end }}
+{{- if ne (print $gibibytes "Gi") $.Values.audit.size }}
+{{- fail (printf "audit.size is %s, but the volumes were made with %s: resize them first, as \"Growing the audit volumes\" in docs/operating.md shows" $.Values.audit.size .spec.resources.requests.storage) }}
+{{- end }}
+{{- end -}}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -51,8 +59,9 @@ spec:
           {{- $repository := required "set image.repository to where you pushed the image built from the Dockerfile" .Values.image.repository }}
           image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [serve, --config, /etc/sandgate/config.yaml]
+          args: [serve]
           env:
+            - {name: SANDGATE_CONFIG, value: /etc/sandgate/config.yaml}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- with .Values.extraEnv }}
