@@ -1,4 +1,4 @@
-"""Runs the examples in the client guides, and programs like them."""
+"""Runs the examples in the guides, and programs like them."""
 
 import os
 import re
@@ -12,11 +12,22 @@ from support.tools import ROOT, python
 BACKEND = ROOT / "examples/deepagents/src"
 
 
-def example(page: str, language: str) -> str:
-    """All of a page's code blocks in one language, as one program."""
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
-    assert blocks, f"{page} has no {language} block"
-    return "".join(blocks)
+def blocks(place: str, language: str) -> list[str]:
+    """The code blocks in one language of `page.md`, or of `page.md#Heading` up to the next heading."""
+    page, _, wanted = place.partition("#")
+    found, heading = [], ""
+    parts = r"^#+ ([^\n]*)|^```(\w*)\n(.*?)^```"
+    for title, kind, code in re.findall(parts, (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE):
+        heading = title or heading
+        if kind == language and wanted in ("", heading):
+            found.append(code)
+    assert found, f"{place} has no {language} block"
+    return found
+
+
+def example(place: str, language: str) -> str:
+    """Those blocks as one program."""
+    return "".join(blocks(place, language))
 
 
 def settings(gateway: Gateway) -> dict[str, str]:

@@ -4,6 +4,7 @@ It has the pod's arguments, variables, user, volumes and read-only root, and in-
 """
 
 import os
+import shlex
 import signal
 import subprocess
 import tempfile
@@ -14,7 +15,7 @@ from urllib.parse import urlsplit
 from support import tools
 from support.gateway import Gateway
 from support.kube import Object
-from support.release import NAME, Release
+from support.release import NAME, Installed
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 # What the image's base holds.
@@ -36,17 +37,21 @@ def project(folder: Path, files: Mapping[str, bytes]) -> None:
 class Replica(Gateway):
     """Its subjects are the roles that have a generated key."""
 
-    def __init__(self, release: Release, ordinal: int) -> None:
+    def __init__(self, release: Installed, ordinal: int) -> None:
         self._release = release
         self._name = f"{NAME}-{ordinal}"
         stateful_set = release.cluster.get("StatefulSet", release.namespace, NAME)
         assert stateful_set
         self._pod: Object = stateful_set["spec"]["template"]["spec"]
         (self._container,) = self._pod["containers"]
-        folder = Path(tempfile.mkdtemp(prefix=f"{self._name}-", dir=release.lab.dir))
+        # A pod that replaces this one finds its volumes.
+        folder = release.lab.dir / "pods" / release.namespace / self._name
+        folder.mkdir(parents=True, exist_ok=True)
         super().__init__([], folder, {"admin": {"listen": ""}}, self._variables(), release.key)
         self.sync_volumes()
         self._command = [*self._bubblewrap(), "sandgate", *self._container["args"]]
+        inside = ["env", "-i", *(f"{name}={value}" for name, value in self.env.items()), *self._bubblewrap()]
+        (folder / "exec").write_text(f'#!/bin/sh\nexec {shlex.join(map(str, inside))} "$@"\n')
         release.lab.gateways.append(self)
 
     @property
@@ -59,7 +64,7 @@ class Replica(Gateway):
         os.kill(int(child), signal.SIGTERM)
 
     def exec(self, *words: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run([*self._bubblewrap(), *words], env=self.env, capture_output=True, text=True, check=False)
+        return subprocess.run(["sh", self.folder / "exec", *words], capture_output=True, text=True, check=False)
 
     def sync_volumes(self) -> None:
         cluster, namespace = self._release.cluster, self._release.namespace

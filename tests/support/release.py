@@ -36,43 +36,28 @@ def only(manifest: Objects, kind: str, name: str = "") -> Object:
     return found
 
 
-class Release:
-    """A release in a namespace of its own, with the lab's router and the tenant acme in another."""
+def loopback(lab: Lab) -> Object:
+    """The values that put the lab's router in place of the cluster's, and give each replica ports of its own."""
+    return {"router": {"url": lab.router.url}, "config": {"listen": "127.0.0.1:0", "admin": {"listen": "127.0.0.1:0"}}}
 
-    def __init__(self, lab: Lab) -> None:
+
+def add_router_service(lab: Lab, namespace: str) -> None:
+    metadata = {"namespace": namespace, "name": "sandbox-router-svc"}
+    service = {"selector": ROUTER_LABELS, "ports": [{"port": 8080}]}
+    lab.cluster.create({"kind": "Service", "metadata": metadata, "spec": service})
+
+
+class Installed:
+    """The release in a namespace, whoever installs it."""
+
+    def __init__(self, lab: Lab, namespace: str) -> None:
         self.lab = lab
-        self.cluster = cluster = lab.cluster
-        self.namespace = lab.new_namespace(template=None)
-        self.tenant_namespace = lab.new_namespace(template=None)
-        service = {"selector": ROUTER_LABELS, "ports": [{"port": 8080}]}
-        metadata = {"namespace": self.tenant_namespace, "name": "sandbox-router-svc"}
-        cluster.create({"kind": "Service", "metadata": metadata, "spec": service})
-        self.write_secret("router", token=Path(lab.router.config["tokenFile"]))
-        self.tenant: Object = {"name": "acme", "namespace": self.tenant_namespace, "generatedKeys": ["agent", "admin"]}
-        self.values: Object = {
-            "image": {"repository": "stand-in/sandgate"},
-            "router": {
-                "lockDown": True,
-                "namespace": self.tenant_namespace,
-                "url": lab.router.url,
-                "tokenSecret": {"name": "router", "key": "token"},
-            },
-            "sandbox": {"image": "stand-in/shell"},
-            "tenants": [self.tenant],
-            # Replicas share this machine's loopback, so each needs ports of its own.
-            "config": {"listen": "127.0.0.1:0", "admin": {"listen": "127.0.0.1:0"}},
-        }
+        self.cluster = lab.cluster
+        self.namespace = namespace
 
     def helm(self, *arguments: str | Path, values: Object | None = None) -> subprocess.CompletedProcess[str]:
         place = f"--kubeconfig={self.cluster.kubeconfig}", f"--namespace={self.namespace}"
         return helm(self.lab.dir, *arguments, *place, values=values)
-
-    def apply(self, verb: str, changes: Object | None = None) -> str:
-        """`helm install` or `helm upgrade`. Gives the notes."""
-        self.values = merge(self.values, changes)
-        done = self.helm(verb, NAME, CHART, values=self.values)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
 
     def manifest(self) -> Objects:
         return documents(self.helm("get", "manifest", NAME))
@@ -87,5 +72,34 @@ class Release:
         self.cluster.delete("Secret", self.namespace, name)
         self.cluster.create({"kind": "Secret", "metadata": {"namespace": self.namespace, "name": name}, "data": data})
 
-    def key(self, role: str) -> str:
-        return self.secret(f"{NAME}-key-acme-{role}")["key"].decode()
+    def key(self, role: str, tenant: str = "acme") -> str:
+        return self.secret(f"{NAME}-key-{tenant}-{role}")["key"].decode()
+
+
+class Release(Installed):
+    """A release in a namespace of its own, with the lab's router and the tenant acme in another."""
+
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(lab, lab.new_namespace(template=None))
+        self.tenant_namespace = lab.new_namespace(template=None)
+        add_router_service(lab, self.tenant_namespace)
+        self.write_secret("router", token=Path(lab.router.config["tokenFile"]))
+        self.tenant: Object = {"name": "acme", "namespace": self.tenant_namespace, "generatedKeys": ["agent", "admin"]}
+        values = {
+            "image": {"repository": "stand-in/sandgate"},
+            "router": {
+                "lockDown": True,
+                "namespace": self.tenant_namespace,
+                "tokenSecret": {"name": "router", "key": "token"},
+            },
+            "sandbox": {"image": "stand-in/shell"},
+            "tenants": [self.tenant],
+        }
+        self.values = merge(values, loopback(lab))
+
+    def apply(self, verb: str, changes: Object | None = None) -> str:
+        """`helm install` or `helm upgrade`. Gives the notes."""
+        self.values = merge(self.values, changes)
+        done = self.helm(verb, NAME, CHART, values=self.values)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
