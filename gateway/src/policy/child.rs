@@ -1,6 +1,10 @@
 //! Work whose cost a module's author chooses. It runs in a child process, under limits of time and memory.
 
-use std::{process::Stdio, time::Duration};
+use std::{
+    os::unix::process::ExitStatusExt,
+    process::{Output, Stdio},
+    time::Duration,
+};
 
 use serde_json::Value;
 use tokio::{io::AsyncWriteExt, process::Command};
@@ -58,14 +62,20 @@ impl Job {
             drop(stdin);
             child.wait_with_output().await
         };
-        let output =
-            output.await.map_err(|error| LoadError::Unavailable(format!("cannot start the compiler: {error}")))?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        match output.status.code() {
-            Some(0) => Ok(output.stdout),
-            Some(code) if code == i32::from(REFUSED) => Err(LoadError::Invalid(said.trim().into())),
-            _ => Err(LoadError::Invalid(format!("checking the {job} ended with {}: {}", output.status, said.trim()))),
-        }
+        let output = output.await;
+        result(job, output.map_err(|error| LoadError::Unavailable(format!("cannot start the compiler: {error}")))?)
+    }
+}
+
+fn result(job: &str, Output { status, stdout, stderr }: Output) -> Result<Vec<u8>, LoadError> {
+    let said = String::from_utf8_lossy(&stderr);
+    let ended = || format!("checking the {job} ended with {status}: {}", said.trim());
+    match (status.code(), status.signal()) {
+        (Some(0), _) => Ok(stdout),
+        (Some(code), _) if code == i32::from(REFUSED) => Err(LoadError::Invalid(said.trim().into())),
+        // These come from outside, as on a node that is short of memory, and say nothing of the module.
+        (_, Some(libc::SIGKILL | libc::SIGTERM | libc::SIGINT)) => Err(LoadError::Unavailable(ended())),
+        _ => Err(LoadError::Invalid(ended())),
     }
 }
 
@@ -105,4 +115,17 @@ fn validate(input: &[u8]) -> Result<(), String> {
         mistakes.join("; "),
         known.collect::<Vec<_>>().join(", ")
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_compiler_that_was_killed_is_tried_again_and_one_that_crashed_is_not() {
+        for (signal, again) in [(libc::SIGKILL, true), (libc::SIGABRT, false)] {
+            let output = Output { status: ExitStatusExt::from_raw(signal), stdout: Vec::new(), stderr: Vec::new() };
+            assert_eq!(result("module", output).unwrap_err().may_pass(), again);
+        }
+    }
 }

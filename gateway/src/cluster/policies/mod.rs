@@ -2,6 +2,7 @@
 
 mod chunks;
 mod resource;
+mod watch;
 
 use std::{sync::Arc, time::Duration};
 
@@ -37,7 +38,7 @@ struct ClusterStore {
 #[async_trait]
 impl Store for ClusterStore {
     fn watch(&self, tenant: &Tenant) -> BoxStream<'static, Listing> {
-        self.resources.clone().watch(tenant)
+        watch::listings(self.resources.clone(), tenant)
     }
 
     async fn list(&self, tenant: &Tenant) -> Listing {
@@ -80,8 +81,13 @@ impl Store for ClusterStore {
 }
 
 async fn ask<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, StoreError> {
+    in_time(call).await?.map_err(|error| classify(&error))
+}
+
+/// kube's client sets no limit on the wait for an answer.
+async fn in_time<T>(call: impl Future<Output = T>) -> Result<T, StoreError> {
     let silent = |_| StoreError::Unavailable(format!("the API server gave no answer in {} s", PATIENCE.as_secs()));
-    tokio::time::timeout(PATIENCE, call).await.map_err(silent)?.map_err(|error| classify(&error))
+    tokio::time::timeout(PATIENCE, call).await.map_err(silent)
 }
 
 fn classify(error: &kube::Error) -> StoreError {

@@ -1,30 +1,24 @@
 //! SandboxPolicy objects.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use futures_util::{StreamExt, stream::BoxStream};
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, GroupVersionKind, ListParams, Object, PostParams},
-    runtime::watcher::{self, Event},
 };
 use tokio::sync::Mutex;
 
-use super::{ask, classify};
+use super::ask;
 use crate::{
     config::Tenant,
     names::PolicyName,
     policy::store::{Listing, Spec, Status, StoreError, Stored},
 };
 
-type SandboxPolicy = Object<Spec, Status>;
+pub(super) type SandboxPolicy = Object<Spec, Status>;
 
 /// The pause after a failed list or watch, and between looks for a missing CRD.
-const RETRY: Duration = Duration::from_secs(1);
+pub(super) const RETRY: Duration = Duration::from_secs(1);
 
 fn kind() -> ApiResource {
     ApiResource::from_gvk_with_plural(
@@ -49,12 +43,12 @@ impl Resources {
         Self { client, missing: Mutex::default() }
     }
 
-    fn api(&self, tenant: &Tenant) -> Api<SandboxPolicy> {
+    pub(super) fn api(&self, tenant: &Tenant) -> Api<SandboxPolicy> {
         Api::namespaced_with(self.client.clone(), tenant.namespace.as_str(), &kind())
     }
 
     /// A list's own error cannot tell: without the right to list, it is a 403 whether or not there is such a kind.
-    async fn is_missing(&self) -> bool {
+    pub(super) async fn is_missing(&self) -> bool {
         let mut missing = self.missing.lock().await;
         if missing.is_none_or(|since| since.elapsed() >= RETRY / 2) {
             let version = kind().api_version;
@@ -62,13 +56,6 @@ impl Resources {
             *missing = matches!(served, Ok(Err(kube::Error::Api(status))) if status.code == 404).then(Instant::now);
         }
         missing.is_some()
-    }
-
-    pub(super) fn watch(self: Arc<Self>, tenant: &Tenant) -> BoxStream<'static, Listing> {
-        let events = watcher::watcher(self.api(tenant), watcher::Config::default()).boxed();
-        let watch =
-            Watch { resources: self, events, known: BTreeMap::new(), listed: BTreeMap::new(), has_failed: false };
-        futures_util::stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch))).boxed()
     }
 
     pub(super) async fn list(&self, tenant: &Tenant) -> Listing {
@@ -114,54 +101,7 @@ impl Resources {
     }
 }
 
-struct Watch {
-    resources: Arc<Resources>,
-    events: BoxStream<'static, watcher::Result<Event<SandboxPolicy>>>,
-    known: BTreeMap<String, SandboxPolicy>,
-    /// A list that is still arriving.
-    listed: BTreeMap<String, SandboxPolicy>,
-    has_failed: bool,
-}
-
-impl Watch {
-    async fn next(&mut self) -> Option<Listing> {
-        while std::mem::take(&mut self.has_failed) {
-            tokio::time::sleep(RETRY).await;
-            self.has_failed = self.resources.is_missing().await;
-        }
-        loop {
-            match self.events.next().await? {
-                Ok(Event::Init) => {
-                    self.listed.clear();
-                    continue;
-                }
-                Ok(Event::InitApply(object)) => {
-                    self.listed.insert(object.name_any(), object);
-                    continue;
-                }
-                Ok(Event::InitDone) => self.known = std::mem::take(&mut self.listed),
-                Ok(Event::Apply(object)) => _ = self.known.insert(object.name_any(), object),
-                Ok(Event::Delete(object)) => _ = self.known.remove(&object.name_any()),
-                // The watch has fallen behind, and lists again by itself.
-                Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
-                Err(error) => return Some(self.explain(error).await),
-            }
-            return Some(self.known.values().map(stored).collect());
-        }
-    }
-
-    async fn explain(&mut self, error: watcher::Error) -> Listing {
-        self.has_failed = true;
-        match error {
-            // Policies that were listed end by being deleted, never because an API server has lost track of their kind.
-            _ if self.known.is_empty() && self.resources.is_missing().await => Ok(Vec::new()),
-            watcher::Error::InitialListFailed(error) => Err(classify(&error)),
-            error => Err(StoreError::Unavailable(error.to_string())),
-        }
-    }
-}
-
-fn stored(object: &SandboxPolicy) -> Result<Stored, StoreError> {
+pub(super) fn stored(object: &SandboxPolicy) -> Result<Stored, StoreError> {
     Ok(Stored {
         name: object.name_any().parse().map_err(|error| StoreError::Unavailable(format!("{error}")))?,
         uid: object.uid().unwrap_or_default(),

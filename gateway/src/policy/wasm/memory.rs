@@ -33,7 +33,12 @@ impl Account {
         Self { limit, used: 0, shared }
     }
 
-    fn charge(&mut self, bytes: usize) -> Result<bool> {
+    fn grow(&mut self, current: usize, desired: usize, maximum: Option<usize>, unit: usize) -> Result<bool> {
+        // Wasmtime asks even then, and refuses afterwards. The module may go on without, and must not pay for it.
+        if maximum.is_some_and(|maximum| desired > maximum) {
+            return Ok(false);
+        }
+        let bytes = (desired - current).saturating_mul(unit);
         if self.used.saturating_add(bytes) > self.limit {
             return Err(Failure::InstanceMemory(self.limit).into());
         }
@@ -54,12 +59,12 @@ impl Drop for Account {
 }
 
 impl ResourceLimiter for Account {
-    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> Result<bool> {
-        self.charge(desired - current)
+    fn memory_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> Result<bool> {
+        self.grow(current, desired, maximum, 1)
     }
 
-    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> Result<bool> {
-        self.charge((desired - current).saturating_mul(size_of::<usize>()))
+    fn table_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> Result<bool> {
+        self.grow(current, desired, maximum, size_of::<usize>())
     }
 
     // A Python component has one memory, a few tables and a few dozen core instances. Even an empty memory takes
@@ -74,5 +79,22 @@ impl ResourceLimiter for Account {
 
     fn instances(&self) -> usize {
         256
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wasmtime::{Memory, MemoryType, Store};
+
+    use super::{super::ENGINE, *};
+
+    #[test]
+    fn growth_that_the_modules_own_maximum_forbids_costs_nothing() {
+        let shared = Allowance::new(usize::MAX);
+        let mut store = Store::new(&ENGINE, Account::new(usize::MAX, shared.clone()));
+        store.limiter(|account| account);
+        let memory = Memory::new(&mut store, MemoryType::new(1, Some(2))).unwrap();
+        assert!(memory.grow(&mut store, 2).is_err());
+        assert_eq!(shared.used.load(Relaxed), 1 << 16);
     }
 }
