@@ -26,6 +26,8 @@ pub(super) struct LogFile {
     pub may_rotate: bool,
     begun: SystemTime,
     surveyed: Option<Instant>,
+    /// Deleted before that could be recorded.
+    deleted: Vec<Expired>,
     /// A file of its own, since the log's changes with each rotation.
     _lock: File,
 }
@@ -52,8 +54,16 @@ impl LogFile {
             TryLockError::Error(cause) => failed(cause),
         })?;
         let handle = Arc::new(append_to(&path).map_err(failed)?);
-        let mut file =
-            Self { path, handle, size: 0, may_rotate: true, begun: SystemTime::now(), surveyed: None, _lock: lock };
+        let mut file = Self {
+            path,
+            handle,
+            size: 0,
+            may_rotate: true,
+            begun: SystemTime::now(),
+            surveyed: None,
+            deleted: Vec::new(),
+            _lock: lock,
+        };
         file.measure().map_err(failed)?;
         Ok(file)
     }
@@ -90,13 +100,29 @@ impl LogFile {
 
     /// The closed files to delete, oldest first. They always start the chain, so what remains has no gap.
     pub fn expired(&mut self, retention: Retention) -> Vec<Expired> {
-        if retention == Retention::default() || self.surveyed.is_some_and(|at| at.elapsed() < SURVEY_INTERVAL) {
-            return Vec::new();
+        let mut expired = std::mem::take(&mut self.deleted);
+        if retention != Retention::default() && self.surveyed.is_none_or(|at| at.elapsed() >= SURVEY_INTERVAL) {
+            self.surveyed = Some(Instant::now());
+            let found = self.survey(retention);
+            expired.extend(
+                found.inspect_err(|error| tracing::warn!("cannot apply audit retention: {error}")).unwrap_or_default(),
+            );
         }
-        self.surveyed = Some(Instant::now());
-        self.survey(retention)
-            .inspect_err(|error| tracing::warn!("cannot apply audit retention: {error}"))
-            .unwrap_or_default()
+        expired
+    }
+
+    /// Runs a write. A full disk has no room for the record of a deletion, so there the deletion comes first.
+    pub fn making_room<T>(
+        &mut self,
+        retention: Retention,
+        write: impl FnOnce(&mut Self) -> io::Result<T>,
+    ) -> io::Result<T> {
+        write(self).inspect_err(|error| {
+            if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+                let expired = self.survey(retention).unwrap_or_default();
+                self.deleted.extend(expired.into_iter().take_while(|old| fs::remove_file(&old.path).is_ok()));
+            }
+        })
     }
 
     fn survey(&self, retention: Retention) -> io::Result<Vec<Expired>> {

@@ -106,6 +106,7 @@ impl Writer {
         // A limit on file size then fails the write, as a full disk does, instead of killing the process.
         let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
         self.checkpoint("start");
+        self.retire();
         let (mut tended, mut sealed) = (Instant::now(), false);
         loop {
             match jobs.recv_timeout(TICK) {
@@ -139,10 +140,10 @@ impl Writer {
         }
         batch.bytes.clear();
         batch.bytes.shrink_to(KEPT_CAPACITY);
+        self.flush();
         if seal {
-            self.checkpoint("shutdown")
-        } else {
-            self.flush()
+            self.retire();
+            self.checkpoint("shutdown");
         }
         let _ = done.send(batch);
     }
@@ -169,11 +170,12 @@ impl Writer {
     /// Returns only when every sink has all of `out`.
     fn flush(&mut self) {
         if let Some(file) = &mut self.file {
-            write_all(&file.handle, &self.out, "file", &self.failing);
+            let write = |bytes: &[u8]| file.making_room(self.config.retention, |file| (&*file.handle).write(bytes));
+            write_all(write, &self.out, "file", &self.failing);
             file.size += self.out.len() as u64;
         }
-        if let Some(stdout) = &self.stdout {
-            write_all(stdout, &self.out, "stdout", &self.failing);
+        if let Some(stdout) = &mut self.stdout {
+            write_all(|bytes| stdout.write(bytes), &self.out, "stdout", &self.failing);
         }
         self.out.clear();
         self.out.shrink_to(KEPT_CAPACITY);
@@ -211,7 +213,7 @@ impl Writer {
     fn begin_file(&mut self, reason: &str) {
         let Some(file) = &mut self.file else { return };
         let _ = self.settle.send((Some(file.handle.clone()), None));
-        persist("file", &self.failing, || file.reopen());
+        persist("file", &self.failing, || file.making_room(self.config.retention, LogFile::reopen));
         self.checkpoint(reason);
     }
 
@@ -235,7 +237,9 @@ impl Writer {
             self.checkpoint("retention");
         }
         for old in expired {
-            if let Err(error) = std::fs::remove_file(&old.path) {
+            if let Err(error) = std::fs::remove_file(&old.path)
+                && error.kind() != io::ErrorKind::NotFound
+            {
                 tracing::warn!("cannot delete {}: {error}", old.path.display());
             }
         }
@@ -243,9 +247,14 @@ impl Writer {
 }
 
 /// A short write is continued where it stopped, so a full disk leaves no broken line behind.
-fn write_all(mut sink: &File, mut bytes: &[u8], name: &str, failing: &watch::Sender<bool>) {
+fn write_all(
+    mut write: impl FnMut(&[u8]) -> io::Result<usize>,
+    mut bytes: &[u8],
+    name: &str,
+    failing: &watch::Sender<bool>,
+) {
     while !bytes.is_empty() {
-        bytes = &bytes[persist(name, failing, || sink.write(bytes).or_else(wait_if_busy))..];
+        bytes = &bytes[persist(name, failing, || write(bytes).or_else(wait_if_busy))..];
     }
 }
 
