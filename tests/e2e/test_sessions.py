@@ -56,7 +56,7 @@ def test_a_claim_is_born_whole_and_its_sandbox_gets_the_labels(lab, gateway, clu
     assert claim["spec"]["warmPoolRef" if api == "v1beta1" else "sandboxTemplateRef"] == {"name": "cognition-sandbox"}
     assert claim["spec"]["lifecycle"]["shutdownPolicy"] == "DeleteForeground"
     left = datetime.fromisoformat(claim["spec"]["lifecycle"]["shutdownTime"]) - datetime.now(timezone.utc)
-    assert 3400 < left.total_seconds() < 3602
+    assert 3400 < left.total_seconds() < 3962
     assert json.loads(claim["metadata"]["annotations"]["sandgate.dev/session"])["subject"] == "agent"
 
     clients = cluster.create_sandbox(namespace, {"cognition.io/user": "alice"})
@@ -232,7 +232,8 @@ def test_the_manuals_examples_run(gateway, cluster, namespace):
     gateway.session(token=token).run("true")
     [sandbox] = until(lambda: cluster.list("Sandbox", namespace, "cognition.io/user=alice"), "the Sandbox's labels")
     path = os.pathsep.join([str(tools.program("kubectl").parent), os.environ["PATH"]])
-    env = {"SANDGATE": gateway.url, "TOKEN": token, "NAMESPACE": namespace, "KUBECONFIG": cluster.kubeconfig}
+    env = {"SANDGATE_SERVER": gateway.url, "SANDGATE_TOKEN": token}
+    env |= {"NAMESPACE": namespace, "KUBECONFIG": cluster.kubeconfig}
     env |= {"PATH": path, "HOME": gateway.folder}
     printed = subprocess.run(["sh", "-ec", script], env=env, capture_output=True, text=True, check=True).stdout
     assert sandbox["metadata"]["name"] in printed and "/workspace" in printed

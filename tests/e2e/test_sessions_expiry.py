@@ -33,26 +33,37 @@ def uid_of(session):
     return response.headers["X-Sandgate-Sandbox"]
 
 
-def test_use_slides_the_ttl_with_one_write_at_half_way_and_no_read(lab, gateway, cluster, namespace):
+def test_use_slides_the_ttl_with_one_write_when_the_margin_is_spent_and_no_read(lab, gateway, cluster, namespace):
     session = gateway.session()
     uid_of(session)
     reads = len(lab.api_requests("get", "sandboxclaims"))
     for _ in range(20):
         uid_of(session)
     assert not lab.api_requests("patch", "sandboxclaims")
-    leave(1700, cluster, namespace)
-    until(lambda: expiry(cluster, namespace) > from_now(3400), "the renewal")
+    leave(3400, cluster, namespace)
+    until(lambda: expiry(cluster, namespace) > from_now(3700), "the renewal")
     for _ in range(20):
         uid_of(session)
     assert [each["code"] for each in lab.api_requests("patch", "sandboxclaims")] == [200]
     assert len(lab.api_requests("get", "sandboxclaims")) == reads
 
 
+def test_a_replica_that_stops_leaves_a_whole_ttl_after_the_last_use(serve, cluster, namespace):
+    first = serve()
+    uid_of(first.session("s"))
+    first.stop()
+    leave(3000, cluster, namespace)
+    second, promised = serve(), from_now(3600)
+    uid_of(second.session("s"))
+    second.stop()
+    assert expiry(cluster, namespace) >= promised
+
+
 @pytest.mark.parametrize("mode", ["serve", "dev"])
 def test_a_command_outlasts_the_ttl_and_then_the_idle_session_expires(lab, mode):
     gateway = getattr(lab, mode)()
-    session = gateway.session(headers={"X-Session-TTL": "4"})
-    answer = session.execute("sleep 5.5; touch mark; echo done")
+    session = gateway.session(headers={"X-Session-TTL": "6"})
+    answer = session.execute("sleep 8; touch mark; echo done")
     assert answer.json()["stdout"] == "done\n"
     [ended] = gateway.wait_for_audit(type="session-ended")
     assert ended["reason"] == "expired"

@@ -15,6 +15,7 @@ mod log;
 mod mask;
 mod pump;
 pub mod read;
+mod recall;
 pub mod record;
 mod series;
 pub mod verify;

@@ -16,7 +16,7 @@ use crate::{
     auth::key::random_hex,
     config::Tenant,
     names::TenantName,
-    session::{Backend, BackendError, Change, Claim, Key, NewClaim, Origin, Reporter, State},
+    session::{Backend, BackendError, Change, Claim, Key, NewClaim, Reporter, State},
 };
 
 pub struct Claims {
@@ -168,7 +168,7 @@ impl Backend for Arc<Claims> {
             name: new.name.clone(),
             uid: uid.clone(),
             version: 0,
-            origin: Origin::Gateway { owner: new.owner.clone(), ttl_seconds: new.ttl_seconds },
+            origin: new.origin(),
             scope: new.scope.clone(),
             created: Timestamp::now(),
             expires: Some(new.expires),

@@ -39,7 +39,7 @@ struct View<'a> {
 
 impl<'a> View<'a> {
     fn of(ledger: &Ledger, claim: &'a Claim) -> Option<Self> {
-        let Origin::Gateway { owner, ttl_seconds } = &claim.origin else { return None };
+        let Origin::Gateway { owner, ttl_seconds, .. } = &claim.origin else { return None };
         let (state, reason) = match &claim.state {
             State::Pending(reason) => ("pending", Some(&**reason)),
             State::Ready { .. } => ("ready", None),

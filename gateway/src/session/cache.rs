@@ -23,10 +23,18 @@ pub(super) struct Cache {
     pub by_name: HashMap<Arc<str>, Arc<Entry>>,
     pub by_owner: HashMap<Owner, Arc<Entry>>,
     pub by_sandbox: HashMap<SandboxName, Arc<Entry>>,
-    /// Entries that have left or begun to terminate, for the ledger to announce once it has let go of the lock.
+    /// For the ledger to announce once it has let go of the lock.
+    pub arrivals: Vec<Arrival>,
     pub departures: Vec<Departure>,
 }
 
+pub(super) struct Arrival {
+    pub claim: Arc<Claim>,
+    /// False for a claim that may be older than the cache.
+    pub is_new: bool,
+}
+
+/// An entry that has left or begun to terminate.
 pub(super) struct Departure {
     pub entry: Arc<Entry>,
     pub gone: bool,
@@ -41,6 +49,7 @@ impl Cache {
             by_name: HashMap::default(),
             by_owner: HashMap::default(),
             by_sandbox: HashMap::default(),
+            arrivals: Vec::new(),
             departures: Vec::new(),
         }
     }
@@ -103,11 +112,12 @@ impl Cache {
                 entry.set_claim(claim);
                 entry
             }
-            Some((_, before)) => {
-                self.remove(&before);
-                Entry::new(claim)
+            other => {
+                other.inspect(|(_, before)| self.remove(before));
+                let entry = Entry::new(claim);
+                self.arrivals.push(Arrival { claim: entry.claim(), is_new: self.is_listed() });
+                entry
             }
-            None => Entry::new(claim),
         };
         if terminating {
             self.departures.push(Departure { entry: entry.clone(), gone: false });

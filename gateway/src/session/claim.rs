@@ -31,8 +31,8 @@ pub struct Claim {
 /// Who made a claim.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
-    /// The gateway, for a session.
-    Gateway { owner: Owner, ttl_seconds: u32 },
+    /// A replica of the gateway, for a session.
+    Gateway { owner: Owner, ttl_seconds: u32, replica: Arc<str> },
     /// An SDK, which may have labelled it with a session of its own.
     Client { session: Option<Arc<str>> },
 }
@@ -69,9 +69,17 @@ pub struct NewClaim {
     pub name: Arc<str>,
     pub owner: Owner,
     pub ttl_seconds: u32,
+    /// Who owes the record of the opening.
+    pub replica: Arc<str>,
     pub scope: Arc<Scope>,
     pub labels: Labels,
     pub expires: Timestamp,
+}
+
+impl NewClaim {
+    pub fn origin(&self) -> Origin {
+        Origin::Gateway { owner: self.owner.clone(), ttl_seconds: self.ttl_seconds, replica: self.replica.clone() }
+    }
 }
 
 impl Owner {
@@ -107,6 +115,10 @@ impl Claim {
             Origin::Gateway { owner, .. } => Some(owner.session.as_str()),
             Origin::Client { session } => session.as_deref(),
         }
+    }
+
+    pub(super) fn is_made_by(&self, name: &str) -> bool {
+        matches!(&self.origin, Origin::Gateway { replica, .. } if **replica == *name)
     }
 
     pub(super) fn is_broken(&self) -> bool {

@@ -9,7 +9,7 @@ use super::{
     BackendError, Key, Labels, Milestone, NewClaim, Owner,
     ending::Reason,
     entry::{Entry, Standing},
-    keeper::expiry,
+    keeper::{expiry, with_margin},
     ledger::Ledger,
 };
 use crate::{names::Scope, refusal::Refusal};
@@ -73,14 +73,14 @@ impl Ledger {
         let tenant = self.tenant();
         let ttl_seconds = opening.ttl_seconds.unwrap_or(tenant.ttl_seconds).min(tenant.max_lifetime_seconds);
         let name = owner.claim_name(&tenant.name);
-        let (labels, expires) = (opening.labels, Timestamp::now());
-        let mut new = NewClaim { name, owner: owner.clone(), ttl_seconds, scope, labels, expires };
+        let (labels, replica, expires) = (opening.labels, self.replica.clone(), Timestamp::now());
+        let mut new = NewClaim { name, owner: owner.clone(), ttl_seconds, replica, scope, labels, expires };
         let attempts = async {
             loop {
                 if let Some(entry) = self.make_way(owner).await? {
                     return Ok(entry);
                 }
-                new.expires = expiry(Timestamp::now(), ttl_seconds);
+                new.expires = expiry(Timestamp::now(), with_margin(ttl_seconds).min(tenant.max_lifetime_seconds));
                 if let Some(entry) = self.create(&new).await? {
                     return Ok(entry);
                 }
@@ -121,11 +121,13 @@ impl Ledger {
 
     /// `None` if a claim that is no longer live was in the way.
     async fn create(&self, new: &NewClaim) -> Result<Option<Arc<Entry>>, Refusal> {
-        let tenant = self.tenant();
-        let error = match self.backend.create(&tenant, new).await {
+        let error = match self.backend.create(&self.tenant(), new).await {
             Ok(claim) => {
-                (self.observer)(&tenant, &claim, Milestone::Opened);
-                return self.learn(claim).map(Some).ok_or_else(|| Reason::Removed.refusal());
+                return self.learn(claim.clone()).map(Some).ok_or_else(|| {
+                    // It has gone already, perhaps between two listings.
+                    self.announce(&claim.into(), Milestone::Found);
+                    Reason::Removed.refusal()
+                });
             }
             Err(error) => error,
         };
@@ -136,13 +138,9 @@ impl Ledger {
             (found, BackendError::Conflict) => return found,
             _ => return Err(error.into()),
         };
-        let claim = entry.claim();
-        if claim.owner() != Some(&new.owner) {
+        if entry.claim().owner() != Some(&new.owner) {
             let name = &new.name;
             return Err(Refusal::Conflict(format!("the claim {name} is not this session's; use another session id")));
-        }
-        if matches!(error, BackendError::Unavailable(_)) && claim.expires == Some(new.expires) {
-            (self.observer)(&tenant, &claim, Milestone::Opened);
         }
         Ok(entry.live(Timestamp::now()).is_some().then_some(entry))
     }

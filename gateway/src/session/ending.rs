@@ -56,7 +56,7 @@ impl Ledger {
         if entry.advance(to)
             && let Standing::Ending(reason) | Standing::Gone(reason) = to
         {
-            (self.observer)(&self.tenant(), &entry.claim(), Milestone::Ended(reason));
+            self.announce(&entry.claim(), Milestone::Ended(reason));
         }
     }
 

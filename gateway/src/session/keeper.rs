@@ -35,11 +35,17 @@ pub(super) fn expiry(from: Timestamp, seconds: u32) -> Timestamp {
     Timestamp::from_second(second).unwrap_or(Timestamp::MAX)
 }
 
+/// A claim is written with a tenth more than its TTL, and again when use has outrun that. Its expiry is thus a whole TTL
+/// after its last use whatever becomes of this replica, at ten writes a TTL for a session in constant use.
+pub(super) fn with_margin(ttl_seconds: u32) -> u32 {
+    ttl_seconds.saturating_add(ttl_seconds.div_ceil(10))
+}
+
 impl Ledger {
     pub async fn keep(self: Arc<Self>) {
         let mut writes = JoinSet::new();
         loop {
-            let mut due = self.due().into_iter();
+            let mut due = self.due().into_iter().filter(|entry| !entry.upkeep.lock().writing);
             let mut round = std::pin::pin!(async {
                 tokio::time::sleep(REST).await;
                 let _ = tokio::time::timeout(ROUND - REST, self.urgent.notified()).await;
@@ -56,6 +62,14 @@ impl Ledger {
         }
     }
 
+    /// Waits until the keeper has nothing to write.
+    pub async fn settle(&self) {
+        while !self.due().is_empty() {
+            self.urgent.notify_one();
+            tokio::time::sleep(REST).await;
+        }
+    }
+
     /// Called for each request, since the next round may come too late for a session that has idled until now.
     pub fn hurry_if_about_to_expire(&self, claim: &Claim, now: Timestamp) {
         if claim.owner().is_some() && claim.expires.is_some_and(|expires| expires.as_second() - now.as_second() <= 2) {
@@ -69,14 +83,11 @@ impl Ledger {
         let entries: Vec<_> = self.cache.read().by_owner.values().cloned().collect();
         let mut due = Vec::new();
         for entry in entries {
-            let mut upkeep = entry.upkeep.lock();
             if entry.take_used() {
-                upkeep.last_used = Some(now);
+                entry.upkeep.lock().last_used = Some(now);
             }
-            let writing = upkeep.writing;
-            drop(upkeep);
             let claim = entry.claim();
-            if let Some(chore) = self.chore(&entry, &claim, now).filter(|_| !writing) {
+            if let Some(chore) = self.chore(&entry, &claim, now) {
                 due.push(((matches!(chore, Chore::Delete), claim.expires), entry));
             }
         }
@@ -87,17 +98,12 @@ impl Ledger {
     fn chore(&self, entry: &Entry, claim: &Claim, now: Timestamp) -> Option<Chore> {
         let Origin::Gateway { ttl_seconds, .. } = claim.origin else { return None };
         let expires = claim.expires.filter(|_| entry.standing() == Standing::Open)?;
-        let left = expires.duration_since(now);
-        if left < -CONTROLLERS_TURN {
+        if now.duration_since(expires) > CONTROLLERS_TURN {
             return Some(Chore::Delete);
         }
-        let half_the_ttl = SignedDuration::from_secs(ttl_seconds.div_ceil(2).into());
-        if left > half_the_ttl || claim.has_expired(now) || claim.is_broken() {
-            return None;
-        }
-        let last_used = entry.upkeep.lock().last_used?;
-        let until = expiry(last_used, ttl_seconds).min(self.end_of_life(claim));
-        (until > expires).then_some(Chore::Extend(until))
+        let last_used = entry.upkeep.lock().last_used.filter(|_| !claim.has_expired(now) && !claim.is_broken())?;
+        let after = |seconds| expiry(last_used, seconds).min(self.end_of_life(claim));
+        (after(ttl_seconds) > expires).then(|| Chore::Extend(after(with_margin(ttl_seconds))))
     }
 
     pub fn end_of_life(&self, claim: &Claim) -> Timestamp {

@@ -10,8 +10,8 @@ use parking_lot::{Mutex, RwLock};
 use tokio::{sync::Notify, task::JoinSet};
 
 use super::{
-    Backend, Claim, Observer, Owner,
-    cache::{Cache, Departure},
+    Backend, Claim, Milestone, Observer, Owner, Sessions,
+    cache::{Arrival, Cache, Departure},
     claiming::Flight,
     ending::Reason,
     entry::{Entry, Standing},
@@ -29,7 +29,8 @@ pub(super) struct Ledger {
     pub tenant: ArcSwap<Tenant>,
     pub namespace: Namespace,
     pub backend: Arc<dyn Backend>,
-    pub observer: Observer,
+    pub replica: Arc<str>,
+    observer: Observer,
     pub cache: RwLock<Cache>,
     /// Signalled whenever the cache changes.
     pub changed: Notify,
@@ -41,12 +42,13 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(tenant: &Arc<Tenant>, backend: &Arc<dyn Backend>, observer: &Observer) -> Arc<Self> {
+    pub fn new(tenant: &Arc<Tenant>, sessions: &Sessions) -> Arc<Self> {
         Arc::new(Self {
             tenant: ArcSwap::new(tenant.clone()),
             namespace: tenant.namespace.clone(),
-            backend: backend.clone(),
-            observer: observer.clone(),
+            backend: sessions.backend.clone(),
+            replica: sessions.replica.clone(),
+            observer: sessions.observer.clone(),
             cache: RwLock::new(Cache::new(tenant.name.clone())),
             changed: Notify::new(),
             reads: RateLimiter::direct(Quota::per_second(READS_PER_SECOND)),
@@ -83,14 +85,22 @@ impl Ledger {
     fn update<T>(&self, change: impl FnOnce(&mut Cache) -> T) -> T {
         let mut cache = self.cache.write();
         let result = change(&mut cache);
-        let departures = std::mem::take(&mut cache.departures);
+        let (arrivals, departures) = (std::mem::take(&mut cache.arrivals), std::mem::take(&mut cache.departures));
         drop(cache);
+        // However the news came, for the answer to a create can be lost.
+        for Arrival { claim, is_new } in arrivals.iter().filter(|arrival| arrival.claim.is_made_by(&self.replica)) {
+            self.announce(claim, if *is_new { Milestone::Opened } else { Milestone::Found });
+        }
         for Departure { entry, gone } in departures {
             let reason = Reason::of_departure(&entry, Timestamp::now());
             self.close(&entry, if gone { Standing::Gone(reason) } else { Standing::Ending(reason) });
         }
         self.changed.notify_waiters();
         result
+    }
+
+    pub fn announce(&self, claim: &Arc<Claim>, milestone: Milestone) {
+        (self.observer)(&self.tenant.load().name, claim, milestone);
     }
 
     /// Waits at most `patience` for the cache to give an answer.

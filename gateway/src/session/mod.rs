@@ -12,6 +12,7 @@ mod keeper;
 mod lease;
 mod ledger;
 mod place;
+mod recorder;
 #[cfg(test)]
 mod tests;
 
@@ -29,26 +30,17 @@ pub use lease::{Lease, Route};
 use parking_lot::Mutex;
 pub use place::{Place, Target};
 
-use self::{cache::Health, ledger::Ledger};
-use crate::{
-    audit,
-    auth::Caller,
-    config::Tenant,
-    names::{SandboxName, TenantName},
-    refusal::Refusal,
+use self::{
+    cache::Health,
+    ledger::Ledger,
+    recorder::{Milestone, Observer},
 };
-
-/// Told of each session that opens or ends.
-type Observer = Arc<dyn Fn(&Tenant, &Claim, Milestone) + Send + Sync>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Milestone {
-    Opened,
-    Ended(ending::Reason),
-}
+use crate::{audit, auth::Caller, config::Tenant, names::TenantName, refusal::Refusal};
 
 pub struct Sessions {
     backend: Arc<dyn Backend>,
+    /// This replica's name, as in the audit log.
+    replica: Arc<str>,
     observer: Observer,
     ledgers: ArcSwap<HashMap<TenantName, Arc<Ledger>>>,
     tasks: Mutex<HashMap<TenantName, ledger::Tasks>>,
@@ -57,11 +49,18 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn new(backend: Arc<dyn Backend>, log: Arc<audit::Log>) -> Arc<Self> {
-        Self::observed(backend, Arc::new(move |tenant, claim, milestone| record(&log, tenant, claim, milestone)))
+        Self::observed(backend, log.replica().into(), recorder::start(log))
     }
 
-    fn observed(backend: Arc<dyn Backend>, observer: Observer) -> Arc<Self> {
-        Arc::new(Self { backend, observer, ledgers: ArcSwap::default(), tasks: Mutex::default(), ready: false.into() })
+    fn observed(backend: Arc<dyn Backend>, replica: Arc<str>, observer: Observer) -> Arc<Self> {
+        Arc::new(Self {
+            backend,
+            replica,
+            observer,
+            ledgers: ArcSwap::default(),
+            tasks: Mutex::default(),
+            ready: false.into(),
+        })
     }
 
     /// Starts to follow these tenants' claims, all at once and in the background, and stops following any other's.
@@ -71,7 +70,7 @@ impl Sessions {
         let mut ledgers = HashMap::default();
         for tenant in tenants {
             let kept = known.get(&tenant.name).filter(|ledger| ledger.namespace == tenant.namespace);
-            let ledger = kept.cloned().unwrap_or_else(|| Ledger::new(tenant, &self.backend, &self.observer));
+            let ledger = kept.cloned().unwrap_or_else(|| Ledger::new(tenant, self));
             let before = ledger.tenant.swap(tenant.clone());
             if kept.is_none() || before.scope.label_prefix != tenant.scope.label_prefix {
                 tasks.insert(tenant.name.clone(), ledger.start());
@@ -99,6 +98,13 @@ impl Sessions {
         self.ledgers.load().values().map(|ledger| ledger.cache.read().live_sessions(now).count()).sum()
     }
 
+    /// Waits until each claim's expiry covers its last use, which only this replica knows of.
+    pub async fn settle(&self) {
+        for ledger in self.ledgers.load_full().values() {
+            ledger.settle().await;
+        }
+    }
+
     /// Finds where a request would run and checks that the caller may go there. It makes nothing.
     pub async fn look_up(&self, caller: &Caller, target: &Target) -> Result<Place, Refusal> {
         Place::find(self.ledger(caller)?, caller, target).await
@@ -114,22 +120,4 @@ impl Sessions {
         let ledger = self.ledgers.load().get(name).cloned();
         ledger.ok_or_else(|| Refusal::Unavailable(format!("tenant {name} is being reconfigured; try again")))
     }
-}
-
-fn record(log: &audit::Log, tenant: &Tenant, claim: &Claim, milestone: Milestone) {
-    let Some(owner) = claim.owner() else { return };
-    let session = audit::Session {
-        tenant: tenant.name.as_str(),
-        issuer: Some(&owner.issuer),
-        subject: Some(&owner.subject),
-        sandbox: claim.sandbox.as_ref().map(SandboxName::as_str),
-        session: owner.session.as_str(),
-        scope: &claim.scope,
-        claim: &claim.name,
-        claim_uid: &claim.uid,
-    };
-    log.event(match milestone {
-        Milestone::Opened => audit::Event::SessionOpened(session),
-        Milestone::Ended(reason) => audit::Event::SessionEnded { session, reason: reason.as_str() },
-    });
 }

@@ -3,9 +3,8 @@
 use std::{
     io,
     path::Path,
-    sync::Arc,
     thread,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -17,6 +16,7 @@ use crate::audit::{
     Filter, Log,
     filter::Matcher,
     read::{Input, Unanswered},
+    recall,
 };
 
 const CHUNK: usize = 64 << 10;
@@ -26,9 +26,6 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// How often a follower looks for new records.
 const POLL: Duration = Duration::from_millis(100);
-
-/// How far a file's time may lag behind that of its last record, as on a file server with a clock of its own.
-const CLOCK_SLACK: Duration = Duration::from_secs(3600);
 
 pub(super) fn start(
     log: &Log,
@@ -62,8 +59,7 @@ struct Scan {
 
 impl Scan {
     fn run(&mut self, file: &Path) -> io::Result<()> {
-        let since = self.filter.since.and_then(|since| SystemTime::from(since).checked_sub(CLOCK_SLACK));
-        let mut input = Input::of_log(file, since, Arc::new(()))?;
+        let mut input = recall::input(file, self.filter.since)?;
         self.catch_up(&mut input)?;
         if self.filter.follow {
             self.chunk.extend(CAUGHT_UP);

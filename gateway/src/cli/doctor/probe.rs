@@ -62,6 +62,7 @@ fn new_claim(tenant: &Tenant) -> NewClaim {
         },
         name: name.into(),
         ttl_seconds,
+        replica: "doctor".into(),
         scope: Default::default(),
         labels: Labels::new(),
         expires: Timestamp::now() + Duration::from_secs(ttl_seconds.into()),

@@ -88,6 +88,8 @@ struct SessionNote {
     id: SessionId,
     scope: Arc<Scope>,
     ttl_seconds: u32,
+    #[serde(default)]
+    replica: Arc<str>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -191,8 +193,8 @@ impl ClaimObject {
         }
         let prefix = format!("{}/", tenant.scope.label_prefix);
         let (origin, scope) = match annotations.session.as_deref().map(serde_json::from_str) {
-            Some(Ok(SessionNote { issuer, subject, id, scope, ttl_seconds })) => {
-                (Origin::Gateway { owner: Owner { issuer, subject, session: id }, ttl_seconds }, scope)
+            Some(Ok(SessionNote { issuer, subject, id, scope, ttl_seconds, replica })) => {
+                (Origin::Gateway { owner: Owner { issuer, subject, session: id }, ttl_seconds, replica }, scope)
             }
             // It is somebody's session, so it must not fall to the whole tenant.
             Some(Err(_)) => {
@@ -234,7 +236,8 @@ impl SandboxObject {
 /// The claim is whole from birth, so a gateway that dies after this one call leaves nothing without an expiry.
 pub(super) fn new_claim(version: Version, tenant: &Tenant, claim: &NewClaim) -> Value {
     let Owner { issuer, subject, session: id } = claim.owner.clone();
-    let note = SessionNote { issuer, subject, id, scope: claim.scope.clone(), ttl_seconds: claim.ttl_seconds };
+    let (scope, replica) = (claim.scope.clone(), claim.replica.clone());
+    let note = SessionNote { issuer, subject, id, scope, ttl_seconds: claim.ttl_seconds, replica };
     let annotations = Annotations { session: Some(json!(note).to_string()) };
     let labels: BTreeMap<_, _> = claim.labels.iter().filter(|(key, _)| !is_reserved(key)).collect();
     let mut spec = match (version, &tenant.warm_pool) {

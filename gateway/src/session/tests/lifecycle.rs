@@ -132,16 +132,16 @@ async fn an_expired_claim_is_deleted_where_no_controller_does_it() {
 }
 
 #[tokio::test]
-async fn a_held_lease_renews_once_at_half_the_ttl_and_never_past_the_lifetime() {
+async fn a_held_lease_keeps_a_whole_ttl_on_the_claim_and_never_passes_the_lifetime() {
     let rig = Rig::with(|tenant| tenant.max_lifetime_seconds = 5000).await;
     let _lease = rig.lease(session("a")).await.unwrap();
     let expires = || rig.backend.store.lock().only().expires;
-    rig.backend.store.lock().change(|claim| claim.expires = from_now(1900));
+    rig.backend.store.lock().change(|claim| claim.expires = from_now(3900));
     tokio::time::sleep(Duration::from_millis(1200)).await;
     assert_eq!(rig.backend.count("extend"), 0);
 
-    rig.backend.store.lock().change(|claim| claim.expires = from_now(1700));
-    until(|| expires() > from_now(3500)).await;
+    rig.backend.store.lock().change(|claim| claim.expires = from_now(3590));
+    until(|| expires() > from_now(3800)).await;
 
     rig.backend.store.lock().change(|claim| {
         claim.created -= SignedDuration::from_secs(4000);

@@ -9,7 +9,7 @@ use tokio::sync::RwLock;
 
 use crate::{
     config::Tenant,
-    session::{Backend, BackendError, Change, Claim, Key, NewClaim, Origin, Reporter, State},
+    session::{Backend, BackendError, Change, Claim, Key, NewClaim, Reporter, State},
 };
 
 pub const READY: State = State::Ready { pod_ip: None };
@@ -107,7 +107,7 @@ impl Backend for Memory {
             name: new.name.clone(),
             uid: format!("uid-{}", store.version).into(),
             version: 0,
-            origin: Origin::Gateway { owner: new.owner.clone(), ttl_seconds: new.ttl_seconds },
+            origin: new.origin(),
             scope: new.scope.clone(),
             created: Timestamp::now(),
             expires: Some(new.expires),

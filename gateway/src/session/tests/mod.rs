@@ -35,7 +35,8 @@ impl Rig {
         adjust(&mut tenant);
         let (backend, milestones) = (Arc::new(Memory::default()), Arc::new(Mutex::new(Vec::new())));
         let seen = milestones.clone();
-        let sessions = Sessions::observed(backend.clone(), Arc::new(move |_, _, it| seen.lock().push(it)));
+        let sessions =
+            Sessions::observed(backend.clone(), "gate-0".into(), Arc::new(move |_, _, it| seen.lock().push(it)));
         let (tenant, scope) = (Arc::new(tenant), Arc::default());
         sessions.set_tenants(std::slice::from_ref(&tenant));
         until(|| sessions.is_ready()).await;

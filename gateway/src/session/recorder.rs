@@ -1,0 +1,71 @@
+//! Puts each session's opening and end in the audit log.
+
+use std::{collections::HashMap, sync::Arc};
+
+use tokio::sync::mpsc;
+
+use super::{Claim, ending::Reason};
+use crate::{
+    audit::{self, Event, Log},
+    names::{SandboxName, TenantName},
+};
+
+/// Told of what happens to each session.
+pub(super) type Observer = Arc<dyn Fn(&TenantName, &Arc<Claim>, Milestone) + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Milestone {
+    /// A claim that this replica made has appeared.
+    Opened,
+    /// This replica made the claim earlier, and may have been killed before it recorded that.
+    Found,
+    Ended(Reason),
+}
+
+type Found = (TenantName, Arc<Claim>);
+
+pub(super) fn start(log: Arc<Log>) -> Observer {
+    let (found, to_check) = mpsc::unbounded_channel();
+    tokio::spawn(make_good(log.clone(), to_check));
+    Arc::new(move |tenant, claim, milestone| match milestone {
+        Milestone::Opened => record(&log, tenant, claim, None),
+        Milestone::Found => _ = found.send((tenant.clone(), claim.clone())),
+        Milestone::Ended(reason) => record(&log, tenant, claim, Some(reason)),
+    })
+}
+
+/// Records the openings that the log lacks. All that wait together share one reading of it.
+async fn make_good(log: Arc<Log>, mut to_check: mpsc::UnboundedReceiver<Found>) {
+    let mut batch = Vec::new();
+    while to_check.recv_many(&mut batch, usize::MAX).await > 0 {
+        let since = batch.iter().map(|(_, claim)| claim.created).min();
+        let mut missing: HashMap<_, _> = batch.drain(..).map(|found| (found.1.uid.clone(), found)).collect();
+        let log = log.clone();
+        let check = move || {
+            // A record twice is better than none.
+            if let Err(error) = log.each_opening(since, |uid| _ = missing.remove(uid)) {
+                tracing::warn!("cannot tell which sessions the audit log has, so some may be in it twice: {error}");
+            }
+            missing.values().for_each(|(tenant, claim)| record(&log, tenant, claim, None));
+        };
+        tokio::task::spawn_blocking(check).await.ok();
+    }
+}
+
+fn record(log: &Log, tenant: &TenantName, claim: &Claim, end: Option<Reason>) {
+    let Some(owner) = claim.owner() else { return };
+    let session = audit::Session {
+        tenant: tenant.as_str(),
+        issuer: Some(&owner.issuer),
+        subject: Some(&owner.subject),
+        sandbox: claim.sandbox.as_ref().map(SandboxName::as_str),
+        session: owner.session.as_str(),
+        scope: &claim.scope,
+        claim: &claim.name,
+        claim_uid: &claim.uid,
+    };
+    log.event(match end {
+        None => Event::SessionOpened(session),
+        Some(reason) => Event::SessionEnded { session, reason: reason.as_str() },
+    });
+}
