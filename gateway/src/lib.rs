@@ -6,6 +6,7 @@ pub mod auth;
 pub mod cli;
 pub mod cluster;
 pub mod config;
+pub mod cutoff;
 pub mod effects;
 pub mod gateway;
 pub mod local;

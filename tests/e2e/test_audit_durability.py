@@ -5,9 +5,11 @@ import itertools
 import json
 import os
 import random
+import re
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -98,22 +100,50 @@ def test_twenty_kills_under_load_lose_no_decision(serve, router, sandgate):
     assert "in 1 chain" in verified.stdout
 
 
-def test_a_full_disk_stops_traffic_until_there_is_room(lab, router, sandgate):
-    ordinary = lab.serve({"audit": {"file": "disk/audit.jsonl"}}, router=router)
+@contextmanager
+def on_a_small_disk(lab, router, audit=None, before="true"):
+    """A gateway whose log has 400 kB, and that disk. `before` runs there first."""
+    ordinary = lab.serve({"audit": {"file": "disk/audit.jsonl", "rotateBytes": 20_000}}, router=router)
+    for number in range(20 if audit else 0):
+        ordinary.session("s").run(f"true mark-{number} {'x' * 5000}")
     ordinary.stop()
+    ordinary.reconfigure({"audit": audit or {"rotateBytes": None}})
     disk = ordinary.folder / "disk"
+    shutil.copytree(disk, ordinary.folder / "earlier")
     mount = [tools.program("bwrap"), "--die-with-parent", "--dev-bind", "/", "/", "--size", "400000", "--tmpfs", disk]
-    command = [*mount, lab.binary, "serve"]
+    command = [*mount, "--chdir", disk, "sh", "-c", f'{before}; exec "$@"', "-", lab.binary, "serve"]
     with closing(Gateway(command, ordinary.folder, ordinary.config, ordinary.env, lab.issuer.token)) as gateway:
         gateway.start()
         child = Path(f"/proc/{gateway.process.pid}/task/{gateway.process.pid}/children").read_text().split()[0]
-        disk = Path(f"/proc/{child}/root{disk}")
+        yield gateway, Path(f"/proc/{child}/root{disk}")
+
+
+def test_retention_frees_a_disk_that_is_already_full(lab, router, sandgate):
+    # The open file ends on a page's last byte, so not one more fits.
+    pad = "yes '' | head -c $((4096 - $(wc -c < audit.jsonl) % 4096)) >> audit.jsonl"
+    fill = f"cp ../earlier/* .; {pad}; cat /dev/zero > ballast"
+    with on_a_small_disk(lab, router, {"retention": {"bytes": 80_000}}, fill) as (gateway, disk):
+        until(lambda: gateway.session("s").execute(f"true {'x' * 5000}").status_code == 200, "service")
+        earlier = sorted((gateway.folder / "earlier").glob("audit.0*"))
+        assert not (disk / earlier[0].name).exists()
+        assert (disk / earlier[-1].name).exists()
+
+        def verified():
+            log = gateway.client("platform-auditor").get("/v1/audit").text
+            return sandgate("audit", "verify", "--key", gateway.folder / "earlier/audit.pub", input=log).returncode == 0
+
+        until(verified, "the deletions were on record")
+
+
+def test_a_full_disk_stops_traffic_until_there_is_room(lab, router, sandgate):
+    with on_a_small_disk(lab, router) as (gateway, disk):
         (disk / "ballast").write_bytes(bytes(250_000))
         client = gateway.session()
 
         refused = until_refused(client)
         assert client.execute("true mark-during").status_code == 503
         gateway.wait_for_log(os.strerror(errno.ENOSPC))
+        assert float(re.search(r"(?m)^sandgate_audit_disk_used_ratio (.*)", gateway.metrics())[1]) == 1
         (disk / "ballast").unlink()
         until(lambda: client.execute("true mark-after").status_code == 200, "service")
 
@@ -152,6 +182,10 @@ def test_a_blocked_stdout_stops_traffic_until_it_is_read(serve, router, sandgate
     assert "after" in router.marks()
     assert not {refused, "during"} & router.marks()
     assert sandgate("audit", "verify", input=log).returncode == 0
+    ends = [record for record in map(json.loads, lines) if record.get("status") == 503]
+    assert {record["type"] for record in ends} == {"outcome", "refused"}
+    requests = [record["request"] for record in ends if "request" in record]
+    assert len(requests) == len(set(requests)), "a request ends once"
 
 
 def test_a_second_gateway_on_the_same_file_is_refused(serve, sandgate):

@@ -5,9 +5,13 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
+from select import select
+from socketserver import ThreadingTCPServer
 
 import pytest
 from aiohttp import web
@@ -117,9 +121,7 @@ def test_bad_queries_are_refused_with_their_cause(fleet):
         assert response.status_code == 400
         assert cause in response.json()["detail"]
     with Client(fleet.replicas[0].admin_url) as admin:
-        unsigned = f"gate-1 {datetime.now(UTC).timestamp():.0f} {'0' * 128}"
-        for headers in [{}, {"X-Sandgate-Peer": unsigned}]:
-            assert admin.get("/peer/audit", headers=headers).status_code == 401
+        assert admin.get("/peer/audit", headers={"Host": "gate-0"}).status_code == 401
 
 
 def test_a_tenant_runs_eight_queries_at_once(fleet):
@@ -146,6 +148,61 @@ def test_follow_shows_what_another_replica_does_next(fleet):
     assert backlog == ["gate-0", "gate-1", "gate-2"]
 
 
+def test_follow_takes_in_a_replica_that_starts_or_returns_and_repeats_nothing(lab):
+    asked = lab.serve()
+    asked.session().run("echo 1")
+    with asked.client("auditor").stream("GET", "/v1/audit?follow=true&type=decision") as response:
+        lines = map(json.loads, response.iter_lines())
+
+        def next_command():
+            return next(line["command"] for line in lines if line["type"] != "unanswered")
+
+        assert next_command() == "echo 1"
+        late = lab.serve(env={"POD_NAME": "late"})
+        late.session().run("echo 2")
+        assert next_command() == "echo 2"
+        late.kill()
+        assert next(lines).items() >= {"type": "unanswered", "replica": "late"}.items()
+        late.start()
+        late.session().run("echo 3")
+        assert next_command() == "echo 3"
+
+
+class Tap(ThreadingTCPServer):
+    """Stands for the pod network: it passes connections on to `port`, and keeps what it has seen."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), None)
+        self.port, self.seen = port, bytearray()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def finish_request(self, near, _):
+        with socket.create_connection(("127.0.0.1", self.port)) as far, suppress(ConnectionError):
+            while data := (source := select([near, far], [], [])[0][0]).recv(1 << 16):
+                self.seen += data
+                (far if source is near else near).sendall(data)
+
+
+def test_records_cross_the_network_encrypted_and_only_from_the_replica_that_is_meant(fleet):
+    def answer_with(port):
+        """The replica may put its own address back at any time."""
+        data = {"address": f"127.0.0.1:{port}"}
+        fleet.lab.cluster.patch("ConfigMap", fleet.lab.namespace, "sandgate-audit-gate-2", {"data": data})
+        return fleet.get("auditor", user="alice", type="decision").text
+
+    ports = [int(replica.admin_url.rpartition(":")[2]) for replica in fleet.replicas]
+    with Tap(ports[2]) as tap:
+        try:
+            until(lambda: "something else answers at its address" in answer_with(ports[0]), "a refusal")
+            until(lambda: "echo agent alice 2" in answer_with(tap.server_address[1]) and tap.seen, "a query")
+        finally:
+            answer_with(ports[2])
+            tap.shutdown()
+    assert b"alice" not in tap.seen
+
+
 def test_the_manuals_examples_run(fleet):
     lab, manual = fleet.lab, (tools.ROOT / "docs/audit.md").read_text()
     (lab.dir / "logs").mkdir()
@@ -155,8 +212,8 @@ def test_the_manuals_examples_run(fleet):
     # No kubelet serves logs here.
     logs = 'kubectl() { if [ "$1" = logs ]; then sed "s|^|[pod/a/b] |" logs/*; else command kubectl "$@"; fi; }\n'
     path = os.pathsep.join([str(lab.binary.parent), str(tools.program("kubectl").parent), os.environ["PATH"]])
-    names = {"GATEWAY": fleet.replicas[0].url, "NAMESPACE": lab.namespace, "KUBECONFIG": lab.kubeconfig, "PATH": path}
-    env = lab.environment({**names, "SANDGATE_TOKEN": fleet.environment()["SANDGATE_TOKEN"], "no_proxy": "*"})
+    names = {"NAMESPACE": lab.namespace, "KUBECONFIG": lab.kubeconfig, "PATH": path}
+    env = lab.environment({**names, **fleet.environment(), "no_proxy": "*"})
 
     script = logs + "".join(re.findall(r"```sh\n(.*?)```", manual, re.DOTALL))
     options = {"cwd": lab.dir, "env": env, "capture_output": True, "text": True}

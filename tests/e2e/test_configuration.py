@@ -1,6 +1,8 @@
 """Loading the configuration, and following it while running."""
 
 import json
+import time
+from hashlib import sha256
 
 import pytest
 import yaml
@@ -106,3 +108,20 @@ def test_keys_still_rotate_while_the_configuration_is_broken(lab, content):
     lab.issuer.rotate()
     until(lambda: old.get("/v1/sessions").status_code == 401, "the old key was dropped")
     assert gateway.client().get("/v1/sessions").status_code == 200
+
+
+def test_a_file_that_is_no_longer_named_is_no_longer_watched(lab):
+    old, new = lab.dir / "old-token", lab.dir / "new-token"
+    old.write_text("old")
+    gateway = lab.serve({"router": {"tokenFile": old}})
+    gateway.reconfigure({"router": {"tokenFile": new}})
+    gateway.wait_for_log("keeping the last good configuration")
+    (lab.dir / "draft").write_text("new")
+    (lab.dir / "draft").rename(new)
+    gateway.wait_for_log("reloaded the configuration")
+    loads = gateway.wait_for_audit(3, type="config")
+    assert loads[-1]["sha256"] == sha256(gateway.config_file.read_bytes()).hexdigest()
+
+    old.unlink()
+    time.sleep(1.5)
+    assert gateway.audit(type="config") == loads

@@ -8,7 +8,11 @@ use std::{
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer, pem::PemObject};
+use rustls::{
+    crypto::aws_lc_rs::sign::any_eddsa_type,
+    pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer, pem::PemObject},
+    sign::CertifiedKey,
+};
 
 /// What precedes the key itself in an Ed25519 SubjectPublicKeyInfo (RFC 8410).
 const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
@@ -36,8 +40,7 @@ impl SigningKey {
     pub fn beside(log: &Path) -> Result<Self, KeyError> {
         let (private, public) = (log.with_extension("key"), log.with_extension("pub"));
         if !private.exists() {
-            let der = Self::generate().0.to_pkcs8v1().expect("a new key can be encoded");
-            create_private(&private, &pem("PRIVATE KEY", der.as_ref()))
+            create_private(&private, &pem("PRIVATE KEY", Self::generate().to_der().secret_pkcs8_der()))
                 .map_err(|cause| KeyError::Io { file: private.clone(), cause })?;
         }
         let key = Self::read(&private)?;
@@ -50,6 +53,17 @@ impl SigningKey {
     fn from_pem(text: &str) -> Option<Self> {
         let der = PrivatePkcs8KeyDer::from_pem_slice(text.as_bytes()).ok()?;
         Ed25519KeyPair::from_pkcs8(der.secret_pkcs8_der()).ok().map(Self)
+    }
+
+    fn to_der(&self) -> PrivatePkcs8KeyDer<'static> {
+        self.0.to_pkcs8v1().expect("an Ed25519 key can be encoded").as_ref().to_vec().into()
+    }
+
+    /// The key as a TLS identity that needs no certificate (RFC 7250). What TLS 1.3 signs starts with 64 spaces, so
+    /// no such signature can pass for a checkpoint's.
+    pub fn identity(&self) -> CertifiedKey {
+        let signer = any_eddsa_type(&self.to_der()).expect("rustls signs with Ed25519");
+        CertifiedKey::new(vec![self.public().to_der().into()], signer)
     }
 
     pub fn public(&self) -> PublicKey {
@@ -74,12 +88,19 @@ impl PublicKey {
     }
 
     pub fn from_pem(text: &str) -> Option<Self> {
-        let der = SubjectPublicKeyInfoDer::from_pem_slice(text.as_bytes()).ok()?;
+        Self::from_der(&SubjectPublicKeyInfoDer::from_pem_slice(text.as_bytes()).ok()?)
+    }
+
+    pub fn from_der(der: &[u8]) -> Option<Self> {
         Some(Self(der.strip_prefix(PUBLIC_PREFIX)?.to_vec()))
     }
 
+    fn to_der(&self) -> Vec<u8> {
+        [PUBLIC_PREFIX, &self.0].concat()
+    }
+
     pub fn to_pem(&self) -> String {
-        pem("PUBLIC KEY", &[PUBLIC_PREFIX, &self.0].concat())
+        pem("PUBLIC KEY", &self.to_der())
     }
 
     /// The key in hex, as checkpoints name it.

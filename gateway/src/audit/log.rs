@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 
@@ -81,25 +82,19 @@ impl Log {
         Ok(Arc::new(Self { shared, key, replica, file: opened.file.map(Into::into), heads, resumed }))
     }
 
-    /// Returns once the operating system has the record. The caller then owes an [`Outcome`]. After an error, or if
-    /// this future is dropped, a decision that was already queued gets its outcome from the log itself.
-    pub async fn decision(&self, decision: &Decision<'_>) -> Result<(), Refusal> {
+    /// Queues the record, after which the caller owes an [`Outcome`] whatever happens. The future ends once the
+    /// operating system has the record, or fails if that takes too long.
+    pub fn decision(
+        &self,
+        decision: &Decision<'_>,
+    ) -> Result<impl Future<Output = Result<(), Refusal>> + use<>, Refusal> {
         let (waiter, written) = oneshot::channel();
         let queued = !self.shared.overdue.load(Ordering::Relaxed)
             && with_scratch(|record| {
                 encode::decision(record, decision);
                 self.shared.push_awaited(record, waiter)
             });
-        if !queued {
-            return Err(stalled());
-        }
-        let mut unfinished = Unfinished { log: self, decision, refusal: None };
-        if written.await.is_err() {
-            unfinished.refusal = Some(stalled());
-            return Err(stalled());
-        }
-        std::mem::forget(unfinished);
-        Ok(())
+        queued.then(|| written.map_err(|_| stalled())).ok_or_else(stalled)
     }
 
     /// Never blocks. The record is written with the next batch, within a few milliseconds.
@@ -221,27 +216,6 @@ impl Shared {
             Fields::record(&mut record, Kind::Lost).value("count", std::mem::take(&mut queue.lost));
             queue.batch.push(&record);
         }
-    }
-}
-
-/// A queued decision will be written in the end, so the log must also say that its request did not go on.
-struct Unfinished<'a> {
-    log: &'a Log,
-    decision: &'a Decision<'a>,
-    refusal: Option<Refusal>,
-}
-
-impl Drop for Unfinished<'_> {
-    fn drop(&mut self) {
-        self.log.outcome(&Outcome {
-            request: self.decision.request,
-            tenant: self.decision.caller.tenant.name.as_str(),
-            session: self.decision.session,
-            status: self.refusal.as_ref().map(|refusal| refusal.status().as_u16()),
-            error: self.refusal.as_ref().map(ToString::to_string).as_deref(),
-            caller_left: self.refusal.is_none(),
-            ..Outcome::default()
-        });
     }
 }
 

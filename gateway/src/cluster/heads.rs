@@ -145,10 +145,9 @@ impl Heads {
 #[async_trait]
 impl Directory for Heads {
     /// Callers that wait together share one request.
-    async fn list(&self) -> Listing {
-        let asked = Instant::now();
+    async fn list(&self, since: Instant) -> Listing {
         let mut listed = self.listed.lock().await;
-        if listed.0 < Some(asked) {
+        if listed.0 < Some(since) {
             let started = Instant::now();
             match replicas(&self.api).await {
                 Ok(replicas) => listed.1 = Listing { replicas, error: None },
@@ -157,10 +156,6 @@ impl Directory for Heads {
             listed.0 = Some(started);
         }
         listed.1.clone()
-    }
-
-    fn address(&self) -> &str {
-        &self.address
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{
     audit::{self, Event},
     auth::Caller,
     config::Mode,
+    cutoff,
     gateway::Gateway,
     policy::Outcome,
     protocol::{Call, headers},
@@ -34,7 +35,7 @@ pub struct Trail {
     target: Option<Target>,
     /// The session of a sandbox that an SDK claimed.
     labelled_session: Option<String>,
-    /// Whether the request was allowed, once that is on record.
+    /// Whether the request was allowed, once the log has taken the decision. An outcome is then owed.
     allowed: Option<bool>,
     began: Instant,
     marks: Marks,
@@ -117,10 +118,10 @@ impl Trail {
             opening: judgement.opening.as_ref(),
             denial: judgement.denial.as_ref(),
         };
-        self.gateway.log.decision(&decision).await?;
+        let written = self.gateway.log.decision(&decision)?;
         self.allowed = Some(judgement.denial.is_none() && judgement.rulings().all(|ruling| ruling.denial().is_none()));
         self.count_objections(caller, judgement);
-        Ok(())
+        written.await
     }
 
     fn count_objections(&self, caller: &Caller, judgement: &Judgement) {
@@ -179,7 +180,7 @@ impl Trail {
         }
     }
 
-    fn write(&self, timings: telemetry::Timings) {
+    fn write(&self, timings: telemetry::Timings, cut_off: bool) {
         let (request, report, log) = (self.id(), &self.report, &self.gateway.log);
         let route = self.lease.as_ref().map(Lease::route);
         let (session, sandbox) = match &self.target {
@@ -188,7 +189,7 @@ impl Trail {
             None => (None, None),
         };
         match (&self.caller, self.allowed, &report.failure) {
-            (Some(caller), Some(allowed), failure) => log.outcome(&audit::Outcome {
+            (Some(caller), Some(_), failure) => log.outcome(&audit::Outcome {
                 request,
                 tenant: caller.tenant.name.as_str(),
                 session,
@@ -196,7 +197,11 @@ impl Trail {
                 claim_uid: route.map(|route| &*route.claim_uid),
                 status: report.status.map(|status| status.as_u16()),
                 exit_code: report.exit_code.map(Into::into),
-                error: failure.as_ref().filter(|_| allowed).map(ToString::to_string).as_deref(),
+                error: failure
+                    .as_ref()
+                    .filter(|it| !matches!(it, Refusal::Denied(_)))
+                    .map(ToString::to_string)
+                    .as_deref(),
                 upload: report.upload.as_ref().and_then(|content| content.get().copied()),
                 timings: audit::Timings {
                     total: timings.total,
@@ -204,7 +209,7 @@ impl Trail {
                     open: timings.open.unwrap_or_default(),
                     upstream: timings.upstream.unwrap_or_default(),
                 },
-                caller_left: !report.delivered,
+                caller_left: !report.delivered && !cut_off,
             }),
             (Some(caller), None, Some(refusal)) => {
                 log.event(Event::Refused { request, caller, session, sandbox, refusal })
@@ -235,7 +240,12 @@ impl Drop for Trail {
             open: between(*decided, *opened),
             upstream: between(*opened, Some(now)),
         };
-        self.write(timings);
+        let cut_off = !self.report.delivered && self.caller.is_some() && cutoff::is_past();
+        if cut_off {
+            let stopped = || Refusal::Unavailable("The gateway stopped before the request had ended".into());
+            self.report.failure.get_or_insert_with(stopped);
+        }
+        self.write(timings, cut_off);
         self.gateway.telemetry.request(&Observation {
             tenant: self.caller.as_ref().map(|caller| &caller.tenant.name),
             action: self.action,

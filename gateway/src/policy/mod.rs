@@ -69,7 +69,6 @@ struct Shared {
     loader: Arc<Loader>,
     store: Arc<dyn Store>,
     log: Arc<Log>,
-    body_stall: Duration,
 }
 
 impl Shared {
@@ -102,9 +101,7 @@ impl Policies {
     ) -> Result<Arc<Self>, PlatformError> {
         let loader = Arc::new(Loader::new(config));
         let platform = ArcSwap::from_pointee(Platform::load(&loader, config).await?);
-        let body_stall = Duration::from_secs(config.limits.body_stall_seconds);
-        let shared =
-            store.zip(log).map(|(store, log)| Arc::new(Shared { loader: loader.clone(), store, log, body_stall }));
+        let shared = store.zip(log).map(|(store, log)| Arc::new(Shared { loader: loader.clone(), store, log }));
         let (started, has_been_ready) = (Instant::now(), AtomicBool::new(false));
         let policies = Self { loader, shared, platform, tenants: ArcSwap::default(), started, has_been_ready };
         policies.set_tenants(&config.tenants).await;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rustls::ServerConnection;
 use tokio_rustls::TlsAcceptor;
 
 use super::{
@@ -10,6 +11,7 @@ use super::{
 };
 use crate::{
     answer::{self, Request, Response},
+    audit::api,
     gateway::Gateway,
     refusal::Refusal,
 };
@@ -17,18 +19,25 @@ use crate::{
 pub struct Admin(pub Arc<Gateway>);
 
 impl Site for Admin {
+    /// Replicas use TLS. Probes and scrapers do not.
+    const ALSO_PLAIN: bool = true;
+
     fn tls(&self) -> Option<TlsAcceptor> {
-        None
+        Some(self.0.search.acceptor())
     }
 
-    async fn answer(self: Arc<Self>, request: Request, _: &Peer) -> Response {
+    fn certified(connection: &ServerConnection) -> Vec<String> {
+        api::proven_key(connection).into_iter().collect()
+    }
+
+    async fn answer(self: Arc<Self>, request: Request, peer: &Peer) -> Response {
         let answer = match request.uri().path() {
             "/healthz" => Ok(healthy()),
             "/readyz" => {
                 self.0.unready().map_or_else(|| Ok(healthy()), |reason| Err(Refusal::Unavailable(reason.into())))
             }
             "/metrics" => Ok(self.0.telemetry.render()),
-            path if path.starts_with("/peer/") => self.0.search.handle_peer(request).await,
+            path if path.starts_with("/peer/") => self.0.search.handle_peer(&peer.certified, request).await,
             _ => Err(Refusal::NotFound("The admin port serves /healthz, /readyz and /metrics".into())),
         };
         answer.unwrap_or_else(|refusal| answer::refuse(&refusal))

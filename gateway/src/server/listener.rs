@@ -4,25 +4,25 @@ use std::{
     convert::Infallible,
     io,
     net::SocketAddr,
-    pin::pin,
+    pin::{Pin, pin},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    task::{Context, Poll},
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures_util::{
     FutureExt, StreamExt,
     future::{Either, select},
     stream::FuturesUnordered,
 };
-use http_body_util::BodyExt;
+use http_body::{Frame, SizeHint};
 use hyper::service::service_fn;
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo},
-    server::conn::auto,
-};
+use hyper_util::{rt::TokioIo, server::conn::auto};
+use rustls::ServerConnection;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
@@ -31,20 +31,31 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{socket::Socket, tls};
+use super::{
+    socket::Socket,
+    streams::{self, Streams},
+};
 use crate::{
-    answer::{Body, Request, Response},
+    answer::{Body, BoxError, Request, Response},
     config::Limits,
+    cutoff,
 };
 
 /// Room for a JWT that lists hundreds of groups, beside the longest encoded path. It is also the most that a
 /// connection buffers.
 const MAX_HEAD: usize = 128 * 1024;
 
+/// Requests at once on one HTTP/2 connection, and what each may send ahead of being read.
+const MAX_STREAMS: u32 = 200;
+const STREAM_WINDOW: u32 = 128 * 1024;
+
+/// The first byte of a TLS connection, with which no HTTP request starts.
+const HANDSHAKE: u8 = 0x16;
+
 /// The other end of a connection.
 pub struct Peer {
     pub address: SocketAddr,
-    /// The names in its verified client certificate.
+    /// The names that it proved in the TLS handshake.
     pub certified: Vec<String>,
     /// Set by each request, and cleared by each check for idleness.
     used: AtomicBool,
@@ -52,8 +63,13 @@ pub struct Peer {
 
 /// What a port serves.
 pub trait Site: Send + Sync + 'static {
+    /// Whether the port serves plain HTTP beside TLS.
+    const ALSO_PLAIN: bool;
+
     /// Asked for each connection, so that a new certificate applies at once.
     fn tls(&self) -> Option<TlsAcceptor>;
+
+    fn certified(connection: &ServerConnection) -> Vec<String>;
 
     fn answer(self: Arc<Self>, request: Request, peer: &Peer) -> impl Future<Output = Response> + Send;
 }
@@ -115,14 +131,20 @@ struct Connection<S> {
 impl<S: Site> Connection<S> {
     async fn run(self, stream: TcpStream) {
         stream.set_nodelay(true).ok();
+        let mut tls = self.site.tls();
+        if S::ALSO_PLAIN && tls.is_some() {
+            let mut first = [0];
+            let Ok(Ok(1)) = tokio::time::timeout(self.idle, stream.peek(&mut first)).await else { return };
+            tls = tls.filter(|_| first == [HANDSHAKE]);
+        }
         let stream = Socket::new(stream, self.idle);
-        let Some(acceptor) = self.site.tls() else { return self.serve(stream, Vec::new()).await };
+        let Some(acceptor) = tls else { return self.serve(stream, Vec::new()).await };
         // Boxed, so that a plain connection does not carry the size of a TLS one.
         Box::pin(async {
             let handshake = tokio::time::timeout(self.idle, acceptor.accept(stream));
             match self.stop.run_until_cancelled(handshake).await {
                 Some(Ok(Ok(stream))) => {
-                    let certified = tls::certified_names(stream.get_ref().1);
+                    let certified = S::certified(stream.get_ref().1);
                     self.serve(stream, certified).await;
                 }
                 Some(Ok(Err(error))) => tracing::debug!("TLS handshake with {} failed: {error}", self.address),
@@ -139,14 +161,15 @@ impl<S: Site> Connection<S> {
             async move {
                 let response = site.answer(request, &peer).await;
                 peer.used.store(true, Relaxed);
-                Ok::<_, Infallible>(response.map(|body| holding(body, peer)))
+                Ok::<_, Infallible>(response.map(|body| Held { body, peer }))
             }
         });
-        let mut builder = auto::Builder::new(TokioExecutor::new());
+        let mut builder = auto::Builder::new(Streams { patience: self.idle });
         builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD);
         builder.http2().max_header_list_size(MAX_HEAD as u32);
-        // An upload that waits for its sandbox fills its stream's window, and must leave room for the other streams.
-        builder.http2().initial_stream_window_size(128 << 10).initial_connection_window_size(8 << 20);
+        builder.http2().max_concurrent_streams(MAX_STREAMS).initial_stream_window_size(STREAM_WINDOW);
+        // Uploads that wait for their sandboxes fill their streams' windows, and must leave room for the other streams.
+        builder.http2().initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW);
         let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
         // One timer for each connection covers slow headers and idling, in both versions of HTTP.
         let gone_idle = async {
@@ -160,8 +183,14 @@ impl<S: Site> Connection<S> {
             }
         };
         // In a set of their own, these are polled only when they fire, and not whenever the connection wakes.
-        let (idle, stop) = (gone_idle.map(|()| Event::Idle), self.stop.cancelled().map(|()| Event::Stop));
-        let mut events = FuturesUnordered::from_iter([idle.left_future(), stop.right_future()]);
+        let ending = async {
+            tokio::select! {
+                () = gone_idle => Event::Close,
+                () = cutoff::reached() => Event::Close,
+            }
+        };
+        let stop = self.stop.cancelled().map(|()| Event::Stop);
+        let mut events = FuturesUnordered::from_iter([ending.left_future(), stop.right_future()]);
         while let Either::Right((Some(Event::Stop), _)) = select(connection.as_mut(), events.next()).await {
             connection.as_mut().graceful_shutdown();
         }
@@ -169,15 +198,34 @@ impl<S: Site> Connection<S> {
 }
 
 enum Event {
-    Idle,
+    Close,
     Stop,
 }
 
 /// A body that holds its peer, so that a connection with an answer under way never counts as idle.
-fn holding(body: Body, peer: Arc<Peer>) -> Body {
-    let note = move |error| {
-        tracing::debug!("an answer to {} broke off: {error}", peer.address);
-        error
-    };
-    body.map_err(note).boxed_unsync()
+struct Held {
+    body: Body,
+    peer: Arc<Peer>,
+}
+
+impl http_body::Body for Held {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = Pin::new(&mut self.body).poll_frame(cx);
+        streams::body_polled(frame.is_ready());
+        if let Poll::Ready(Some(Err(error))) = &frame {
+            tracing::debug!("an answer to {} broke off: {error}", self.peer.address);
+        }
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
 }

@@ -5,22 +5,31 @@ mod listener;
 mod reload;
 mod routes;
 mod socket;
+mod streams;
 pub mod tls;
 
 use std::{
     io,
     net::SocketAddr,
+    path::Path,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use futures_util::FutureExt;
+use nix::sys::{
+    resource::{Resource, getrlimit, setrlimit},
+    statvfs::statvfs,
+};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 pub use self::reload::Source;
 use self::{admin::Admin, listener::Listener};
-use crate::{audit::Event, config::Config, gateway::Gateway, upstream::Unhealthy};
+use crate::{audit::Event, config::Config, cutoff, gateway::Gateway, upstream::Unhealthy};
+
+/// For the records of requests that were cut off, and the renewals of sessions that were just used.
+const LAST_WRITES: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -79,13 +88,16 @@ impl Server {
         if result.is_ok() {
             tracing::info!("shutting down when running requests have finished; a second signal stops at once");
             tokio::select! {
-                () = drain(&gateway, stop, main) => {}
+                () = drain(&gateway, &stop, main) => {}
                 () = stop_signal() => {}
             }
         }
         if let left @ 1.. = gateway.in_flight.load(Relaxed) {
-            tracing::warn!("{left} requests were still running, and get no outcome record");
+            tracing::warn!("cutting off {left} requests that are still running");
         }
+        stop.cancel();
+        cutoff::cut();
+        tokio::time::timeout(LAST_WRITES, requests_ended(&gateway).then(|()| gateway.sessions.settle())).await.ok();
         tokio::join!(gateway.log.seal(), gateway.telemetry.shutdown());
         result
     }
@@ -100,6 +112,12 @@ impl Server {
         add("requests_in_flight", "Requests that have not ended", |gateway| gateway.in_flight.load(Relaxed));
         add("sessions", "Live sessions over all tenants", |gateway| gateway.sessions.live());
         add("tasks", "Tasks of the async runtime", |_| tokio::runtime::Handle::current().metrics().num_alive_tasks());
+        if let Some(folder) = gateway.log.file().and_then(Path::parent).map(Path::to_owned) {
+            let used = move || {
+                statvfs(&folder).map_or(f64::NAN, |disk| 1.0 - disk.blocks_available() as f64 / disk.blocks() as f64)
+            };
+            gateway.telemetry.gauge("audit_disk_used_ratio", "How full the audit file's disk is, from 0 to 1", used);
+        }
         let connections = self.main.connections.clone();
         gateway.telemetry.gauge("connections", "Open connections on the main port", move || connections.len() as f64);
     }
@@ -125,16 +143,20 @@ async fn router_loop(gateway: &Gateway) -> Unhealthy {
     std::future::pending().await
 }
 
-async fn drain(gateway: &Gateway, stop: CancellationToken, serving: tokio::task::JoinHandle<()>) {
+async fn drain(gateway: &Gateway, stop: &CancellationToken, serving: tokio::task::JoinHandle<()>) {
     let shutdown = gateway.settings.load().config.shutdown.clone();
     tokio::time::sleep(Duration::from_secs(shutdown.delay_seconds)).await;
     stop.cancel();
     gateway.search.close();
     let finished = async {
         serving.await.ok();
-        while gateway.in_flight.load(Relaxed) > 0 {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+        requests_ended(gateway).await;
     };
     tokio::time::timeout(Duration::from_secs(shutdown.grace_seconds), finished).await.ok();
+}
+
+async fn requests_ended(gateway: &Gateway) {
+    while gateway.in_flight.load(Relaxed) > 0 {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
 }

@@ -1,7 +1,7 @@
 //! Following the configuration and the files that it names.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -32,8 +32,11 @@ fn stamp(file: &Path) -> Stamp {
 pub struct Source {
     file: Option<PathBuf>,
     stamps: BTreeMap<PathBuf, Stamp>,
+    /// The files that it names. One that is missing may yet arrive.
+    wanted: Vec<PathBuf>,
     /// Of the file as it was last loaded.
     pub(super) digest: Option<String>,
+    is_blank: bool,
     /// What the command adds to the file.
     pub complete: Box<dyn Fn(&mut Config) + Send + Sync>,
 }
@@ -41,21 +44,33 @@ pub struct Source {
 impl Source {
     pub fn new(file: Option<PathBuf>) -> Self {
         let stamps = file.iter().map(|file| (file.clone(), stamp(file))).collect();
-        Self { file, stamps, digest: None, complete: Box::new(|_| {}) }
+        Self { file, stamps, wanted: Vec::new(), digest: None, is_blank: false, complete: Box::new(|_| {}) }
     }
 
+    /// Reads the file once, so that what is digested is what is parsed.
     pub fn load(&mut self) -> Result<Config, LoadError> {
-        self.digest = self.text().map(|text| hex::encode(Sha256::digest(text)));
-        let mut config = Config::load(self.file.as_deref())?;
+        self.digest = None;
+        let mut config = match &self.file {
+            Some(file) => {
+                let text = fs::read(file).map_err(|cause| LoadError::Read { file: file.clone(), cause })?;
+                (self.digest, self.is_blank) = (Some(hex::encode(Sha256::digest(&text))), text.trim_ascii().is_empty());
+                Config::parse(file, &text)?
+            }
+            None => Config::load(None)?,
+        };
         (self.complete)(&mut config);
-        for file in config.watched_files() {
-            self.stamps.entry(file.into()).or_insert_with(|| stamp(file));
+        self.wanted = config.watched_files().map(Into::into).collect();
+        for file in &self.wanted {
+            self.stamps.entry(file.clone()).or_insert_with(|| stamp(file));
         }
         Ok(config)
     }
 
-    fn text(&self) -> Option<Vec<u8>> {
-        fs::read(self.file.as_ref()?).ok()
+    /// Keeps watching only what the running configuration names, and what the file named when it was last valid.
+    fn prune(&mut self, running: &Config) {
+        let named = self.file.iter().chain(&self.wanted).map(PathBuf::as_path).chain(running.watched_files());
+        let named: BTreeSet<_> = named.collect();
+        self.stamps.retain(|file, _| named.contains(file.as_path()));
     }
 
     /// Whether a file has changed since the last call.
@@ -67,7 +82,7 @@ impl Source {
     async fn reload(&mut self, gateway: &Gateway) -> Result<(), BoxError> {
         let config = self.load()?;
         // The defaults would have none of the rules that were configured.
-        if self.text().is_some_and(|text| text.trim_ascii().is_empty()) {
+        if self.is_blank {
             return Err("the file is empty, as after a failed save".into());
         }
         apply(gateway, Arc::new(config)).await
@@ -94,6 +109,7 @@ pub(super) async fn follow(gateway: Arc<Gateway>, mut source: Source) {
                 tracing::error!("keeping the last good configuration: {error}");
             }
         }
+        source.prune(&gateway.settings.load().config);
         gateway.telemetry.reloaded(error.is_none());
         gateway.log.event(Event::Config { digest: source.digest.as_deref(), error: error.as_deref() });
     }

@@ -5,10 +5,14 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version, header};
 use http_body::Body as _;
 use percent_encoding::percent_decode_str;
+use rustls::ServerConnection;
 use serde_json::json;
 use tokio_rustls::TlsAcceptor;
 
-use super::listener::{Peer, Site};
+use super::{
+    listener::{Peer, Site},
+    tls,
+};
 use crate::{
     answer::{self, Request, Response},
     auth::{Caller, Identity},
@@ -59,8 +63,14 @@ enum Next {
 }
 
 impl Site for Gateway {
+    const ALSO_PLAIN: bool = false;
+
     fn tls(&self) -> Option<TlsAcceptor> {
         self.settings.load().tls.clone()
+    }
+
+    fn certified(connection: &ServerConnection) -> Vec<String> {
+        tls::certified_names(connection)
     }
 
     async fn answer(self: Arc<Self>, request: Request, peer: &Peer) -> Response {
@@ -129,7 +139,9 @@ impl Gateway {
         trail: &mut Trail,
     ) -> Result<Response, Refusal> {
         match action {
-            Action::Policies => policy::api::handle(&self.policies, &identity.member()?, request).await,
+            Action::Policies => {
+                policy::api::handle(&self.policies, &identity.member()?, request, settings.body_stall()).await
+            }
             Action::Audit => self.search.handle(identity.audits()?.as_ref().map(|tenant| &tenant.name), request).await,
             _ => self.session_api(settings, &identity.agent()?, request, trail).await,
         }

@@ -18,6 +18,7 @@ use tokio::time::Instant;
 use super::{Head, Outbound, Witness, broke, failed, in_time, pool::Answer, scan::Scanner};
 use crate::{
     answer::{self, BoxError, Response},
+    cutoff,
     refusal::Refusal,
 };
 
@@ -206,7 +207,7 @@ impl<W: Witness> http_body::Body for Output<W> {
 impl<W: Witness> Drop for Output<W> {
     fn drop(&mut self) {
         if let (Phase::Started, Some(mut next)) = (&self.phase, self.next.take()) {
-            tokio::spawn(async move {
+            cutoff::spawn(async move {
                 while let Step::More(_, rest) = next.await {
                     next = rest;
                 }

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     answer::{self, Body, BoxError, Response},
+    cutoff,
     protocol::headers,
     refusal::Refusal,
 };
@@ -87,7 +88,7 @@ pub(super) async fn send(outbound: Outbound, mut witness: impl Witness) -> Respo
         Some(caller) => {
             response.headers_mut().extend(request::websocket());
             let sandbox = hyper::upgrade::on(&mut upstream);
-            tokio::spawn(tunnel(caller, sandbox, upstream.into_body(), witness));
+            cutoff::spawn(tunnel(caller, sandbox, upstream.into_body(), witness));
         }
         None => *response.body_mut() = Relayed::boxed(upstream.into_body(), witness),
     }

@@ -1,27 +1,28 @@
 //! `GET /v1/audit`: one query over every replica's log.
 
 mod feed;
+mod follow;
 mod peer;
 mod scan;
+mod tls;
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use dashmap::DashMap;
 use feed::Feed;
-use futures_util::{Stream, StreamExt, future::join_all};
+use futures_util::{Stream, StreamExt, future::join_all, stream};
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
-};
+use rustls::sign::CertifiedKey;
+pub use tls::proven_key;
 use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::{Filter, Head, Log, filter::Matcher, keys::PublicKey, read::Unanswered};
+use super::{Filter, Head, Log, filter::Matcher, keys::PublicKey};
 use crate::{
     answer::{self, Body, BoxError, Request, Response},
     names::TenantName,
@@ -52,25 +53,45 @@ pub struct Listing {
 
 #[async_trait]
 pub trait Directory: Send + Sync {
-    async fn list(&self) -> Listing;
-
-    /// The address that this replica publishes.
-    fn address(&self) -> &str;
+    /// The replicas as they were at `since` or later.
+    async fn list(&self, since: Instant) -> Listing;
 }
 
 pub struct Search {
     log: Arc<Log>,
     directory: Option<Arc<dyn Directory>>,
-    client: Client<HttpConnector, Body>,
+    identity: Arc<CertifiedKey>,
+    acceptor: TlsAcceptor,
     queries: DashMap<Option<String>, Arc<Semaphore>>,
     closing: CancellationToken,
+}
+
+/// One caller's question, as it is put to other replicas.
+struct Query {
+    search: Arc<Search>,
+    /// Whether a tenant asks, or the platform. They have different quotas.
+    for_tenant: bool,
+    filter: Filter,
 }
 
 impl Search {
     /// Without a directory, this replica is the only one.
     pub fn new(log: Arc<Log>, directory: Option<Arc<dyn Directory>>) -> Arc<Self> {
-        let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build_http();
-        Arc::new(Self { log, directory, client, queries: DashMap::new(), closing: CancellationToken::new() })
+        let identity = Arc::new(log.key.identity());
+        let acceptor = tls::acceptor(identity.clone());
+        Arc::new(Self {
+            log,
+            directory,
+            identity,
+            acceptor,
+            queries: DashMap::new(),
+            closing: CancellationToken::new(),
+        })
+    }
+
+    /// Accepts other replicas' connections, for [`Self::handle_peer`].
+    pub fn acceptor(&self) -> TlsAcceptor {
+        self.acceptor.clone()
     }
 
     /// Ends the queries that follow the log, which would otherwise hold up a shutdown.
@@ -79,7 +100,7 @@ impl Search {
     }
 
     /// Answers `/v1/audit…` for an auditor of `tenant`, or of the platform.
-    pub async fn handle(&self, tenant: Option<&TenantName>, request: Request) -> Result<Response, Refusal> {
+    pub async fn handle(self: &Arc<Self>, tenant: Option<&TenantName>, request: Request) -> Result<Response, Refusal> {
         if request.method() != Method::GET {
             return Err(Refusal::MethodNotAllowed("the audit log can only be read, with GET".into()));
         }
@@ -93,37 +114,30 @@ impl Search {
         }
     }
 
-    async fn query(&self, tenant: Option<&TenantName>, mut filter: Filter) -> Result<Response, Refusal> {
+    async fn query(self: &Arc<Self>, tenant: Option<&TenantName>, mut filter: Filter) -> Result<Response, Refusal> {
         if let Some(tenant) = tenant
             && filter.tenant.get_or_insert_with(|| tenant.to_string()) != tenant.as_str()
         {
             return Err(Refusal::Forbidden(format!("you may read only the records of tenant {tenant}")));
         }
         let own = self.scan(tenant.map(TenantName::as_str), &filter)?;
-        let listing = self.list().await;
-        let peers = listing.replicas.iter().filter(|replica| replica.name != self.log.replica());
-        let asked =
-            join_all(peers.map(|peer| async { (peer.name.as_str(), self.ask(peer, tenant.is_some(), &filter).await) }))
-                .await;
-        let (mut feeds, mut unanswered) = (Vec::new(), Vec::new());
-        for (replica, answer) in [(self.log.replica(), own)].into_iter().chain(asked) {
-            match answer {
-                Ok(chunks) => feeds.push(Feed::new(replica, chunks)),
-                Err(error) => unanswered.push(Unanswered { replica: replica.into(), error }),
-            }
-        }
-        unanswered.extend(listing.error.map(|error| Unanswered { replica: "*".into(), error }));
-        let notices: Vec<_> = unanswered.iter().map(|notice| Bytes::from(notice.to_line())).collect();
-        let lines = futures_util::stream::iter(notices).chain(feed::merge(feeds));
-        let mut response = self.stream(lines.ready_chunks(256).map(|lines| lines.concat().into()), filter.follow);
-        let names: Vec<_> = unanswered.iter().map(|notice| notice.replica.as_str()).collect();
+        let (listing, follow) = (self.list(Instant::now()).await, filter.follow);
+        let query = Arc::new(Query { search: self.clone(), for_tenant: tenant.is_some(), filter });
+        let asked = join_all(self.peers(&listing).map(|peer| async { (peer.name.as_str(), query.ask(peer).await) }));
+        let mut answers = vec![(self.log.replica(), own)];
+        answers.extend(asked.await);
+        answers.extend(listing.error.clone().map(|error| ("*", Err(error))));
+        let names: Vec<_> = answers.iter().filter(|(_, answer)| answer.is_err()).map(|(name, _)| *name).collect();
+        let feeds = answers.into_iter().map(|(name, answer)| Feed::new(name, answer)).collect();
+        let lines = feed::merge(feeds, move |feeds| if follow { query.follow(feeds) } else { stream::empty().boxed() });
+        let mut response = self.stream(lines.ready_chunks(256).map(|lines| lines.concat().into()), follow);
         let names = HeaderValue::try_from(names.join(", ")).ok().filter(|names| !names.is_empty());
         response.headers_mut().extend(names.map(|names| (UNANSWERED, names)));
         Ok(response)
     }
 
     async fn heads(&self) -> Result<Response, Refusal> {
-        let listing = self.list().await;
+        let listing = self.list(Instant::now()).await;
         if let Some(error) = listing.error {
             return Err(Refusal::Unavailable(error));
         }
@@ -133,11 +147,15 @@ impl Search {
         Ok(lines_of(answer::full(lines)))
     }
 
-    async fn list(&self) -> Listing {
+    async fn list(&self, since: Instant) -> Listing {
         match &self.directory {
-            Some(directory) => directory.list().await,
+            Some(directory) => directory.list(since).await,
             None => Listing::default(),
         }
+    }
+
+    fn peers<'a>(&self, listing: &'a Listing) -> impl Iterator<Item = &'a Replica> {
+        listing.replicas.iter().filter(|replica| replica.name != self.log.replica())
     }
 
     /// Starts reading this replica's own log, on the account of the tenant that asks.

@@ -73,7 +73,7 @@ pub async fn decide(
         opening: None,
         denial: None,
     };
-    log.decision(&decision).await
+    log.decision(&decision)?.await
 }
 
 /// An allowed command and its outcome.

@@ -196,14 +196,6 @@ async fn a_flood_is_counted_exactly_in_few_records() {
 }
 
 #[tokio::test]
-async fn a_decision_that_its_caller_abandons_gets_an_outcome() {
-    let (log, folder) = Log::temporary();
-    assert!(run(&log, "r", "true").now_or_never().is_none());
-    log.seal().await;
-    assert!(of_kind(Log::records_in(&folder), Kind::Outcome)[0].caller_left);
-}
-
-#[tokio::test]
 async fn a_sealed_log_takes_no_decision() {
     let (log, _folder) = Log::temporary();
     log.seal().await;

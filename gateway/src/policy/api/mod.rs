@@ -30,7 +30,12 @@ use crate::{
 /// How long a stored change is given to take effect on this replica before the answer says that it is pending.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub async fn handle(policies: &Policies, caller: &Caller, request: Request) -> Result<Response, Refusal> {
+pub async fn handle(
+    policies: &Policies,
+    caller: &Caller,
+    request: Request,
+    body_stall: Duration,
+) -> Result<Response, Refusal> {
     if caller.role != Role::Admin {
         return Err(Refusal::Forbidden(
             "Policies are for the tenant's admins; use a credential with the admin role".into(),
@@ -53,7 +58,7 @@ pub async fn handle(policies: &Policies, caller: &Caller, request: Request) -> R
             let slot = standing.slots.get(name).ok_or_else(|| unknown(name))?;
             Ok(answer::json(StatusCode::OK, &View::of(&slot.stored, &standing)))
         }
-        (Method::PUT, []) => change.push(request).await,
+        (Method::PUT, []) => change.push(request, body_stall).await,
         (Method::DELETE, []) => change.delete().await,
         (Method::POST, ["rollback"]) => change.roll_back(uri.query().unwrap_or_default()).await,
         (_, []) => Err(Refusal::MethodNotAllowed("Use GET, PUT or DELETE".into())),
@@ -80,11 +85,11 @@ struct Change<'a> {
 }
 
 impl Change<'_> {
-    async fn push(&self, request: Request) -> Result<Response, Refusal> {
+    async fn push(&self, request: Request, body_stall: Duration) -> Result<Response, Refusal> {
         let Tenancy { shared, changing, .. } = self.tenancy;
         let limits = &shared.loader.limits;
         let _turn = changing.lock().await;
-        let form = Form::read(request, limits.module_bytes, shared.body_stall).await?;
+        let form = Form::read(request, limits.module_bytes, body_stall).await?;
         let (before, count) = self.stored().await?;
         if before.is_none() && count >= limits.policies {
             return Err(Refusal::OverQuota(format!(
