@@ -19,6 +19,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot write its audit log, so it forwards nothing."
+      - alert: SandgateAuditDiskFilling
+        expr: sandgate_audit_disk_used_ratio > 0.85
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} will forward nothing once its audit volume is full."
       - alert: SandgateConfigRefused
         expr: sandgate_config_ok == 0
         for: 2m
