@@ -36,7 +36,9 @@ def test_endpoints(field, rig):
     credentials = field.credentials("endpoints")
     sizes = {"1 KiB": KIB, "64 KiB": 64 * KIB, "1 MiB": MIB, "16 MiB": 16 * MIB}
     kinds = {"A command that prints": workload.output, "Download": workload.download, "Upload": workload.upload}
-    requests = {f"{kind} {name}": make(size, credentials) for kind, make in kinds.items() for name, size in sizes.items()}
+    requests = {
+        f"{kind} {name}": make(size, credentials) for kind, make in kinds.items() for name, size in sizes.items()
+    }
     requests |= {name.title(): workload.get(f"/{name}/src%2Fapp", credentials) for name in ("list", "exists")}
     proxies = field.sandgate()[0], field.hyper()
     prepared = {name: rig.prepare([request]) for name, request in requests.items()}

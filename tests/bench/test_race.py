@@ -74,16 +74,20 @@ def test_transfers(field, rig):
         {
             "nginx down": partial(transfer, nginx, workload.download),
             "Sandgate down": partial(transfer, sandgate, workload.download),
+            "nginx up": partial(transfer, nginx, workload.upload),
             "SHA-256 alone": hashing,
             "Sandgate up": partial(transfer, sandgate, workload.upload),
         }
     )
-    against = {"Sandgate down": "nginx down", "Sandgate up": "SHA-256 alone"}
+    # One core cannot hash while it forwards.
+    in_turn = [1 / (1 / up + 1 / sha) for up, sha in zip(rates["nginx up"], rates["SHA-256 alone"], strict=True)]
+    table(["1 GiB", "MiB a second"], ([name, spread(each, 0)] for name, each in rates.items()))
     table(
-        ["1 GiB", "MiB a second", "Times the row above"],
-        (
-            [name, spread(each, 0), ratio(each, rates[against[name]]) if name in against else ""]
-            for name, each in rates.items()
-        ),
+        ["Sandgate's rate", "Ratio"],
+        [
+            ["Down, to nginx's", ratio(rates["Sandgate down"], rates["nginx down"])],
+            ["Up, to SHA-256's", ratio(rates["Sandgate up"], rates["SHA-256 alone"])],
+            ["Up, to nginx's and SHA-256's taken in turn", ratio(rates["Sandgate up"], in_turn)],
+        ],
     )
     print(f"\nSandgate's memory grew by {sandgate.memory('VmHWM') - before:.1f} MiB")

@@ -92,7 +92,9 @@ class Field:
         file = folder / "nginx.conf"
         file.write_text(NGINX.format(port=port, stub=self._rig.stub_port, user=folder.owner(), group=folder.group()))
         nginx = tools.program("nginx")
-        return self._start("nginx, forwarding only", port, [*ON_PROXY_CORE, nginx, "-p", folder, "-e", "stderr", "-c", file])
+        return self._start(
+            "nginx, forwarding only", port, [*ON_PROXY_CORE, nginx, "-p", folder, "-e", "stderr", "-c", file]
+        )
 
     def hyper(self) -> Proxy:
         port = free_port()
@@ -132,7 +134,9 @@ class Field:
         endpoints = [{"lb_endpoints": [{"endpoint": {"address": _address(upstream)}}]}]
         resources = {
             "listeners": [{"address": _address(port), "filter_chains": [{"filters": [manager]}]}],
-            "clusters": [{"name": "stub", "load_assignment": {"cluster_name": "stub", "endpoints": endpoints}, **manner}],
+            "clusters": [
+                {"name": "stub", "load_assignment": {"cluster_name": "stub", "endpoints": endpoints}, **manner}
+            ],
         }
         file = self._lab.dir / f"envoy-{port}.json"
         file.write_text(json.dumps({"static_resources": resources}))
