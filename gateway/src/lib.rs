@@ -19,5 +19,7 @@ pub mod refusal;
 pub mod server;
 pub mod session;
 pub mod telemetry;
+#[cfg(test)]
+mod testing;
 pub mod upstream;
 pub mod web;

@@ -2,11 +2,11 @@
 
 import threading
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.load import bystanders
+from support.tenant_policies import install_crd, push, pushed
 from support.wait import until
 
 OUTAGE_SECONDS = 60
@@ -21,35 +21,19 @@ def seconds_until(probe, what):
 @pytest.mark.parametrize("api", ["v1beta1", "v1alpha1"])
 def test_a_minutes_outage_under_load(lab, serve, cluster, api):
     gateway = serve(config={"tenants": [lab.tenant(), lab.tenant("beta", lab.new_namespace(service=False))]})
-    live, by_ip = [gateway.session() for _ in range(4)], gateway.session(subject="beta-agent")
-    for session in [*live, by_ip]:
-        session.run("true")
-    done = threading.Event()
-
-    def load(session):
-        statuses = Counter()
-        while not done.wait(0.01):
-            statuses[session.exists("file").status_code] += 1
-        return statuses
-
-    with ThreadPoolExecutor(len(live)) as pool:
-        loads = pool.map(load, live)
-        try:
-            with cluster.outage():
-                gateway.wait_for_log("cannot watch Sandboxes")
-                end = time.monotonic() + OUTAGE_SECONDS
-                while time.monotonic() < end:
-                    time.sleep(1)
-                    assert gateway.session().list().status_code == 503
-                    # Every v1alpha1 Sandbox has a Service.
-                    assert api == "v1alpha1" or by_ip.list().status_code == 503
-            fresh = gateway.session()
-            recovery = seconds_until(lambda: fresh.list().is_success and by_ip.list().is_success, "recovery")
-        finally:
-            done.set()
-        statuses = sum(loads, Counter())
-    assert set(statuses) == {200}
-    print(f"\n{api}: all {statuses[200]} requests to live sessions served; the rest recovered in {recovery:.1f} s")
+    by_ip, fresh = gateway.session(subject="beta-agent"), gateway.session()
+    by_ip.run("true")
+    with bystanders(gateway):
+        with cluster.outage():
+            gateway.wait_for_log("cannot watch Sandboxes")
+            end = time.monotonic() + OUTAGE_SECONDS
+            while time.monotonic() < end:
+                time.sleep(1)
+                assert gateway.session().list().status_code == 503
+                # Every v1alpha1 Sandbox has a Service.
+                assert api == "v1alpha1" or by_ip.list().status_code == 503
+        recovery = seconds_until(lambda: fresh.list().is_success and by_ip.list().is_success, "recovery")
+    print(f"{api}: new sessions and those routed by pod IP recovered in {recovery:.1f} s")
 
 
 def test_a_pod_ip_is_no_longer_trusted_once_the_watch_falls_silent(lab, serve):
@@ -76,3 +60,18 @@ def test_a_slow_call_is_awaited_and_one_that_hangs_is_a_503(lab, serve):
     hung.release()
     assert answer.status_code == 503 and "does not answer" in answer.json()["detail"]
     print(f"\na hung create was given up after {answer.elapsed.total_seconds():.1f} s")
+
+
+def test_a_policy_change_that_the_watch_has_not_shown_in_30_seconds_is_a_202(lab, serve, cluster):
+    install_crd(cluster)
+    proxy = lab.api_proxy()
+    gateway = serve(kubeconfig=proxy.kubeconfig)
+    threading.Timer(25, proxy.hold("WATCH", "sandboxpolicies").release).start()
+    pushed(gateway, "secrets", mode="monitor")
+    stuck = proxy.hold("WATCH", "sandboxpolicies")
+    answer = push(gateway, "secrets", mode="enforce")
+    assert (answer.status_code, answer.json()["state"]) == (202, "Pending")
+    admin = gateway.client("admin")
+    assert admin.delete("/v1/policies/secrets").status_code == 202
+    stuck.release()
+    until(lambda: admin.get("/v1/policies/secrets").status_code == 404, "the changes to take effect")

@@ -22,7 +22,7 @@ class Traffic:
                 results.append(call())
 
         self._results: list[list[Hashable]] = [[] for _ in calls]
-        self.callers: list[Future[None]] = list(map(partial(pool.submit, repeat), calls, self._results))
+        self.callers = [pool.submit(repeat, *each) for each in zip(calls, self._results, strict=True)]
 
     @property
     def seen(self) -> Counter[Hashable]:

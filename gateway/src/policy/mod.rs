@@ -33,7 +33,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use arc_swap::ArcSwap;
@@ -49,6 +49,7 @@ pub use platform::PlatformError;
 pub use ruling::{Identity, Layer, Outcome, Permit, Ruling, Verdict};
 pub use store::Store;
 use tenancy::{Progress, Tenancy};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{

@@ -1,6 +1,7 @@
-//! Limits that no compiler's output reaches, on modules written as text.
+//! Limits on time, and those that no compiler's output reaches, on modules written as text.
 
 use serde_json::json;
+use tokio::{sync::Semaphore, time::sleep};
 use wit_component::{ComponentEncoder, DecodedWasm, StringEncoding};
 
 use super::{
@@ -8,7 +9,11 @@ use super::{
     world::types::{Action, Pair},
     *,
 };
-use crate::{config::Settings, names::Scope};
+use crate::{
+    config::{FilePath, Mode, Settings},
+    names::Scope,
+    testing::around,
+};
 
 /// A policy that is asked about every command, and allows it after running `check`.
 fn module(declarations: &str, check: &str) -> Source {
@@ -35,7 +40,7 @@ fn module(declarations: &str, check: &str) -> Source {
 
 async fn load(source: Source, settings: &Settings) -> Result<Trial, LoadError> {
     let cache = tempfile::tempdir().unwrap();
-    let config = Config { cache_dir: Some(crate::config::FilePath(cache.path().into())), ..Config::default() };
+    let config = Config { cache_dir: Some(FilePath(cache.path().into())), ..Config::default() };
     Trial::load(&config, &"test".parse().unwrap(), &source, settings).await
 }
 
@@ -67,6 +72,64 @@ async fn memories_and_tables_are_limited_in_number() {
     for (declaration, most) in [("(memory 0)", 3), ("(table 0 funcref)", 31)] {
         assert_eq!(outcome(&declaration.repeat(most), "").await, Ok(None));
         assert!(outcome(&declaration.repeat(most + 1), "").await.unwrap_err().contains("count too high"));
+    }
+}
+
+#[tokio::test]
+async fn core_instances_are_limited_in_number() {
+    // Sections of a component, which has one core module and one instance of it already.
+    let with_instances = |count: usize| {
+        let empty_module = b"\x01\x08\0asm\x01\0\0\0";
+        let instance_of_it = b"\x02\x04\x01\0\x01\0";
+        Source::of([&module("", "").bytes[..], empty_module, &instance_of_it.repeat(count - 1)].concat())
+    };
+    load(with_instances(256), &Settings::new()).await.unwrap();
+    let error = load(with_instances(257), &Settings::new()).await.err().unwrap().to_string();
+    assert!(error.contains("count too high"), "{error}");
+}
+
+#[tokio::test]
+async fn a_rules_name_is_cut_past_its_limit() {
+    let deny = |length: usize| {
+        format!(
+            "(memory.fill (i32.const 512) (i32.const 97) (i32.const {length})) (i32.store (i32.const 256) (i32.const 1))
+             (i32.store (i32.const 260) (i32.const 512)) (i32.store (i32.const 264) (i32.const {length}))"
+        )
+    };
+    assert_eq!(outcome("", &deny(63)).await, Ok(Some("a".repeat(63))));
+    assert_eq!(outcome("", &deny(64)).await, Ok(Some("a".repeat(62) + "…")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_call_waits_ten_seconds_for_its_turn() {
+    let cache = tempfile::tempdir().unwrap();
+    let loader = Loader::new(&Config { cache_dir: Some(FilePath(cache.path().into())), ..Config::default() });
+    let (name, settings, memory) = (&"test".parse().unwrap(), &Settings::new(), &wasm::Allowance::new(usize::MAX));
+    let binding = load::Binding { name, layer: Layer::Tenant, mode: Mode::Enforce, settings, memory };
+    let (policy, _) = loader.load(&module("", ""), binding).await.unwrap();
+    for (delay, in_time) in around(10.0) {
+        let turns = Arc::new(Semaphore::new(0));
+        let other_call = async {
+            sleep(delay).await;
+            turns.add_permits(1);
+        };
+        let (called, ()) = tokio::join!(policy.pool.clone().call_aside(&turns, |_, _| Ok(())), other_call);
+        assert_eq!(called.is_ok(), in_time);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_that_is_still_loading_keeps_the_replica_unready_for_a_minute() {
+    let off = ["command-filter", "protected-paths", "scope-labels", "secrets"]
+        .map(|name| json!({ "name": name, "mode": "off" }));
+    let config = serde_json::from_value(json!({ "policies": off, "tenants": [{ "name": "acme" }] })).unwrap();
+    for (delay, waits) in around(60.0) {
+        let (log, folder) = Log::temporary();
+        let policies = Policies::start(&config, Some(folder::store(folder.path().into())), Some(log)).await.unwrap();
+        let load = |tenancy: &Arc<Tenancy>| tenancy.update(|standing| standing.progress = Progress::Loading);
+        policies.with_tenancy(&"acme".parse().unwrap(), load).unwrap();
+        sleep(delay).await;
+        assert_eq!(policies.is_ready(), !waits);
     }
 }
 

@@ -1,5 +1,6 @@
 //! A real log in a temporary folder, for the tests beside this file.
 
+mod limits;
 mod reading;
 mod records;
 mod verifying;

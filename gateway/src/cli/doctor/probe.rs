@@ -104,3 +104,33 @@ async fn execute(router: &Router, tenant: &Tenant, route: &Route, script: &str) 
     ensure!(ran.exit_code == 0, "exit code {}, {}", ran.exit_code, ran.stderr);
     Ok(ran.stdout)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        config,
+        testing::{SlowServer, around},
+    };
+
+    /// Whether the script counts as run, when its result has `bytes` and comes after `delay`.
+    async fn succeeds(delay: Duration, bytes: usize) -> bool {
+        let result = |stdout: &str| json!({ "stdout": stdout, "stderr": "", "exit_code": 0 }).to_string();
+        let server = SlowServer::start(delay, result(&"x".repeat(bytes - result("").len()))).await;
+        let router = Router::new(&config::Router { url: server.url.clone(), ..Default::default() }).unwrap();
+        let tenant = Tenant::named(&"acme".parse().unwrap());
+        let (sandbox, namespace) = ("box".parse().unwrap(), tenant.namespace.clone());
+        let route = Route { sandbox, namespace, claim_uid: "uid".into(), pod_ip: None };
+        execute(&router, &tenant, &route, "true").await.is_ok()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_script_is_limited_in_time_and_output() {
+        // The gateway waits half a second longer than the runtime is told to.
+        for (delay, in_time) in around(f64::from(SCRIPT_SECONDS) + 0.5) {
+            assert_eq!(succeeds(delay, 100).await, in_time);
+        }
+        assert!(succeeds(Duration::ZERO, OUTPUT_BYTES).await);
+        assert!(!succeeds(Duration::ZERO, OUTPUT_BYTES + 1).await);
+    }
+}

@@ -1,12 +1,6 @@
-use std::{
-    convert::Infallible,
-    future::{Pending, pending},
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -17,8 +11,10 @@ use super::{
     wire::{ClaimObject, SandboxObject},
 };
 use crate::{
+    cluster::{Cluster, heads, policies},
     config::Tenant,
     session::{Change, Origin, State},
+    testing::around,
 };
 
 fn object(name: &str, reason: &str) -> Value {
@@ -137,37 +133,38 @@ fn a_sandbox_is_labelled_once_and_only_if_it_lacks_a_label() {
     }
 }
 
-/// An API server that counts requests and answers none.
-struct Mute(Arc<Mutex<usize>>);
+/// An API server that answers each request with an empty list, after `delay`.
+fn slow(delay: Duration) -> kube::Client {
+    let answer = move |_: http::Request<Body>| async move {
+        tokio::time::sleep(delay).await;
+        Ok::<_, Infallible>(http::Response::new(Body::from(br#"{"metadata": {}, "items": []}"#.to_vec())))
+    };
+    kube::Client::new(tower::service_fn(answer), "default")
+}
 
-impl tower::Service<http::Request<Body>> for Mute {
-    type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = Pending<Result<Self::Response, Infallible>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, _: http::Request<Body>) -> Self::Future {
-        *self.0.lock() += 1;
-        pending()
+#[tokio::test(start_paused = true)]
+async fn calls_past_the_limit_wait_their_turn() {
+    for (count, seconds) in [(IN_FLIGHT, 1), (IN_FLIGHT + 1, 2)] {
+        let (calls, started) = (Calls::new(slow(Duration::from_secs(1))), tokio::time::Instant::now());
+        try_join_all((0..count).map(|_| calls.send::<Value>(Ok(http::Request::default())))).await.unwrap();
+        assert_eq!(started.elapsed().as_secs(), seconds);
     }
 }
 
-#[tokio::test]
-async fn calls_past_the_limit_wait_their_turn() {
-    let arrived = Arc::default();
-    let calls = Calls::new(kube::Client::new(Mute(Arc::clone(&arrived)), "default"));
-    let sent = join_all((0..=IN_FLIGHT).map(|_| calls.send::<Value>(Ok(http::Request::default()))));
-    let settled = async {
-        while *arrived.lock() < IN_FLIGHT {
-            tokio::task::yield_now().await;
-        }
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    };
-    tokio::select! {
-        _ = sent => panic!("the calls ended first"),
-        () = settled => assert_eq!(*arrived.lock(), IN_FLIGHT),
+#[tokio::test(start_paused = true)]
+async fn each_kind_of_call_has_its_time() {
+    let cluster = |delay| Cluster { client: slow(delay), namespace: "default".into() };
+    for (delay, in_time) in around(10.0) {
+        assert_eq!(Calls::new(slow(delay)).send::<Value>(Ok(http::Request::default())).await.is_ok(), in_time);
+    }
+    for (delay, in_time) in around(60.0) {
+        assert_eq!(Calls::new(slow(delay)).list::<Value>(Ok(http::Request::default())).await.is_ok(), in_time);
+    }
+    for (delay, in_time) in around(30.0) {
+        let tenant = Tenant::named(&"acme".parse().unwrap());
+        assert_eq!(policies::store(&cluster(delay)).list(&tenant).await.is_ok(), in_time);
+    }
+    for (delay, in_time) in around(5.0) {
+        assert_eq!(heads::published(&cluster(delay)).await.is_ok(), in_time);
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod lifecycle;
+mod limits;
 mod memory;
 
 use std::{sync::Arc, time::Duration};
