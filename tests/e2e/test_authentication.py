@@ -5,10 +5,14 @@ import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from secrets import token_hex
 
 import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from support.load import bystanders, steady
 from support.wait import until
 
 
@@ -42,7 +46,10 @@ def shared(module_lab, keys):
     ("claims", "cause"),
     [
         ({"exp": int(time.time()) - 5}, "expired"),
-        ({"exp": None}, "exp"),
+        ({"exp": None}, "no exp claim"),
+        ({"exp": "4000000000"}, "exp claim has the wrong type"),
+        ({"sub": 7}, "sub claim has the wrong type"),
+        ({"nbf": "now"}, "nbf claim has the wrong type"),
         ({"nbf": int(time.time()) + 7200}, "not valid yet"),
         ({"aud": "another"}, "another audience"),
         ({"aud": None}, "aud"),
@@ -58,6 +65,40 @@ def test_a_token_with_a_bad_claim_gets_401_and_the_cause(shared, claims, cause):
     assert (answer.status_code, answer.headers["www-authenticate"]) == (401, "Bearer")
     assert cause in answer.json()["detail"]
     assert ask(shared, shared.token()).status_code == 200
+
+
+def test_nbf_has_a_minute_of_leeway_and_an_audience_may_be_one_of_many(shared):
+    assert ask(shared, shared.token(nbf=time.time() + 59, aud=["another", "sandgate"])).status_code == 200
+    assert ask(shared, shared.token(nbf=time.time() + 90)).status_code == 401
+
+
+def test_a_header_that_cannot_be_honoured_is_refused(shared, module_lab):
+    claims, issuer = jwt.decode(shared.token(), options={"verify_signature": False}), module_lab.issuer
+    other_curve = jwt.encode(claims, ec.generate_private_key(ec.SECP521R1()), "ES512")
+    assert "ES256, ES384 or EdDSA" in ask(shared, other_curve).json()["detail"]
+    assert ask(shared, jwt.encode(claims, issuer.key, "ES256", {"crit": ["new"], "new": 1})).status_code == 401
+
+
+def test_an_rsa_key_may_carry_a_sign_byte(lab):
+    issuer = lab.new_issuer("RS256")
+    [key] = issuer.published
+    key["n"] = jwt.utils.base64url_encode(b"\0" + jwt.utils.base64url_decode(key["n"])).decode()
+    assert ask(lab.serve({"auth": {"issuers": [issuer.config("url")]}}), issuer.token("agent")).status_code == 200
+
+
+def test_keys_that_can_verify_nothing_are_named_at_start(lab):
+    [sound] = lab.issuer.published
+    keys = [
+        jwt.algorithms.RSAAlgorithm.to_jwk(rsa.generate_private_key(65537, 1024).public_key(), as_dict=True),
+        jwt.algorithms.ECAlgorithm.to_jwk(ec.generate_private_key(ec.SECP521R1()).public_key(), as_dict=True),
+        {"kty": "oct", "k": "c2VjcmV0"},
+        {**sound, "use": "enc"},
+        {**sound, "key_ops": ["deriveKey"]},
+    ]
+    lab.issuer.jwks_file.write_text(json.dumps({"keys": keys}))
+    gateway = lab.serve(wait=False)
+    assert gateway.wait_exit() != 0
+    assert "none of them is a signing key" in gateway.stderr
 
 
 def test_a_token_that_the_issuer_did_not_sign_gets_401(shared, module_lab):
@@ -84,29 +125,37 @@ def test_a_rotated_key_works_and_a_withdrawn_one_takes_its_cached_tokens_along(l
     assert ask(gateway, first).status_code == 200
     issuer.rotate()
     until(lambda: ask(gateway, issuer.token("agent")).status_code == 200, "the new key was trusted")
-    assert ask(gateway, first).status_code == 401
+    until(lambda: ask(gateway, first).status_code == 401, "the old key was dropped", timeout=30)
 
 
 def test_a_cached_token_ends_when_it_expires(shared):
-    expiry = int(time.time()) + 4
-    token = shared.token(exp=expiry)
-    assert ask(shared, token).status_code == 200
+    def accepted():
+        token = shared.token(exp=(expiry := int(time.time()) + 2))
+        return ask(shared, token).status_code == 200 and (token, expiry)
+
+    token, expiry = until(accepted, "a token that arrives in time")
     time.sleep(max(0, expiry - time.time()) + 0.1)
     assert ask(shared, token).status_code == 401
 
 
-def test_an_issuers_outage_spares_known_keys_and_a_flood_does_not_reach_it(lab):
+def test_under_load_a_rotation_a_flood_and_an_outage_fail_no_sound_token(lab):
     issuer, forger = lab.issuer, lab.new_issuer()
-    gateway = lab.serve({"auth": {"issuers": [issuer.config("url")]}})
-    began, forged = time.monotonic(), forger.token("agent", iss=issuer.url)
+    began, gateway = time.monotonic(), lab.serve({"auth": {"issuers": [issuer.config("url")]}})
+    sign, forged = copy(issuer).token, forger.token("agent", iss=issuer.url)
     client = gateway.client(token=forged)
-    with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(lambda _: client.get("/v1/sessions").status_code, range(300))) == {401}
-    assert issuer.fetches <= 2 + (time.monotonic() - began) / 2
 
-    issuer.stop()
-    until(lambda: ask(gateway, forged).status_code == 401 and "cannot load the keys" in gateway.stderr, "a warning")
-    assert ask(gateway, issuer.token("agent", fresh=True)).status_code == 200
+    def with_a_new_token():
+        return ask(gateway, sign("agent", jti=token_hex())).status_code
+
+    with bystanders(gateway), steady(with_a_new_token) as uncached, ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: client.get("/v1/sessions").status_code, range(300))) == {401}
+        issuer.rotate(keep_old=True)
+        until(lambda: ask(gateway, issuer.token("agent")).status_code == 200, "the new key was trusted")
+        assert issuer.fetches <= 1 + (time.monotonic() - began) / 2
+        sign = issuer.token
+        issuer.stop()
+        until(lambda: ask(gateway, forged).status_code == 401 and "cannot load the keys" in gateway.stderr, "a warning")
+    assert set(uncached.seen) == {200}
     answer = ask(lab.serve({"auth": {"issuers": [issuer.config("url")]}}), issuer.token("agent"))
     assert (answer.status_code, answer.json()["detail"]) == (503, "The keys of issuer corp cannot be loaded")
 

@@ -1,19 +1,16 @@
 //! An issuer's signing keys, kept current.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use jsonwebtoken::{
-    Algorithm, AlgorithmFamily, DecodingKey,
-    jwk::{Jwk, PublicKeyUse},
+    Algorithm, DecodingKey, DecodingKeyKind, Header,
+    jwk::{AlgorithmParameters, EllipticCurve, Jwk, KeyOperations, PublicKeyUse},
 };
 use serde::Deserialize;
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::rejected;
 use crate::{
@@ -25,11 +22,13 @@ use crate::{
 
 /// How long a withdrawn key may stay trusted.
 const REFRESH: Duration = Duration::from_secs(60);
-/// Tokens with unknown keys cause at most one fetch in this time, so a flood does not reach the issuer.
+/// Tokens that no known key has signed cause at most one fetch in this time, so a flood does not reach the issuer.
 const COOL_DOWN: Duration = Duration::from_secs(2);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// Large providers publish a few tens of kilobytes.
 const MAX_DOCUMENT: usize = 1 << 20;
+/// The library takes a key of any size, and then calls every signature wrong unless it has 2,048 to 8,192 bits.
+const RSA_BYTES: RangeInclusive<usize> = 256..=1024;
 
 pub(super) struct Key {
     jwk: Jwk,
@@ -41,15 +40,27 @@ impl Key {
     fn from_json(json: serde_json::Value) -> Option<Self> {
         let jwk: Jwk = serde_json::from_value(json).ok()?;
         let decoding = DecodingKey::from_jwk(&jwk).ok()?;
-        let signs = jwk.common.public_key_use.as_ref().is_none_or(|purpose| *purpose == PublicKeyUse::Signature);
-        (signs && decoding.family() != AlgorithmFamily::Hmac).then_some(Self { jwk, decoding })
+        let decoding = match (&jwk.algorithm, decoding.kind()) {
+            (_, DecodingKeyKind::RsaModulusExponent { n, e }) => {
+                // Some issuers keep the sign byte of a Java integer, which the verifier refuses.
+                let n = n.strip_prefix(&[0]).unwrap_or(n);
+                RSA_BYTES.contains(&n.len()).then(|| DecodingKey::from_rsa_raw_components(n, e))?
+            }
+            (AlgorithmParameters::EllipticCurve(key), _) if key.curve != EllipticCurve::P521 => decoding,
+            (AlgorithmParameters::OctetKeyPair(_), _) => decoding,
+            _ => return None,
+        };
+        let signing = [KeyOperations::Sign, KeyOperations::Verify];
+        let signs = jwk.common.public_key_use.as_ref().is_none_or(|purpose| *purpose == PublicKeyUse::Signature)
+            && jwk.common.key_operations.as_ref().is_none_or(|uses| uses.iter().any(|it| signing.contains(it)));
+        signs.then_some(Self { jwk, decoding })
     }
 
-    fn fits(&self, id: Option<&str>, algorithm: Algorithm) -> bool {
+    fn fits(&self, header: &Header) -> bool {
         let own = &self.jwk.common;
-        self.decoding.family() == algorithm.family()
-            && own.key_algorithm.is_none_or(|only| only.to_string().parse::<Algorithm>().ok() == Some(algorithm))
-            && id.zip(own.key_id.as_deref()).is_none_or(|(asked, own)| asked == own)
+        self.decoding.family() == header.alg.family()
+            && own.key_algorithm.is_none_or(|only| Algorithm::try_from(only).ok() == Some(header.alg))
+            && header.kid.as_ref().zip(own.key_id.as_ref()).is_none_or(|(asked, own)| asked == own)
     }
 }
 
@@ -82,28 +93,27 @@ impl Issuer {
         issuer
     }
 
-    /// The keys that may have signed a token with this header.
-    pub async fn candidates(
+    /// Tries `check` on each key that may have signed a token with this header, until it gives an answer.
+    pub async fn find_signer<T>(
         self: &Arc<Self>,
-        id: Option<&str>,
-        algorithm: Algorithm,
-    ) -> Result<Vec<Arc<Key>>, Refusal> {
-        let fitting = || {
-            let keys = self.keys.load_full()?;
-            Some(keys.iter().filter(|key| key.fits(id, algorithm)).cloned().collect::<Vec<_>>())
+        header: &Header,
+        check: impl Fn(&Arc<Key>) -> Option<T>,
+    ) -> Result<T, Refusal> {
+        let among_known = || {
+            let unloaded = || Refusal::Unavailable(format!("The keys of issuer {} cannot be loaded", self.config.name));
+            let keys = self.keys.load_full().ok_or_else(unloaded)?;
+            let mut fitting = keys.iter().filter(|key| key.fits(header)).peekable();
+            fitting.peek().ok_or_else(|| rejected("The token's key and algorithm match none of its issuer's keys"))?;
+            fitting.find_map(&check).ok_or_else(|| rejected("The token's signature is wrong"))
         };
-        if fitting().is_none_or(|keys| keys.is_empty()) {
-            // In a task of its own: a caller that hangs up must not cancel the fetch and skip the cool-down.
-            let issuer = self.clone();
-            tokio::spawn(async move { issuer.refresh().await }).await.ok();
+        if let Ok(answer) = among_known() {
+            return Ok(answer);
         }
-        match fitting() {
-            None => Err(Refusal::Unavailable(format!("The keys of issuer {} cannot be loaded", self.config.name))),
-            Some(keys) if keys.is_empty() => {
-                Err(rejected("The token's key and algorithm match none of its issuer's keys"))
-            }
-            Some(keys) => Ok(keys),
-        }
+        // A wrong signature counts too, since a new key may have no id, or the id of the one that it replaces.
+        // In a task of its own: a caller that hangs up must not cancel the fetch and skip the cool-down.
+        let issuer = self.clone();
+        tokio::spawn(async move { issuer.refresh().await }).await.ok();
+        among_known()
     }
 
     async fn refresh(&self) {
@@ -141,7 +151,7 @@ impl Issuer {
         let listed = set.keys.len();
         let keys: Vec<_> = set.keys.into_iter().filter_map(Key::from_json).collect();
         if listed > 0 && keys.is_empty() {
-            return Err("none of them is an RSA, EC or Ed25519 signing key".into());
+            return Err("none of them is a signing key of RSA (2,048 to 8,192 bits), P-256, P-384 or Ed25519".into());
         }
         Ok(keys)
     }

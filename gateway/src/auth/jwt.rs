@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use jsonwebtoken::{Validation, errors::ErrorKind};
+use jsonwebtoken::{AlgorithmFamily, Validation, errors::ErrorKind};
 use serde_json::Value;
 
 use super::{
@@ -17,6 +17,8 @@ use crate::{config::Member, refusal::Refusal};
 pub(super) type Claims = serde_json::Map<String, Value>;
 
 const EXPIRED: &str = "The token has expired";
+const UNSUPPORTED: &str =
+    "The token's header must name RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384 or EdDSA";
 
 pub(super) struct Verified<'a> {
     pub issuer: &'a Issuer,
@@ -59,34 +61,42 @@ fn holds(claim: &Value, wanted: &str) -> bool {
 
 pub(super) async fn verify<'a>(token: &[u8], issuers: &'a [Arc<Issuer>]) -> Result<Verified<'a>, Refusal> {
     // The unverified claims only choose whose keys to try.
-    let unverified = jsonwebtoken::dangerous::insecure_decode::<Claims>(token)
+    let unverified = jsonwebtoken::dangerous::insecure_decode_claims::<Claims>(token)
         .map_err(|_| rejected("The credential is neither a known API key nor a signed JWT"))?;
-    let named = unverified.claims.get("iss").and_then(Value::as_str);
+    let header = jsonwebtoken::decode_header(token).ok().filter(|header| header.alg.family() != AlgorithmFamily::Hmac);
+    let header = header.ok_or_else(|| rejected(UNSUPPORTED))?;
+    let named = unverified.get("iss").and_then(Value::as_str);
     let issuer = issuers.iter().find(|issuer| Some(&*issuer.config.issuer) == named);
     let issuer = issuer.ok_or_else(|| rejected("The token's issuer is not trusted"))?;
 
-    let mut validation = Validation::new(unverified.header.alg);
+    let mut validation = Validation::new(header.alg);
     validation.set_issuer(&[&issuer.config.issuer]);
     validation.set_audience(&[&issuer.config.audience]);
     validation.set_required_spec_claims(&["iss", "aud", "sub", "exp"]);
     validation.validate_nbf = true;
 
-    let mut failure = ErrorKind::InvalidSignature;
-    for key in issuer.candidates(unverified.header.kid.as_deref(), unverified.header.alg).await? {
-        match jsonwebtoken::decode::<Claims>(token, &key.decoding, &validation) {
-            Ok(token) => return accept(issuer, &key, token.claims),
-            Err(error) if *error.kind() == ErrorKind::InvalidSignature => {}
-            Err(error) => failure = error.into_kind(),
-        }
-    }
-    Err(rejected(match failure {
-        ErrorKind::InvalidSignature => "The token's signature is wrong".into(),
+    let check = |key: &Arc<Key>| match jsonwebtoken::decode::<Claims>(token, &key.decoding, &validation) {
+        Ok(token) => Some(accept(issuer, key, token.claims)),
+        Err(error) if *error.kind() == ErrorKind::InvalidSignature => None,
+        Err(error) => Some(Err(rejected(explain(error.kind(), &unverified)))),
+    };
+    issuer.find_signer(&header, check).await?
+}
+
+fn explain(failure: &ErrorKind, claims: &Claims) -> String {
+    match failure {
         ErrorKind::ExpiredSignature => EXPIRED.into(),
         ErrorKind::ImmatureSignature => "The token is not valid yet".into(),
         ErrorKind::InvalidAudience => "The token is for another audience".into(),
-        ErrorKind::MissingRequiredClaim(claim) => format!("The token has no {claim} claim"),
+        // The library also calls a required claim missing when it has the wrong type.
+        ErrorKind::MissingRequiredClaim(claim) if !claims.contains_key(claim) => {
+            format!("The token has no {claim} claim")
+        }
+        ErrorKind::MissingRequiredClaim(claim) | ErrorKind::InvalidClaimFormat(claim) => {
+            format!("The token's {claim} claim has the wrong type")
+        }
         _ => "The token is malformed".into(),
-    }))
+    }
 }
 
 fn accept<'a>(issuer: &'a Issuer, key: &Arc<Key>, claims: Claims) -> Result<Verified<'a>, Refusal> {

@@ -5,6 +5,8 @@ mod issuer;
 mod jwt;
 pub mod key;
 mod scope;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
