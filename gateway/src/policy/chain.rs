@@ -63,10 +63,6 @@ impl Snapshot {
         Self(Arc::new(Chain { policies, identities, lane }))
     }
 
-    pub fn policies(&self) -> &[Identity] {
-        &self.0.identities
-    }
-
     pub async fn decide(&self, asker: &Asker<'_>, action: &Action, effects: &Effects) -> Ruling {
         let mut ruling = self.empty_ruling();
         let mut context = None;

@@ -32,8 +32,6 @@ pub enum Action {
     Sessions,
     Policies,
     Audit,
-    /// It was refused before it was decoded.
-    Unknown,
 }
 
 /// A stage that the request did not reach is `None`.
@@ -87,7 +85,6 @@ impl Action {
             Self::Sessions => "sessions",
             Self::Policies => "policies",
             Self::Audit => "audit",
-            Self::Unknown => "unknown",
         }
     }
 }
