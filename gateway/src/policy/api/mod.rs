@@ -155,8 +155,7 @@ impl Change<'_> {
 
     async fn delete(&self) -> Result<Response, Refusal> {
         let before = self.stored().await?.0.ok_or_else(|| unknown(self.name))?;
-        self.tenancy.shared.store.delete(&self.tenancy.tenant, self.name).await?;
-        self.record("deleted", None, None);
+        self.write("deleted", None, self.tenancy.shared.store.delete(&self.tenancy.tenant, self.name)).await?;
         let is_gone =
             |standing: &Standing| standing.slots.get(self.name).is_none_or(|slot| slot.stored.uid != before.uid);
         let gone = timeout(PATIENCE, self.tenancy.until(is_gone)).await;
@@ -207,8 +206,8 @@ impl Change<'_> {
         if now.as_ref().map(|it| (&it.uid, it.generation)) != before.as_ref().map(|it| (&it.uid, it.generation)) {
             return Err(StoreError::Conflict.into());
         }
-        let mut stored = shared.store.put(tenant, self.name, spec, now.as_ref()).await?;
-        self.record(what, proof.as_ref(), None);
+        let mut stored =
+            self.write(what, proof.as_ref(), shared.store.put(tenant, self.name, spec, now.as_ref())).await?;
         let _module = proof.map(|policy| policy.pool.recipe.module.clone());
         let settled = self.tenancy.until(|standing| {
             // An error that may pass is tried again soon, and `proof` shows that it has passed.
@@ -222,8 +221,32 @@ impl Change<'_> {
         Ok(answer::json(status, &View::of(&stored, &self.tenancy.standing())))
     }
 
+    /// Makes a write and records who asked for it, also if its answer is lost or nobody waits for it.
+    async fn write<T>(
+        &self,
+        what: &str,
+        policy: Option<&Policy>,
+        write: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let doubt = || self.record(what, policy, Some("the store did not confirm this, so it may not have happened"));
+        let mut unconfirmed = OnDrop(Some(doubt));
+        let written = write.await;
+        if !matches!(written, Err(StoreError::Unavailable(_))) {
+            unconfirmed.0 = None;
+        }
+        written.inspect(|_| self.record(what, policy, None))
+    }
+
     fn record(&self, change: &str, policy: Option<&Policy>, error: Option<&str>) {
         let change = PolicyChange { subject: Some(self.subject), error, ..self.tenancy.change(self.name, change) };
         self.tenancy.shared.record(Policy::describe(policy, change));
+    }
+}
+
+struct OnDrop<F: Fn()>(Option<F>);
+
+impl<F: Fn()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|run| run());
     }
 }
