@@ -69,8 +69,8 @@ pub fn is_tamper_proof(url: &str) -> bool {
 
 /// An `Authorization` header for the token in `file`.
 pub fn bearer_from(file: &Path) -> io::Result<HeaderValue> {
-    let text = std::fs::read_to_string(file).map_err(|e| unusable(file, e))?;
-    let token = Some(text.trim_start_matches('\u{feff}').trim()).filter(|token| !token.is_empty());
+    let text = read_text(file)?;
+    let token = Some(text.trim()).filter(|token| !token.is_empty());
     let header = token.and_then(|token| HeaderValue::try_from(format!("Bearer {token}")).ok());
     let mut header = header.ok_or_else(|| unusable(file, "it must hold a token on one line"))?;
     header.set_sensitive(true);
@@ -90,8 +90,9 @@ pub fn roots(file: &Path) -> io::Result<Arc<RootCertStore>> {
 }
 
 pub fn certificates(file: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> =
-        CertificateDer::pem_file_iter(file).and_then(Iterator::collect).map_err(|e| unusable(file, e))?;
+    let found: Vec<_> = CertificateDer::pem_slice_iter(read_text(file)?.as_bytes())
+        .collect::<Result<_, _>>()
+        .map_err(|e| unusable(file, e))?;
     if found.is_empty() {
         return Err(unusable(file, "it holds no PEM certificate"));
     }
@@ -99,7 +100,13 @@ pub fn certificates(file: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
 }
 
 pub fn private_key(file: &Path) -> io::Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_file(file).map_err(|e| unusable(file, e))
+    let key = PrivateKeyDer::from_pem_slice(read_text(file)?.as_bytes());
+    key.map_err(|e| unusable(file, format!("it must hold a PEM private key with no password ({e})")))
+}
+
+fn read_text(file: &Path) -> io::Result<String> {
+    let bytes = std::fs::read(file).map_err(|e| unusable(file, e))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 pub fn unusable(file: &Path, cause: impl std::fmt::Display) -> io::Error {

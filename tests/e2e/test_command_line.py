@@ -47,3 +47,22 @@ def test_a_private_authority_is_asked_for(lab, dev):
     command = "policy", "list", "--server", gateway.url, "--token", gateway.token("admin")
     assert "--ca-file" in lab.sandgate(*command).stderr
     assert lab.sandgate(*command, "--ca-file", authority.ca_file).returncode == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_keys_certificates_and_tokens_may_be_saved_on_windows(lab, dev, encoding):
+    def saved(name, text):
+        (lab.dir / name).write_text(text, encoding=encoding, newline="\r\n")
+        return lab.dir / name
+
+    authority = lab.authority()
+    issued = authority.issue("sandgate")
+    tls = {"certFile": saved("crt", issued.cert_file.read_text()), "keyFile": saved("key", issued.key_file.read_text())}
+    gateway = dev(config={"tls": tls})
+    files = (
+        "--token-file",
+        saved("token", gateway.token("admin") + "\n"),
+        "--ca-file",
+        saved("ca", authority.ca_file.read_text()),
+    )
+    assert lab.sandgate("policy", "list", "--server", gateway.url, *files).stderr == ""
