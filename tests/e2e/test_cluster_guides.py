@@ -70,10 +70,17 @@ def manage_policies(lab, terminal):
     )
 
 
-def verify_logs(terminal):
+def verify_logs(lab, terminal):
     lines = [line for replica in terminal.pods.replicas for line in replica.stdout.split("\n")[:-1]]
     (terminal.folder / "exported.jsonl").write_text("\n".join(lines) + "\n")
     assert re.search(r"OK: \d+ records in 2 chains", terminal.follow("operating.md#Shipping logs"))
+
+    terminal.env["SANDGATE_TOKEN"], digest = lab.sandgate("key").stdout.split()[1::2]
+    terminal.add_values("operating.md#Shipping logs")
+    terminal.run(f"sed -i 's/sha256:1*/{digest}/' values.yaml")
+    terminal.follow("install.md#Upgrading and uninstalling")
+    verify = "sandgate audit verify --key audit.pub || true"
+    until(lambda: re.search(r"OK: \d+ records in 2 chains", terminal.run(verify)), "the auditor to be let in")
 
 
 def grow_volumes(lab, terminal):
@@ -101,7 +108,7 @@ def test_a_platform_team_installs_and_operates_the_gateway(lab, terminal):
     install(lab, terminal)
     upgrade(terminal)
     manage_policies(lab, terminal)
-    verify_logs(terminal)
+    verify_logs(lab, terminal)
     grow_volumes(lab, terminal)
     render_without_a_cluster(terminal)
     assert terminal.skipped("operating.md") == []

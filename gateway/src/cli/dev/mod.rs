@@ -26,7 +26,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// A loopback address [default: the configuration's, or 127.0.0.1:8080]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
     /// Where the tokens, the audit log, uploaded policies and sandboxes are kept
     #[arg(long, value_name = "DIR", default_value = ".sandgate")]
