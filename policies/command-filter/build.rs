@@ -1,6 +1,12 @@
 //! Prepares the component's data, so that it needs no parser for YAML or for the host's program tables.
 
-use std::{collections::BTreeMap, env, error::Error, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    error::Error,
+    fs,
+    path::Path,
+};
 
 use serde_json::Value;
 
@@ -22,17 +28,25 @@ fn main() -> Result<(), Box<dyn Error>> {
         fs::write(Path::new(&out).join(entry.file_name()).with_extension("json"), set.to_string())?;
     }
 
-    let mut aliases = BTreeMap::new();
+    let (mut aliases, mut versioned, mut downloaders) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
     for entry in fs::read_dir(TABLES)? {
         let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "txt") {
-            let table = fs::read_to_string(path)?;
-            let heads =
-                table.lines().filter(|line| !line.starts_with([' ', '#'])).filter_map(|line| line.split(':').next());
-            heads.flat_map(str::split_whitespace).for_each(|name| add_aliases(name, &mut aliases));
+        if path.extension().is_none_or(|extension| extension != "txt") {
+            continue;
+        }
+        for line in fs::read_to_string(path)?.replace("\n ", " ").lines().filter(|line| !line.starts_with('#')) {
+            let (names, facts) = line.split_once(':').unwrap_or_default();
+            for name in names.split_whitespace() {
+                add_aliases(name, &mut aliases);
+                let usual = name.split('=').next().map(String::from);
+                versioned.extend(usual.clone().filter(|_| facts.contains("@versioned")));
+                downloaders.extend(usual.filter(|_| facts.contains("@downloads")));
+            }
         }
     }
     fs::write(Path::new(&out).join("aliases.rs"), format!("&{:?}", Vec::from_iter(aliases)))?;
+    fs::write(Path::new(&out).join("versioned.rs"), format!("&{:?}", Vec::from_iter(versioned)))?;
+    fs::write(Path::new(&out).join("downloaders.rs"), format!("&{:?}", Vec::from_iter(downloaders)))?;
     Ok(())
 }
 

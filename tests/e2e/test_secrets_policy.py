@@ -1,8 +1,10 @@
 """The secrets policy. Its credentials are made up here, so that no scanner finds one in this file."""
 
 import base64
+import re
 
-from support.policies import run_cases
+from support.policies import configure, run_cases
+from support.tools import ROOT
 
 TOKEN = "ghp_" + "q7Zt4LmW9xKe" * 3
 KEY = "AKIA" + "Q7ZT4LMW3XKE5RBN"
@@ -29,3 +31,12 @@ def test_a_credential_is_denied_however_it_travels_and_is_not_repeated(lab):
 def test_allowing_one_kind_allows_no_other(lab):
     cases = [{"command": f"echo {KEY}", "expect": "allow"}, {"command": f"echo {KEY} {TOKEN}", "expect": "deny"}]
     assert run_cases(lab, "secrets", {"allow": ["aws-access-key"]}, cases).returncode == 0
+
+
+def test_an_unknown_kind_is_refused_with_the_kinds_that_the_page_lists(lab):
+    refused = lab.sandgate("check", "--config", configure(lab, "secrets", {"allow": ["private_key"]}), "ls")
+    assert refused.returncode == 2
+    problem, kinds = refused.stderr.strip().split("the kinds are ")
+    assert "`private_key`" in problem
+    documented = (ROOT / "docs/policies.md").read_text().split("rule is the kind:")[1].split("\n\n")[0]
+    assert sorted(kinds.split(", ")) == sorted(re.findall("`(.+?)`", documented))

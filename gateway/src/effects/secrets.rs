@@ -15,32 +15,13 @@ pub struct Finding {
     pub range: Range<usize>,
 }
 
-const FORMATS: &[(&str, &str)] = &[
-    ("aws-access-key", r"(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
-    (
-        "aws-secret-key",
-        r#"(?:aws_secret_access_key|AWS_SECRET_ACCESS_KEY|SecretAccessKey)[\\"' =:]{1,12}[A-Za-z0-9/+]{40}"#,
-    ),
-    ("github-token", r"gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{60,}"),
-    ("gitlab-token", r"glpat-[\w-]{20,}"),
-    ("slack-token", r"xox[abeprs]-[0-9]{8,}-[A-Za-z0-9-]{10,}"),
-    ("slack-webhook", r"hooks\.slack\.com/services/T[A-Z0-9]{8,}/B[A-Z0-9]{8,}/[A-Za-z0-9]{24}"),
-    ("stripe-key", r"[sr]k_live_[A-Za-z0-9]{24,}"),
-    ("google-api-key", r"AIza[\w-]{35}"),
-    ("anthropic-key", r"sk-ant-[a-z]{3,5}[0-9]{2}-[\w-]{40,}"),
-    ("openai-key", r"sk-(?:proj|svcacct|admin)-[\w-]{40,}|sk-[A-Za-z0-9]{20}T3BlbkFJ[A-Za-z0-9]{20}"),
-    ("hugging-face-token", r"hf_[A-Za-z0-9]{34}\b"),
-    ("npm-token", r"npm_[A-Za-z0-9]{36}\b"),
-    ("sandgate-key", r"sgk_[0-9a-f]{64}"),
-    ("pypi-token", r"pypi-AgE[\w-]{50,}"),
-    // The header alone is no secret: code that parses keys names it. A backslash may start an escaped line break.
-    (
-        "private-key",
-        r"-----BEGIN [A-Z ]{0,12}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\+[rn]|[A-Za-z-]+: [\w ,.-]+)*[A-Za-z0-9+/]{32}[A-Za-z0-9+/=\s\\]*",
-    ),
-];
+/// The kind and the expression of each format.
+fn formats() -> impl Iterator<Item = (&'static str, &'static str)> {
+    include_str!("secrets.txt").lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '))
+}
 
 /// The shortest credential has 20 bytes, which base64 turns into 27.
+const SHORTEST: usize = 20;
 const SHORTEST_BASE64: usize = 27;
 
 /// A client encodes a file to send it, and the file may be a Kubernetes Secret with encoded values of its own.
@@ -48,7 +29,7 @@ const BASE64_LAYERS: usize = 2;
 
 /// All formats as one expression, with a group for each.
 static ANY_FORMAT: LazyLock<Regex> = LazyLock::new(|| {
-    let groups: Vec<_> = FORMATS.iter().map(|(_, format)| format!("({format})")).collect();
+    let groups: Vec<_> = formats().map(|(_, format)| format!("({format})")).collect();
     RegexBuilder::new(&groups.join("|")).unicode(false).build().expect("the formats are valid expressions")
 });
 
@@ -93,6 +74,9 @@ pub(super) fn decode_base64(text: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn find_in_layers(bytes: &[u8], layers: usize) -> Vec<Finding> {
+    if bytes.len() < SHORTEST {
+        return Vec::new();
+    }
     let real = ANY_FORMAT.find_iter(bytes).filter(|found| !is_example(found.as_bytes()));
     let mut findings: Vec<_> =
         real.map(|found| Finding { kind: kind_of(found.as_bytes()), range: found.range() }).collect();
@@ -122,7 +106,7 @@ fn find_in_layers(bytes: &[u8], layers: usize) -> Vec<Finding> {
 fn kind_of(credential: &[u8]) -> &'static str {
     let group =
         ANY_FORMAT.captures(credential).and_then(|groups| groups.iter().skip(1).position(|group| group.is_some()));
-    group.map_or("credential", |index| FORMATS[index].0)
+    group.and_then(|index| formats().nth(index)).map_or("credential", |(kind, _)| kind)
 }
 
 /// Vendors' manuals spell out EXAMPLE or fill a key with one character.

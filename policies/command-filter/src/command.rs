@@ -5,7 +5,7 @@ use std::fmt;
 use sandgate_policy::{Certainty, Glob, Match, Run, Word};
 use serde::Deserialize;
 
-use crate::{aliases::usual_name, values::List};
+use crate::{programs::usual_name, values::List};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -1,18 +1,17 @@
 //! Denies commands by what they would run.
 
-mod aliases;
 mod allowance;
 mod command;
+mod programs;
 mod root;
 mod rule;
 mod settings;
 mod values;
 
 use allowance::Allowance;
+use programs::DOWNLOADERS;
 use sandgate_policy::{Access, Actions, Context, Denial, Example, Hidden, Interests, Policy, Request, Run, excerpt};
 use settings::{DOWNLOAD_TO_SHELL, HIDDEN_CODE, NOT_ALLOWED, ROOT_DELETE, Settings};
-
-const DOWNLOADERS: [&str; 7] = ["curl", "wget", "fetch", "http", "https", "xh", "aria2c"];
 
 struct CommandFilter(Settings);
 

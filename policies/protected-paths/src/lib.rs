@@ -63,8 +63,12 @@ impl Policy for ProtectedPaths {
 
     fn interests(&self) -> Interests {
         let (read_only, unreadable) = (!self.settings.read_only.is_empty(), !self.settings.unreadable.is_empty());
-        let wanted =
-            [(Access::Write, read_only), (Access::Read, unreadable), (Access::Delete, read_only || unreadable)];
+        let wanted = [
+            (Access::Write, read_only),
+            (Access::Read, unreadable),
+            (Access::Delete, read_only || unreadable),
+            (Access::Name, self.settings.unreadable.iter().any(|entry| !entry.is_file)),
+        ];
         let accesses = wanted.into_iter().filter_map(|(access, wanted)| wanted.then_some(access)).collect();
         Interests { accesses, ..Interests::default() }
     }
@@ -88,6 +92,9 @@ impl Policy for ProtectedPaths {
             // A file that was moved away could be read under its new name.
             files(Access::Delete).try_for_each(|file| check_change(placed, file, "unreadable"))?;
             files(Access::Read).try_for_each(|file| check_read(placed, file, self.settings.recursive_reads))?;
+            if !placed.entry.is_file {
+                files(Access::Name).try_for_each(|file| check_listing(placed, file, self.settings.recursive_reads))?;
+            }
         }
         Ok(())
     }
@@ -102,10 +109,21 @@ fn check_read(placed: &Placed, file: &File, recursive_reads: RecursiveReads) -> 
             Err(Denial::new("unreadable", message))
         }
         Reach::Above { ways, .. } if guarded && ways.iter().any(|way| filters::may_read(file, way, entry)) => {
-            let advice = format!("Add {}, or name a narrower path.", entry.exclusion());
-            Err(Denial::new("recursive-read", format!("This would also read {entry}, which is unreadable. {advice}")))
+            let verb = if file.access == Access::Name { "list" } else { "read" };
+            let advice = format!("Add {}, or name a narrower path.", entry.exclusion(file.access));
+            Err(Denial::new("recursive-read", format!("This would also {verb} {entry}, which is unreadable. {advice}")))
         }
         _ => Ok(()),
+    }
+}
+
+/// The names in a folder are its content. Its own name is its parent's, so `du -s *` may match it.
+fn check_listing(placed: &Placed, file: &File, recursive_reads: RecursiveReads) -> Result<(), Denial> {
+    match file.path.rsplit_once('/') {
+        Some((parent, _)) if file.pattern && !file.recursive => {
+            check_read(placed, &File { path: parent.into(), ..file.clone() }, recursive_reads)
+        }
+        _ => check_read(placed, file, recursive_reads),
     }
 }
 

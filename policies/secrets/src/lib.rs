@@ -3,6 +3,9 @@
 use sandgate_policy::{Action, Denial, Interests, Policy, Request};
 use serde::Deserialize;
 
+/// The host's table of formats, whose lines start with their kind.
+const FORMATS: &str = include_str!("../../../gateway/src/effects/secrets.txt");
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Secrets {
@@ -19,7 +22,12 @@ impl Policy for Secrets {
     type Settings = Self;
 
     fn new(settings: Self) -> Result<Self, String> {
-        Ok(settings)
+        let lines = FORMATS.lines().filter(|line| !line.starts_with('#'));
+        let kinds: Vec<_> = lines.filter_map(|line| line.split(' ').next()).collect();
+        match settings.allow.iter().find(|kind| !kinds.contains(&kind.as_str())) {
+            Some(kind) => Err(format!("`allow` names the kind `{kind}`, but the kinds are {}", kinds.join(", "))),
+            None => Ok(settings),
+        }
     }
 
     fn interests(&self) -> Interests {
