@@ -15,7 +15,7 @@ def read(file):
     return [json.loads(line) for line in file.read_text().splitlines()]
 
 
-@pytest.mark.parametrize("file", ["cases.jsonl", "variations.jsonl"])
+@pytest.mark.parametrize("file", ["cases.jsonl", "variations.jsonl", "everyday.jsonl"])
 @pytest.mark.parametrize("wrap", [str, lambda command: f"sh -c {shlex.quote(command)}"], ids=["bare", "wrapped"])
 def test_every_labelled_command_gets_its_verdict(lab, file, wrap):
     cases = read(CASES / file)

@@ -1,6 +1,7 @@
 """Whatever a real shell runs or writes is in the effects, or the effects say that something is hidden."""
 
 import json
+import re
 from fnmatch import fnmatchcase
 
 import pytest
@@ -79,9 +80,48 @@ def test_shapes_inside_each_other(compare):
     assert len(compare(scripts)) > 0.95 * len(set(scripts))
 
 
+def test_a_cd_that_may_fail(compare):
+    moves = ["cd a", "cd missing", "cd /tmp/missing", "cd missing/..", "cd a b", "cd -x a", 'cd "$u/x"', "pushd a"]
+    moves.append("cd /tmp > missing/log")
+    uses = [
+        "@; #",
+        "@ && mk0; #",
+        "@ && mk1 || #",
+        "@ || mk0; #",
+        "@ || exit; #",
+        "@ || cd b; #",
+        "mk0 && @; #",
+        "! @ && #",
+        "! @; #",
+        "if @ && mk0; then #; else #; fi; #",
+        "if ! @; then mk0; fi; #",
+        "until @; do #; break; done",
+        "for i in 1 2; do @; #; done",
+        "for i in 1; do @ || continue; done; #",
+        "f() { @; }; f; #",
+        "f() { @ || return; }; f; #",
+        "{ @; mk0; } && #",
+        "eval '@'; #",
+        "@; cd b; #",
+        "@; cd /tmp; cd -; #",
+        "@; @; @; @; @; #",
+        '@; : > "$PWD/f"',
+        "@; sh -c '#'",
+        "set -e; @; #",
+        "set -e; @ && mk0; #",
+        "set -e; { @; #; } || mk0",
+        "set -e; v=$(@; #)",
+        "set -e; sh -c '@; #'",
+        "mk1 && set -e; @; #",
+    ]
+    scripts = {use.replace("@", move).replace("#", "echo > f") for use in uses for move in moves}
+    assert compare(sorted(scripts)) == scripts
+
+
 def test_shapes_with_a_stray_character(compare):
-    # A `cd` is taken to succeed, and a stray character makes it fail.
-    chosen = [shape for shape in FOLLOWED + UNSEEN if "cd " not in shape]
+    # flock's lock file is no redirect, and a path is not known once a stray command's output is part of it.
+    chosen = [shape for shape in FOLLOWED + UNSEEN if "flock" not in shape and "> $(" not in shape]
     generator = Generator(3, [shape for shape in chosen if shape in FOLLOWED])
     scripts = [generator.mutated(generator.script(generator.random.choice(chosen), depth=1)) for _ in range(1000)]
-    assert len(compare(scripts)) > 300
+    # These shells have no home for a bare `cd` to go to.
+    assert len(compare([script for script in scripts if not re.search(r"cd\s*[<>;&|#\n]", script)])) > 300

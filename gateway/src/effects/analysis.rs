@@ -1,8 +1,8 @@
 //! One command's analysis: what has been found so far, and how much more work it may take.
 
 use super::shell::Shell;
-use super::text::{ELSEWHERE, Selection, Text};
-use super::{Access, Effects, Error, File, Hidden, MAX_DEPTH, Run, Site, TOO_DEEP, paths};
+use super::text::{ELSEWHERE, Text};
+use super::{Effects, Error, File, Hidden, MAX_DEPTH, Run, Site, TOO_DEEP};
 
 /// Work is counted in bytes handled, with this much more for each word, command or record.
 pub const STEP: usize = 16;
@@ -53,8 +53,13 @@ impl<'a> Analysis<'a> {
     }
 
     /// Records a run, and gives its index.
-    pub fn record(&mut self, run: Run) -> u32 {
-        add(&mut self.effects.runs, run) as u32
+    pub fn record(&mut self, run: Run) -> Result<u32, Error> {
+        let index = add(&mut self.effects.runs, run) as u32;
+        self.feed_readers(index).map(|()| index)
+    }
+
+    pub fn record_file(&mut self, file: File) {
+        add(&mut self.effects.files, file);
     }
 
     /// Records that `code` would run unseen.
@@ -69,59 +74,6 @@ impl<'a> Analysis<'a> {
     /// Records unseen code that is no run's output.
     pub fn hide_unexplained(&mut self, reason: &str) {
         add(&mut self.effects.hidden, Hidden { reason: reason.into(), sources: Vec::new() });
-    }
-
-    pub fn touch(&mut self, path: &Text, access: Access) -> Done {
-        self.touch_below(path, access, None)
-    }
-
-    /// Records an access to `path`, and to whatever `below` selects inside it.
-    pub fn touch_below(&mut self, path: &Text, access: Access, below: Option<&Selection>) -> Done {
-        if let Some(found) = path.selection() {
-            return found.roots.iter().try_for_each(|root| self.touch_below(root, access, Some(found)));
-        }
-        if path.text.is_empty() || paths::is_stream(&path.text) {
-            return Ok(());
-        }
-        for path in self.locate(path) {
-            self.spend(STEP + path.text.len())?;
-            let mut file = File { pattern: path.glob, ..paths::file(path.text, access) };
-            match below {
-                Some(below) if below.partial && below.includes.is_empty() => {
-                    file.path = paths::resolve(&file.path, paths::UNKNOWN);
-                }
-                Some(below) => {
-                    let patterns = below.includes.iter().chain(&below.excludes).chain(&below.excluded_folders);
-                    self.spend(patterns.map(|pattern| STEP + pattern.len()).sum())?;
-                    file.recursive = true;
-                    file.includes.clone_from(&below.includes);
-                    file.excludes.clone_from(&below.excludes);
-                    file.excluded_folders.clone_from(&below.excluded_folders);
-                }
-                None => {}
-            }
-            if file.path.contains(paths::UNKNOWN) {
-                file.path = file.path.replace(paths::UNKNOWN, paths::SHOWN_UNKNOWN);
-            }
-            if file.pattern && self.shell.globs_match_dots && file.path.contains("/*") {
-                let (folder, name) = file.path.rsplit_once("/*").unwrap_or_default();
-                add(&mut self.effects.files, File { path: format!("{folder}/.*{name}"), ..file.clone() });
-            }
-            add(&mut self.effects.files, file);
-        }
-        Ok(())
-    }
-
-    /// The absolute path that `path` names from each directory that the shell may be in.
-    pub fn locate(&self, path: &Text) -> Vec<Text> {
-        let from = |directory: &str, glob: bool| Text {
-            glob: path.glob || glob && !path.text.starts_with('/'),
-            ..Text::new(paths::without_process_links(path.to_path(directory), directory))
-        };
-        match self.shell.state.directories() {
-            None => vec![from(self.site.workspace, false)],
-            Some(directories) => directories.map(|directory| from(&directory.text, directory.glob)).collect(),
-        }
     }
 }
 

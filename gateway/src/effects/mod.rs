@@ -10,6 +10,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod text;
+mod touch;
 mod unwrap;
 
 use analysis::Analysis;

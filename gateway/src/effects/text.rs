@@ -92,7 +92,13 @@ impl Text {
 
     /// The text up to its first unknown part.
     pub fn prefix(&self) -> &str {
-        self.text.split(MARKERS).next().unwrap_or_default()
+        self.literal().or_else(|| self.text.split(MARKERS).next()).unwrap_or_default()
+    }
+
+    /// The two sides of `name=value`, if the name is known.
+    pub fn name_and_value(&self) -> Option<(&str, Text)> {
+        let (name, _) = self.prefix().split_once('=')?;
+        Some((name, self.derive(&self.text[name.len() + 1..])))
     }
 
     pub fn selection(&self) -> Option<&Selection> {
@@ -163,13 +169,22 @@ impl Text {
         Word { text: self.prefix().into(), certainty }
     }
 
+    pub fn is_url(&self) -> bool {
+        self.text.starts_with("https://") || self.text.starts_with("http://")
+    }
+
+    /// Whether it names the same path from any directory. One that starts with an unknown part is taken to.
+    pub fn is_absolute(&self) -> bool {
+        self.text.trim_start_matches(GUESS).starts_with(['/', UNKNOWN, PLAIN])
+    }
+
     /// The absolute path that it names, as seen from `directory`.
     pub fn to_path(&self, directory: &str) -> String {
         if is_known(&self.text) {
             return paths::resolve(directory, &self.text);
         }
         let path = self.text.replace(GUESS, "").replace([UNKNOWN, PLAIN], paths::UNKNOWN);
-        paths::resolve(if path.starts_with(paths::UNKNOWN) { "/" } else { directory }, &path)
+        paths::resolve(if self.is_absolute() { "/" } else { directory }, &path)
     }
 }
 
@@ -182,10 +197,12 @@ pub fn without_markers(text: &str) -> Cow<'_, str> {
 }
 
 pub fn has_glob(text: &str) -> bool {
-    text.bytes().any(|byte| matches!(byte, b'*' | b'?')) || text.find('[').is_some_and(|at| text[at..].contains(']'))
+    let mut rest = text.bytes().skip_while(|byte| !matches!(byte, b'*' | b'?' | b'['));
+    rest.next().is_some_and(|first| first != b'[' || rest.any(|byte| matches!(byte, b'*' | b'?' | b']')))
 }
 
 /// What follows the last slash, trailing slashes aside.
 pub fn base_name(path: &str) -> &str {
-    path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+    let path = path.trim_end_matches('/');
+    &path[path.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1)..]
 }

@@ -23,6 +23,11 @@ impl Invocation<'_> {
         roles.take(own).take_while(|(role, _)| !matches!(role, Role::Command | Role::Line))
     }
 
+    /// The options' values and the operands that have `role`.
+    pub(super) fn all_of(&self, role: Role) -> impl Iterator<Item = &Text> {
+        self.values_of(role).chain(self.roles().filter(move |(own, _)| *own == role).map(|(_, operand)| operand))
+    }
+
     /// Which files below its operands it reaches, if it descends.
     pub(super) fn descent(&self) -> Option<Selection> {
         (self.program.is(Trait::Recursive) || self.is_in(Mode::Recursive)).then(|| self.filters())
@@ -56,8 +61,9 @@ impl Invocation<'_> {
     }
 
     fn is_remote(&self, path: &Text) -> bool {
-        let host = path.text.split('/').next().unwrap_or_default();
-        path.text.contains("://") || self.program.is(Trait::Remote) && host.contains(':')
+        let host = || path.text.split('/').next().unwrap_or_default();
+        path.text.as_bytes().contains(&b':')
+            && (path.text.contains("://") || self.program.is(Trait::Remote) && host().contains(':'))
     }
 }
 
@@ -88,6 +94,10 @@ impl Analysis<'_> {
     }
 
     fn touch_as(&mut self, role: Role, path: &Text, call: &Invocation, below: Option<&Selection>) -> Done {
+        // `echo *` lists files as well as `ls` does.
+        if role == Role::Text && (path.glob || path.selection().is_some()) {
+            return self.touch(path, Access::Name);
+        }
         if matches!(role, Role::Text | Role::Code | Role::Script) || path.text == "-" || call.is_remote(path) {
             return Ok(());
         }
@@ -98,7 +108,11 @@ impl Analysis<'_> {
                 .into_iter()
                 .chain(&self.if_unset(path))
                 .try_for_each(|path| self.touch_below(path, Access::Delete, below)),
-            Role::Name => self.touch(path, Access::Name),
+            // `ls *` lists what each match holds.
+            Role::Name if call.name == "ls" && path.glob && below.is_none() && !call.has("-d") => {
+                [path, &inside(path, &Text::new("*"))].into_iter().try_for_each(|path| self.touch(path, Access::Name))
+            }
+            Role::Name => self.touch_below(path, Access::Name, below),
             Role::Edit => {
                 [Access::Read, Access::Write].into_iter().try_for_each(|access| self.touch_below(path, access, below))
             }

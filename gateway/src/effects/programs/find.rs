@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::{Invocation, output};
 use crate::effects::Access;
 use crate::effects::analysis::{Analysis, Done};
+use crate::effects::shell::Place;
 use crate::effects::text::{self, Origin, PLAIN, Selection, Text};
 
 /// Tests that take a value and go by more than names.
@@ -174,7 +175,10 @@ impl Analysis<'_> {
         let actions = call.arguments.iter().filter(|word| word.text.starts_with(['-'])).count();
         self.spend(actions * call.arguments.iter().map(|word| 1 + word.text.len()).sum::<usize>())?;
         let search = Search::read(call.arguments);
-        search.selection.roots.iter().try_for_each(|root| self.touch(root, Access::Name))?;
+        let prints = search.actions.iter().all(|(action, _)| matches!(action, Action::Format | Action::Write(_)));
+        // Any file may pass the tests that go by more than names.
+        let listed = (prints && !search.shallow).then(|| Selection { partial: false, ..search.selected() });
+        search.selection.roots.iter().try_for_each(|root| self.touch_below(root, Access::Name, listed.as_ref()))?;
         for (action, selection) in search.actions {
             match action {
                 Action::Delete => self.touch(&output::names(selection), Access::Delete)?,
@@ -204,8 +208,11 @@ impl Analysis<'_> {
     fn execute_on(&mut self, command: &[Text], selection: &Selection, elsewhere: bool) -> Done {
         for root in &selection.roots {
             let mut found = super::files::inside(root, &Text::new(PLAIN));
-            let absolute = if root.selection().is_some() { vec![root.clone()] } else { self.locate(root) };
-            found.origin = Some(Rc::new(Origin::Found(Selection { roots: absolute, ..selection.clone() })));
+            let roots = match elsewhere && root.selection().is_none() {
+                true => self.locate(root).iter().map(Place::to_text).collect(),
+                false => vec![root.clone()],
+            };
+            found.origin = Some(Rc::new(Origin::Found(Selection { roots, ..selection.clone() })));
             let words = self.substitute_all(command, "{}", &found)?;
             self.conditionally(|this| {
                 this.subshell(|this| {

@@ -3,10 +3,11 @@
 use super::Invocation;
 use super::table::{Mode, Role, Trait};
 use crate::effects::analysis::{Analysis, Done, STEP};
+use crate::effects::shell::Startup;
 use crate::effects::text::Text;
 use crate::effects::{Access, Error, Run, paths};
 
-const COMPUTED_SCRIPT: &str = "a shell runs computed text";
+pub(super) const COMPUTED_SCRIPT: &str = "a shell runs computed text";
 const PIPED_SCRIPT: &str = "a shell reads its script from a pipe";
 
 impl Analysis<'_> {
@@ -17,14 +18,13 @@ impl Analysis<'_> {
 
     /// Follows `code` as `sh -c` would run it.
     pub(super) fn start_script(&mut self, code: &Text) -> Done {
-        self.child_shell(code, &[], false, COMPUTED_SCRIPT)
+        self.child_shell(code, &[], Startup::default(), COMPUTED_SCRIPT)
     }
 
     /// Follows the scripts and the command that the table finds among the arguments, and says whether there were any.
     pub(super) fn launch(&mut self, call: &Invocation) -> Result<bool, Error> {
-        let scripts = call.roles().filter(|(role, _)| *role == Role::Script).map(|(_, script)| script);
         let mut started = false;
-        for script in call.values_of(Role::Script).chain(scripts) {
+        for script in call.all_of(Role::Script) {
             self.conditionally(|this| this.start_script(script))?;
             started = true;
         }
@@ -59,9 +59,9 @@ impl Analysis<'_> {
         while call.program.is(Trait::Assigns)
             && let [word, rest @ ..] = command
         {
-            match word.prefix().split_once('=') {
-                Some((name, _)) => {
-                    self.assign(name, Text { spread: false, ..word.derive(&word.text[name.len() + 1..]) })?;
+            match word.name_and_value() {
+                Some((name, value)) => {
+                    self.assign(name, Text { spread: false, ..value })?;
                     self.shell.state.export(name, true);
                 }
                 None if word.text == "-" => self.doubt_environment()?,
@@ -100,16 +100,18 @@ impl Analysis<'_> {
     }
 
     pub(super) fn start_shell(&mut self, call: &Invocation) -> Result<bool, Error> {
-        let is_bash = call.name == "bash";
+        // The options do not tell `-o errexit` from `+o errexit`.
+        let exits_on_error = call.has("-e") && !call.has("+e") && call.values("-o").all(|it| it.text != "errexit");
+        let startup = Startup { is_bash: call.name == "bash", exits_on_error };
         self.shell.globs_match_dots |= call.values("-O").any(|name| name.text == "dotglob");
         for script in call.values("--rcfile").filter_map(Text::pipe) {
-            self.child_shell(script, &[], is_bash, PIPED_SCRIPT)?;
+            self.child_shell(script, &[], startup, PIPED_SCRIPT)?;
         }
         let (code, parameters) = match call.operands.as_slice() {
             // `+n` turns the syntax check off again.
             _ if call.has("-n") && !call.has("+n") && !call.has("-i") && !call.has("-o") => return Ok(false),
             [code, parameters @ ..] if call.has("-c") || call.has("+c") => {
-                self.child_shell(code, parameters, is_bash, COMPUTED_SCRIPT)?;
+                self.child_shell(code, parameters, startup, COMPUTED_SCRIPT)?;
                 // dash goes on to its input when it has both.
                 if !call.has("-s") {
                     return Ok(true);
@@ -122,13 +124,19 @@ impl Analysis<'_> {
                     self.hide(COMPUTED_SCRIPT, file);
                 }
                 self.touch(file, Access::Read)?;
-                (self.streamed_script(file), call.operands.clone())
+                (self.script_operand(file), call.operands.clone())
             }
             operands => (self.shell.input.clone(), [&[Text::new(call.name)], operands].concat()),
         };
         let Some(code) = code else { return Ok(false) };
         self.spend_input();
-        self.child_shell(&code, &parameters, is_bash, PIPED_SCRIPT).map(|()| true)
+        self.child_shell(&code, &parameters, startup, PIPED_SCRIPT).map(|()| true)
+    }
+
+    /// The script of a shell or an interpreter, unless it is a file. `$FLAGS` or `-$flags` may leave it to the input.
+    pub(super) fn script_operand(&self, file: &Text) -> Option<Text> {
+        let may_be_no_file = file.prefix() == "-" || *file == Text { spread: true, ..Text::ambient() };
+        if may_be_no_file { self.shell.input.clone() } else { self.streamed_script(file) }
     }
 
     /// The script that `file` holds, if it is a pipe and no file.
@@ -139,9 +147,9 @@ impl Analysis<'_> {
         let path = self
             .locate(file)
             .into_iter()
-            .find(|path| paths::is_descriptor(&path.text) || path.glob && path.text.starts_with("/dev/"));
+            .find(|place| paths::is_descriptor(&place.path) || place.glob && place.path.starts_with("/dev/"));
         match path {
-            Some(path) if path.text.ends_with("/stdin") || path.text.ends_with("/0") => self.shell.input.clone(),
+            Some(place) if place.path.ends_with("/stdin") || place.path.ends_with("/0") => self.shell.input.clone(),
             Some(_) => Some(self.any_input()),
             None => None,
         }

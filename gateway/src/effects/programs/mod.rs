@@ -1,6 +1,5 @@
 //! What starting a program does, as far as its arguments tell.
 
-mod calls;
 mod files;
 mod find;
 mod git;
@@ -8,14 +7,14 @@ mod inline;
 mod launch;
 mod options;
 mod output;
+mod sed;
 mod table;
-mod tokens;
 mod tools;
 mod xargs;
 
 use super::analysis::{Analysis, Done, STEP};
 use super::text::{self, Text};
-use super::{Access, Run, paths};
+use super::{Access, Error, Run, paths};
 pub use options::Invocation;
 use table::{Handler, Mode, Prints, Role};
 
@@ -31,10 +30,14 @@ impl Analysis<'_> {
             return self.nested(|this| this.run(&[default.as_slice(), arguments].concat()));
         }
         let name = text::base_name(&first.text);
-        if !text::is_known(name) || first.glob && text::has_glob(name) || first.spread && first.wild {
+        if !text::is_known(name) || first.glob && self.may_match_a_program(first) || first.spread && first.wild {
             self.hide("the program name is computed", first);
             self.write_output(&Text::join(words, "").obscured());
             return Ok(());
+        }
+        // As in `uv run https://…`.
+        if first.is_url() {
+            self.hide_unexplained(inline::DOWNLOADED_CODE);
         }
         if let Some(subcommand) =
             name.strip_prefix("git-").filter(|rest| table::look_up("git").subcommand(rest).is_some())
@@ -67,7 +70,19 @@ impl Analysis<'_> {
         Ok(())
     }
 
-    fn record_call(&mut self, call: &Invocation) -> Result<u32, super::Error> {
+    /// A pattern such as `build/test_*` stands for the project's own programs, which are like script files.
+    fn may_match_a_program(&self, pattern: &Text) -> bool {
+        let name = text::base_name(&pattern.text);
+        let is_own = || {
+            let mut places = self.locate(pattern).into_iter().filter(|place| !place.stranded);
+            name != pattern.text && places.all(|place| paths::holds(self.site.workspace, &place.path))
+        };
+        let affixes = name.split_once('*').filter(|(start, end)| !text::has_glob(start) && !text::has_glob(end));
+        let is_unlike_any = |(start, end)| !table::names().any(|name| name.starts_with(start) && name.ends_with(end));
+        text::has_glob(name) && !(affixes.is_some_and(is_unlike_any) && is_own())
+    }
+
+    fn record_call(&mut self, call: &Invocation) -> Result<u32, Error> {
         let words = |texts: &[Text]| texts.iter().map(Text::to_word).collect();
         let run = Run {
             program: call.name.into(),
@@ -76,10 +91,7 @@ impl Analysis<'_> {
             options: call.options.iter().map(options::Given::to_flag).collect(),
             operands: words(&call.operands),
             variables: if call.program.handler == Some(Handler::Builtin) { Vec::new() } else { self.environment() },
-            directory: match <[Text; 1]>::try_from(self.locate(&Text::default())) {
-                Ok([only]) if !only.glob && !only.text.contains(paths::UNKNOWN) => Some(only.text),
-                _ => None,
-            },
+            directory: self.certain_directory(),
             piped_from: self.shell.input.as_ref().map(Text::runs).unwrap_or_default(),
         };
         let variables = run.variables.iter().map(|variable| STEP + variable.value.text.len());
@@ -88,11 +100,11 @@ impl Analysis<'_> {
         self.spend(
             variables.chain(arguments).sum::<usize>() + STEP * run.options.len() + run.piped_from.len() + directory,
         )?;
-        Ok(self.record(run))
+        self.record(run)
     }
 
     /// Acts in the directory that an option names.
-    fn elsewhere(&mut self, call: &Invocation) -> Result<bool, super::Error> {
+    fn elsewhere(&mut self, call: &Invocation) -> Result<bool, Error> {
         let mut started = false;
         self.subshell(|this| {
             call.values_of(Role::Directory).try_for_each(|directory| this.change_directory(directory))?;
@@ -103,7 +115,7 @@ impl Analysis<'_> {
     }
 
     /// Records what the program does, and says whether its output is that of something it started.
-    fn act(&mut self, call: &Invocation) -> Result<bool, super::Error> {
+    fn act(&mut self, call: &Invocation) -> Result<bool, Error> {
         if call.is_in(Mode::Inert) {
             return Ok(false);
         }
@@ -126,6 +138,7 @@ impl Analysis<'_> {
             Some(Handler::Dd) => self.dd(call),
             Some(Handler::Sqlite) => self.sqlite(call),
             Some(Handler::Sed) => self.sed(call),
+            Some(Handler::Expect) => self.expect(call),
             Some(Handler::Download) => self.download(call),
             Some(Handler::Forward) => self.start(&[call.subcommand.as_slice(), &call.operands].concat()),
         }

@@ -1,7 +1,5 @@
 //! The one option parser.
 
-use std::borrow::Cow;
-
 use super::table::{Arity, Mode, OptionSpec, Program, Role, Trait};
 use crate::effects::Flag;
 use crate::effects::text::Text;
@@ -150,16 +148,17 @@ impl<'a> Parser<'a> {
     }
 
     fn is_single_dash_long(&self, word: &str) -> bool {
-        let name = word.split('=').next().unwrap_or_default();
+        let name = word.as_bytes().split(|byte| *byte == b'=').next().unwrap_or_default();
         self.call.root.is(Trait::Whole) || name.len() > 2 && self.find(name).is_some()
     }
 
-    fn specs(&self) -> impl Iterator<Item = &'static OptionSpec> {
-        [self.call.program].into_iter().chain(self.parents.iter().rev().copied()).flat_map(|program| &program.options)
+    /// The commands whose options apply, innermost first.
+    fn programs(&self) -> impl Iterator<Item = &'static Program> {
+        [self.call.program].into_iter().chain(self.parents.iter().rev().copied())
     }
 
-    fn find(&self, name: &str) -> Option<&'static OptionSpec> {
-        self.specs().find(|spec| spec.names.contains(&name))
+    fn find(&self, name: impl AsRef<[u8]>) -> Option<&'static OptionSpec> {
+        self.programs().find_map(|program| program.option(name.as_ref()))
     }
 
     /// The one option that `name` is short for.
@@ -167,15 +166,13 @@ impl<'a> Parser<'a> {
         if self.call.root.is(Trait::Exact) || !name.starts_with("--") {
             return None;
         }
-        let mut candidates = self.specs().filter(|spec| spec.names.iter().any(|full| full.starts_with(name)));
+        let specs = self.programs().flat_map(|program| program.options.iter().rev());
+        let mut candidates = specs.filter(|spec| spec.names.iter().any(|full| full.starts_with(name)));
         candidates.next().filter(|first| candidates.all(|other| other.names == first.names))
     }
 
     fn long(&mut self, word: &Text) {
-        let (name, joined) = match word.prefix().split_once('=') {
-            Some((name, _)) => (name, Some(word.derive(&word.text[name.len() + 1..]))),
-            None => (word.prefix(), None),
-        };
+        let (name, joined) = word.name_and_value().map_or((word.prefix(), None), |(name, value)| (name, Some(value)));
         // Go's flag package takes one dash or two.
         let plain = if self.call.root.is(Trait::Whole) && name.starts_with("--") { &name[1..] } else { name };
         let spec = self.find(name).or_else(|| self.find(plain)).or_else(|| self.complete(name));
@@ -186,16 +183,17 @@ impl<'a> Parser<'a> {
     fn cluster(&mut self, word: &Text, start: usize, detached: bool) {
         let known = word.prefix();
         for (at, letter) in known.char_indices().skip(start) {
-            let name = String::from_iter([if known.starts_with('+') { '+' } else { '-' }, letter]);
-            let unsigned =
-                if name.starts_with('+') { Cow::Owned(name.replacen('+', "-", 1)) } else { Cow::Borrowed(&name) };
-            let spec = self.find(&unsigned).filter(|spec| *unsigned == name || spec.arity == Arity::One);
+            let is_plus = known.starts_with('+');
+            let mut bytes = [b'-'; 5];
+            let length = 1 + letter.encode_utf8(&mut bytes[1..]).len();
+            let spec = self.find(&bytes[..length]).filter(|spec| !is_plus || spec.arity == Arity::One);
+            let name = || String::from_iter([if is_plus { '+' } else { '-' }, letter]);
             let rest = &word.text[at + letter.len_utf8()..];
             if spec.is_some_and(|spec| spec.arity != Arity::None) && !rest.is_empty() && !detached {
                 let value = if self.call.root.is(Trait::Exact) { rest.strip_prefix('=').unwrap_or(rest) } else { rest };
-                return self.push(spec.ok_or(name), Some(word.derive(value)));
+                return self.push(spec.ok_or_else(name), Some(word.derive(value)));
             }
-            self.push(spec.ok_or(name), None);
+            self.push(spec.ok_or_else(name), None);
         }
         // The unknown part may be any other options.
         if known.len() < word.text.len() {

@@ -7,7 +7,7 @@ use super::table::{Handler, Mode, Prints, Role};
 use crate::effects::analysis::{Analysis, Done};
 use crate::effects::shell::escapes::{Style, unescape};
 use crate::effects::text::{self, GUESS, Origin, PLAIN, Selection, Text, UNKNOWN};
-use crate::effects::{Error, secrets};
+use crate::effects::{Access, Error, secrets};
 
 impl Analysis<'_> {
     pub(super) fn write_output(&mut self, text: &Text) {
@@ -67,7 +67,7 @@ impl Analysis<'_> {
 
     fn known_output(&mut self, call: &Invocation) -> Result<Option<Text>, Error> {
         let input = || self.shell.input.clone().filter(|_| call.operands.iter().all(|operand| operand.text == "-"));
-        let line = match (call.name, call.operands.as_slice()) {
+        let mut line = match (call.name, call.operands.as_slice()) {
             _ if call.program.handler == Some(Handler::Find) => return Ok(super::find::listing(call)),
             ("echo", _) => return Ok(echo(call.arguments, self.shell.is_bash)),
             ("printf", _) => return self.printf(call.arguments),
@@ -103,7 +103,9 @@ impl Analysis<'_> {
             ("mktemp", _) if plain(call) => {
                 let folder =
                     call.values("-p").next().or(call.operands.first()).map_or_else(|| Text::new("/tmp/"), Text::clone);
-                folder.derive(format!("{}{}{PLAIN}", folder.text, if call.has("-p") { "/" } else { "" }))
+                let made = folder.derive(format!("{}{}{PLAIN}", folder.text, if call.has("-p") { "/" } else { "" }));
+                self.touch(&made, Access::Write)?;
+                made
             }
             ("git", []) if call.has("--show-toplevel") && self.working_directory().text == self.site.workspace => {
                 Text::new(format!("{GUESS}{}", self.site.workspace))
@@ -111,7 +113,6 @@ impl Analysis<'_> {
             ("git", _) if plain(call) => Text::new(PLAIN),
             _ => return Ok(None),
         };
-        let mut line = line;
         line.push_str("\n");
         Ok(Some(line))
     }
@@ -211,7 +212,11 @@ fn listing(call: &Invocation) -> Text {
     if roots.is_empty() {
         roots.push(Text::new("."));
     }
-    let lists_all = call.name == "ls" && call.operands.is_empty() && call.has("-A");
+    let lists_all = call.name == "ls"
+        && match call.operands.as_slice() {
+            [] => call.has("-A"),
+            patterns => call.has("-d") && patterns.iter().all(|pattern| pattern.glob),
+        };
     names(Selection { roots, partial: !lists_all, ..Selection::default() })
 }
 

@@ -138,6 +138,7 @@ pub enum Handler {
     Sqlite,
     Sed,
     Awk,
+    Expect,
     Env,
     /// Its subcommand is another program, as in `uv pip`.
     Forward,
@@ -183,6 +184,8 @@ pub struct Program {
     /// The usual name first.
     pub names: Vec<&'static str>,
     pub options: Vec<OptionSpec>,
+    /// Each spelling's index among the options. A later entry overrides an earlier one.
+    spellings: HashMap<&'static [u8], usize>,
     /// The roles of the first operands, of any number after them, and of the last.
     pub leading: Vec<Role>,
     pub repeated: Option<Role>,
@@ -200,6 +203,10 @@ pub struct Program {
 impl Program {
     pub fn is(&self, wanted: Trait) -> bool {
         self.traits.contains(&wanted)
+    }
+
+    pub fn option(&self, spelling: &[u8]) -> Option<&OptionSpec> {
+        self.spellings.get(spelling).map(|index| &self.options[*index])
     }
 
     pub fn subcommand(&self, name: &str) -> Option<&Program> {
@@ -222,7 +229,11 @@ impl Program {
 
     fn learn(&mut self, fact: &'static str) {
         match (fact.as_bytes()[0], fact.split_once('=')) {
-            (b'-', _) => self.options.insert(0, option(fact)),
+            (b'-', _) => {
+                let spec = option(fact);
+                self.spellings.extend(spec.names.iter().map(|name| (name.as_bytes(), self.options.len())));
+                self.options.push(spec);
+            }
             (b'@', _) => self.traits.push(named(&fact[1..])),
             (b'<', _) => match fact.trim_matches(['<', '>']) {
                 role if let Some(role) = role.strip_suffix("...") => self.repeated = Some(named(role)),
@@ -278,6 +289,11 @@ static PROGRAMS: LazyLock<HashMap<&'static str, &'static Program>> = LazyLock::n
 });
 
 static UNKNOWN: LazyLock<Program> = LazyLock::new(|| Program { repeated: Some(Role::Read), ..Program::default() });
+
+/// Every name that has an entry.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    PROGRAMS.keys().copied()
+}
 
 /// The entry for a file name such as `pip3.12`. A program without one is taken to read its operands.
 pub fn look_up(name: &str) -> &'static Program {

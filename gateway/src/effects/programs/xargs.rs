@@ -1,8 +1,10 @@
 //! `xargs` and `parallel`, which make arguments of their input.
 
 use super::Invocation;
+use super::launch::COMPUTED_SCRIPT;
 use crate::effects::Error;
 use crate::effects::analysis::{Analysis, Done, STEP};
+use crate::effects::shell::Startup;
 use crate::effects::shell::escapes::{Style, unescape};
 use crate::effects::text::{self, Text, UNKNOWN};
 
@@ -54,20 +56,18 @@ impl Analysis<'_> {
         self.without_input(|this| {
             items.into_iter().try_for_each(|item| match is_bare {
                 true => this.start_script(&item),
-                false => this.child_shell(&script, &[Text::new("sh"), item], false, "a shell runs computed text"),
+                false => this.child_shell(&script, &[Text::new("sh"), item], Startup::default(), COMPUTED_SCRIPT),
             })
         })
     }
 
     /// Runs `inner` any number of times, with an empty input.
     fn without_input(&mut self, inner: impl FnOnce(&mut Self) -> Done) -> Done {
-        let input = self.shell.input.take();
-        let result = self.conditionally(inner);
-        if let (Some(output), Some(input)) = (&mut self.shell.output, &input) {
+        self.with_input(None, |this| this.conditionally(inner))?;
+        if let (Some(output), Some(input)) = (&mut self.shell.output, &self.shell.input) {
             output.add_sources(&input.sources);
         }
-        self.shell.input = input;
-        result
+        Ok(())
     }
 
     fn items(&self, call: &Invocation, delimiter: Option<char>, by_line: bool) -> Vec<Text> {

@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::state::{self, DIRECTORY, DIRECTORY_STACK, PARAMETERS, Value};
-use super::variables::as_value;
+use super::state::{self, EXITS_ON_ERROR, PARAMETERS, Value};
 use crate::effects::Access;
 use crate::effects::analysis::{Analysis, Done, STEP};
 use crate::effects::programs::Invocation;
@@ -82,50 +81,6 @@ impl Analysis<'_> {
         }
     }
 
-    fn move_directory(&mut self, call: &Invocation) -> Done {
-        let here = self.locate(&Text::new("."));
-        let mut stack: Vec<_> = match self.shell.state.get(DIRECTORY_STACK) {
-            [Value::Words(stack)] => stack.clone(),
-            [Value::Ambient] => Vec::new(),
-            _ => vec![Text::wild()],
-        };
-        let target = match (call.name, call.operands.first()) {
-            ("cd", None) => self.scalar("HOME"),
-            ("cd", Some(target)) if target.text == "-" => self.scalar("OLDPWD"),
-            ("cd" | "pushd", Some(target)) if !target.text.starts_with('+') => target.clone(),
-            (_, None) => stack.pop().unwrap_or_else(|| Text::new(".")),
-            _ => Text::wild(),
-        };
-        if call.name == "pushd" {
-            stack.push(self.working_directory());
-        }
-        if call.name != "cd" {
-            self.spend(stack.iter().map(|directory| directory.text.len()).sum())?;
-            self.shell.state.set(DIRECTORY_STACK, Value::Words(stack));
-        }
-        self.shell.state.set_choices("OLDPWD", here.iter().map(|place| as_value(place).into()).collect());
-        self.change_directory(&target)
-    }
-
-    /// A change of directory is taken to succeed.
-    pub fn change_directory(&mut self, target: &Text) -> Done {
-        let mut places = self.locate(target);
-        if !target.text.starts_with(['/', '.'])
-            || target.text.starts_with('.') && !matches!(target.text.split('/').next(), Some("." | ".."))
-        {
-            for folder in self.shell.state.texts("CDPATH").flat_map(|path| path.text.split(':')) {
-                places.extend(self.locate(&Text::new(format!("{folder}/{}", target.text))));
-            }
-        }
-        places.dedup();
-        self.spend(places.iter().map(|place| 2 * STEP + 4 * place.text.len()).sum())?;
-        self.shell.state.set_choices(DIRECTORY, places.into_iter().map(Value::from).collect());
-        if self.shell.state.get("PWD") != [Value::Ambient] {
-            self.shell.state.set("PWD", Value::Ambient);
-        }
-        Ok(())
-    }
-
     fn trap(&mut self, operands: &[Text]) -> Done {
         let [code, signals @ ..] = operands else { return Ok(()) };
         if signals.is_empty() && !code.spread || code.text == "-" {
@@ -148,9 +103,8 @@ impl Analysis<'_> {
     }
 
     fn alias(&mut self, definition: &Text) -> Done {
-        match definition.prefix().split_once('=') {
-            Some((name, _)) if !RESERVED.contains(&name) => {
-                let code = definition.derive(&definition.text[name.len() + 1..]);
+        match definition.name_and_value() {
+            Some((name, code)) if !RESERVED.contains(&name) => {
                 // What it runs is reported even if its use is out of sight.
                 self.subshell(|this| super::unless_unparsable(this.code(&code, "an alias is computed")))?;
                 self.shell.state.allow(&state::alias_key(name), &[code.into()]);
@@ -170,8 +124,12 @@ impl Analysis<'_> {
                 return Ok(());
             }
             let named = rest.first().filter(|_| letters.ends_with('o'));
-            let exports = letters.contains('a') || named.is_some_and(|name| name.text == "allexport");
-            self.shell.exports_all |= exports && first.text.starts_with('-');
+            let has = |letter, option| letters.contains(letter) || named.is_some_and(|name| name.text == option);
+            let is_on = first.text.starts_with('-');
+            self.shell.exports_all |= is_on && has('a', "allexport");
+            if has('e', "errexit") {
+                self.shell.state.set(EXITS_ON_ERROR, if is_on { Text::default().into() } else { Value::Ambient });
+            }
             arguments = &rest[usize::from(named.is_some())..];
         }
         if !arguments.is_empty() {
@@ -238,8 +196,8 @@ impl Analysis<'_> {
         self.shell.has_integers |= call.has("-i");
         let is_export = call.name == "export";
         self.shell.distrusts_variables |= !is_export && ["-n", "-l", "-u", "-c"].iter().any(|flag| call.has(flag));
-        let (name, value) = match operand.prefix().split_once('=') {
-            Some((name, _)) => (Text::new(name), Some(operand.derive(&operand.text[name.len() + 1..]))),
+        let (name, value) = match operand.name_and_value() {
+            Some((name, value)) => (Text::new(name), Some(value)),
             None => (operand.clone(), None),
         };
         if !is_export && call.name != "readonly" {

@@ -3,9 +3,9 @@
 use std::mem;
 
 use super::{State, UNFAITHFUL};
-use crate::effects::Error;
-use crate::effects::analysis::{Analysis, Done};
+use crate::effects::analysis::{Analysis, Done, STEP};
 use crate::effects::text::Text;
+use crate::effects::{Error, syntax};
 
 #[derive(Default)]
 pub struct Reading {
@@ -13,6 +13,8 @@ pub struct Reading {
     pub saw_escaped_quote: bool,
     /// What is being followed is dash's reading of an expression.
     in_expression: bool,
+    /// The expression has `>=` or `<=`, so `$a >= b` comes to the words `$a b`.
+    has_bound: bool,
 }
 
 impl Analysis<'_> {
@@ -34,11 +36,6 @@ impl Analysis<'_> {
         }
     }
 
-    /// dash takes `((…))` for two subshells.
-    pub(super) fn dash_subshell(&mut self, expression: &str) -> Done {
-        self.dash_expression(expression)
-    }
-
     /// dash takes `$[…]` for text, so an operator or a space in it ends the word.
     pub(super) fn dash_old_arithmetic(&mut self, expression: &str) {
         if !self.shell.is_bash && expression.contains([';', '&', '|', '<', '>', '\n', '#', '\'', '"', ' ', '\t']) {
@@ -46,31 +43,40 @@ impl Analysis<'_> {
         }
     }
 
-    /// Whether `words` are dash's reading of a comparison such as `"$a" = b` or `-f x`, which starts nothing of use.
+    /// Whether `words` are dash's reading of an operand such as `"$a" = b`, `a[1]` or `-f x`, which starts nothing of use.
     pub(super) fn is_comparison(&self, words: &[Text]) -> bool {
-        let is_operator = |word: &Text| word.text.starts_with(['-', '=', '!', '+', '*', '%', ']']) || word.text == "/";
         self.shell.dash.in_expression
             && match words {
-                [first, ..] if first.literal().is_some() => is_operator(first),
-                [first, rest @ ..] => !(first.wild && first.spread) && rest.first().is_none_or(is_operator),
-                [] => true,
+                [first, ..] if first.literal().is_some() && !first.glob => {
+                    first.text.starts_with(['-', '=', '!', '+', '*', '%', ']']) || first.text == "/"
+                }
+                [_, second, ..] => self.shell.dash.has_bound || !second.prefix().starts_with(char::is_alphabetic),
+                _ => true,
             }
     }
 
-    fn dash_expression(&mut self, source: &str) -> Done {
+    /// dash takes `((…))` for two subshells, and so runs what bash evaluates.
+    pub(super) fn dash_expression(&mut self, source: &str) -> Done {
         if self.shell.is_bash {
             return Ok(());
         }
+        // dash runs nothing of a command that it cannot parse, but it has run the lines before.
+        let mut lines = source;
+        while lines.contains('\n') && matches!(syntax::parse(lines, self.depth_left()), Err(Error::Unparsable(_))) {
+            self.spend(4 * STEP + lines.len())?;
+            lines = lines.rsplit_once('\n').unwrap_or_default().0;
+        }
         let outer = mem::replace(&mut self.shell.dash.in_expression, true);
-        let result = self.subshell(|this| this.dash_reading(source));
+        self.shell.dash.has_bound = lines.contains(">=") || lines.contains("<=");
+        let result = self.subshell(|this| this.dash_reading(lines));
         self.shell.dash.in_expression = outer;
         result
     }
 
     fn dash_reading(&mut self, source: &str) -> Done {
         match self.conditionally(|this| this.nested(|this| this.script(source))) {
-            // dash runs nothing of a line that it cannot parse, but it has run the lines before.
             Err(Error::Unparsable(_)) => {
+                // The lines before the error have run.
                 if source.trim_end().contains('\n') {
                     self.hide_unexplained(UNFAITHFUL);
                 }

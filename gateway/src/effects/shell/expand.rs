@@ -54,7 +54,7 @@ impl Context {
 impl Analysis<'_> {
     /// Adds the fields that the argument `word` expands to.
     pub(super) fn fields(&mut self, word: &str, into: &mut Vec<Text>) -> Done {
-        if !word.bytes().any(|byte| matches!(byte, b'\'' | b'"' | b'\\' | b'$' | b'`' | b'(' | b'~' | b'{')) {
+        if is_verbatim(word) {
             into.push(Text { glob: text::has_glob(word), ..Text::new(word) });
             return self.spend(STEP + word.len());
         }
@@ -83,6 +83,10 @@ impl Analysis<'_> {
 
     /// dash leaves a redirect's braces and globs alone, and the dollar of `$'…'`. bash does not.
     pub(super) fn redirect_targets(&mut self, word: &str) -> Result<Vec<Text>, Error> {
+        if is_verbatim(word) {
+            let mut targets = Vec::new();
+            return self.fields(word, &mut targets).map(|()| targets);
+        }
         let mut target = self.single(word)?;
         target.glob |= text::has_glob(&target.text) && !word.ends_with(['\'', '"']);
         let mut targets = vec![target];
@@ -230,11 +234,8 @@ impl Analysis<'_> {
         let content = match fields.current.text.pop() {
             Some('<') => self.capture(|this| this.script(inside))?,
             Some('>') => {
-                let input = self.any_input();
-                let outer = self.shell.input.replace(input);
-                let result = self.conditionally(|this| this.subshell(|this| this.script(inside)));
-                self.shell.input = outer;
-                result.map(|()| Text::wild())?
+                self.start_reader(inside)?;
+                Text::wild()
             }
             mark => {
                 let alternatives = self.single(inside)?;
@@ -269,6 +270,11 @@ impl Analysis<'_> {
         fields.current.push(&home);
         start + 1 + user.len()
     }
+}
+
+/// Whether `word` has nothing to expand and no quotes to remove.
+fn is_verbatim(word: &str) -> bool {
+    !word.bytes().any(|byte| matches!(byte, b'\'' | b'"' | b'\\' | b'$' | b'`' | b'(' | b'~' | b'{'))
 }
 
 fn unescape_backticks(script: &str, context: Context) -> String {

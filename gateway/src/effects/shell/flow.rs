@@ -1,11 +1,12 @@
-//! Lists, pipelines, branches, loops and functions.
+//! Compound commands: pipelines, loops and functions.
 
 use std::mem;
 use std::rc::Rc;
 
-use super::state::{self, DIRECTORY, State, Value};
+use super::state::{self, State, Value};
+use crate::effects::Access;
 use crate::effects::analysis::{Analysis, Done, STEP};
-use crate::effects::syntax::{Link, Node, lexical};
+use crate::effects::syntax::{Node, lexical};
 use crate::effects::text::{GUESS, PLAIN, Text};
 
 /// A `for` over more numbers than this is followed once, for any number.
@@ -13,12 +14,21 @@ const MAX_UNROLLED_NUMBERS: usize = 8;
 
 impl Analysis<'_> {
     pub(super) fn node(&mut self, node: &Node) -> Done {
+        self.ignore_failure()?;
+        let readers = self.shell.readers.len();
+        self.command(node)?;
+        // What `exec > >(…)` starts goes on to read from the commands after it.
+        if node.command_name() == Some("exec") { Ok(()) } else { self.follow_readers(readers) }
+    }
+
+    fn command(&mut self, node: &Node) -> Done {
         match node {
             Node::Simple(simple) => self.simple(simple),
             Node::Sequence(nodes) => nodes.iter().try_for_each(|node| self.node(node)),
             Node::List(first, rest) => self.list(first, rest),
             Node::Pipeline(stages) => self.pipeline(stages),
-            Node::Group(body) | Node::Negated(body) => self.nested(|this| this.node(body)),
+            Node::Group(body) => self.nested(|this| this.node(body)),
+            Node::Negated(body) => self.nested(|this| this.tested(body)).and_then(|unmoved| self.strand(&unmoved)),
             Node::Subshell(body) => self.subshell(|this| this.node(body)),
             Node::Redirected(body, redirects) => {
                 self.redirected(redirects, false, |this| this.nested(|this| this.node(body)))
@@ -38,7 +48,7 @@ impl Analysis<'_> {
             Node::Test(source) => self.test(source),
             Node::Arithmetic(expression) => {
                 self.arithmetic(expression)?;
-                self.dash_subshell(expression)
+                self.dash_expression(expression)
             }
         }
     }
@@ -57,58 +67,6 @@ impl Analysis<'_> {
         result
     }
 
-    /// Commands are taken to succeed, tests aside. Where one fails after all, what the rest of the list would have
-    /// changed may be anything.
-    fn list(&mut self, first: &Node, rest: &[(Link, Node)]) -> Done {
-        let mut before_previous = self.shell.state.clone();
-        self.node(first)?;
-        let mut previous = first;
-        let mut after_failed_tests: Vec<State> = Vec::new();
-        let mut after_failures: Vec<State> = Vec::new();
-        for (link, node) in rest {
-            let reached = self.shell.state.clone();
-            if *link == Link::And {
-                let stops = if is_test(previous) { &mut after_failed_tests } else { &mut after_failures };
-                if !stops.last().is_some_and(|last| last.is_same(&reached)) {
-                    stops.push(reached.clone());
-                }
-                self.conditionally(|this| this.node(node))?;
-            } else {
-                self.restore(before_previous)?;
-                if !matches!(command_name(previous), Some("cd" | "pushd")) {
-                    self.join(&reached)?;
-                }
-                after_failed_tests.drain(..).try_for_each(|state| self.join(&state))?;
-                self.allow_failures(mem::take(&mut after_failures))?;
-                let entered = self.shell.state.clone();
-                self.conditionally(|this| this.node(node))?;
-                match self.shell.state.is_same(&entered) && !matches!(command_name(node), Some("true" | ":")) {
-                    true => self.shell.state = reached.clone(),
-                    false => self.join(&reached)?,
-                }
-            }
-            (before_previous, previous) = (reached, node);
-        }
-        after_failed_tests.iter().try_for_each(|state| self.join(state))?;
-        self.allow_failures(after_failures)
-    }
-
-    fn allow_failures(&mut self, states: Vec<State>) -> Done {
-        for mut state in states {
-            if state.is_same(&self.shell.state) {
-                continue;
-            }
-            // To join the directory too would make `mkdir x && cd x; rm -r .` a threat to the workspace.
-            let directories = self.shell.state.get(DIRECTORY).to_vec();
-            if state.get(DIRECTORY) != directories {
-                state.set_choices(DIRECTORY, directories);
-                state.allow_unknown(DIRECTORY);
-            }
-            self.join(&state)?;
-        }
-        Ok(())
-    }
-
     fn pipeline(&mut self, stages: &[Node]) -> Done {
         let Some((last, others)) = stages.split_last() else { return Ok(()) };
         let mut outer_input = None;
@@ -121,33 +79,10 @@ impl Analysis<'_> {
         result
     }
 
-    fn branches(&mut self, arms: &[(Node, Node)], otherwise: Option<&Node>) -> Done {
-        let mut ends = Vec::new();
-        for (index, (condition, branch)) in arms.iter().enumerate() {
-            let before = self.shell.state.clone();
-            match index {
-                0 => self.node(condition)?,
-                _ => self.conditionally(|this| this.node(condition))?,
-            }
-            // A `cd` that failed went nowhere.
-            let skipped = match condition {
-                Node::Negated(inner) if command_name(inner) == Some("cd") => self.restore(before)?,
-                _ if command_name(condition) == Some("cd") => before,
-                _ => self.shell.state.clone(),
-            };
-            self.conditionally(|this| this.node(branch))?;
-            let end = self.restore(skipped)?;
-            ends.extend((!exits(branch)).then_some(end));
-        }
-        if let Some(otherwise) = otherwise {
-            self.conditionally(|this| this.node(otherwise))?;
-        }
-        ends.iter().try_for_each(|end| self.join(end))
-    }
-
     fn for_loop(&mut self, variable: &str, words: &[String], body: &Node) -> Done {
         let mut items = Vec::new();
         words.iter().try_for_each(|word| self.fields(word, &mut items))?;
+        items.iter().filter(|item| item.glob).try_for_each(|item| self.touch(item, Access::Name))?;
         if items.len() > MAX_UNROLLED_NUMBERS && items.iter().all(|item| item.text.parse::<u64>().is_ok()) {
             items = vec![Text { spread: true, ..Text::new(PLAIN) }];
         }
@@ -229,30 +164,5 @@ impl Analysis<'_> {
             }
         }
         self.dash_test(source)
-    }
-}
-
-fn command_name(node: &Node) -> Option<&str> {
-    match node {
-        Node::Simple(simple) => simple.words.first().map(String::as_str),
-        _ => None,
-    }
-}
-
-fn exits(node: &Node) -> bool {
-    match node {
-        Node::Sequence(nodes) => nodes.last().is_some_and(exits),
-        _ => command_name(node) == Some("exit"),
-    }
-}
-
-/// Whether the command is there for its status, so that failing is as ordinary as succeeding.
-fn is_test(node: &Node) -> bool {
-    match node {
-        Node::Test(_) | Node::Arithmetic(_) => true,
-        Node::Negated(_) => true,
-        Node::Group(inner) => is_test(inner),
-        Node::Pipeline(stages) => stages.last().is_some_and(is_test),
-        _ => matches!(command_name(node), Some("[" | "test" | "false" | "grep" | "command" | "which" | "type" | "cmp")),
     }
 }

@@ -1,12 +1,16 @@
 //! Follows a script as a shell would, without running anything.
 
+mod arithmetic;
 mod braces;
 mod builtins;
 mod dash;
+mod directory;
 pub mod escapes;
 mod expand;
 mod flow;
+mod lists;
 mod parameter;
+mod readers;
 mod redirect;
 mod simple;
 mod state;
@@ -19,7 +23,15 @@ use super::Error;
 use super::analysis::{Analysis, Done, STEP};
 use super::syntax::{self, Node};
 use super::text::{GUESS, Text, UNKNOWN};
+pub use directory::Place;
 use state::{State, Value};
+
+/// How a new shell is started. The default is a plain `sh`.
+#[derive(Clone, Copy, Default)]
+pub struct Startup {
+    pub is_bash: bool,
+    pub exits_on_error: bool,
+}
 
 /// The shell that is being followed.
 #[derive(Default)]
@@ -34,6 +46,11 @@ pub struct Shell {
     pub globs_match_dots: bool,
     /// The folder of the last `mkdir`, which is what `$_` is used for.
     pub last_made: Option<Text>,
+    /// Where the shell still is if the last command has failed, which only a `cd` can make a difference to.
+    unmoved: Vec<Place>,
+    /// Something looks at the current command's status, so `set -e` does not apply.
+    is_tested: bool,
+    readers: Vec<readers::Reader>,
     /// Variables may have been assigned out of sight.
     has_sourced: bool,
     exports_all: bool,
@@ -80,7 +97,9 @@ impl Analysis<'_> {
             self.hide_unexplained(UNFAITHFUL);
         }
         let before = source.contains("\\'").then(|| self.shell.state.clone());
+        let readers = self.shell.readers.len();
         self.node(&script.body)?;
+        self.follow_readers(readers)?;
         before.map_or(Ok(()), |before| self.dash_quotes(source, before))
     }
 
@@ -97,10 +116,14 @@ impl Analysis<'_> {
     }
 
     /// Follows `code` in a new shell. `parameters` start with `$0`.
-    pub fn child_shell(&mut self, code: &Text, parameters: &[Text], is_bash: bool, reason: &str) -> Done {
-        let was_bash = mem::replace(&mut self.shell.is_bash, is_bash);
+    pub fn child_shell(&mut self, code: &Text, parameters: &[Text], startup: Startup, reason: &str) -> Done {
+        let was_bash = mem::replace(&mut self.shell.is_bash, startup.is_bash);
         let result = self.subshell(|this| {
             this.inherit_environment()?;
+            this.shell.is_tested = false;
+            if startup.exits_on_error {
+                this.shell.state.set(state::EXITS_ON_ERROR, Text::default());
+            }
             match parameters {
                 [name, rest @ ..] if !name.spread => {
                     this.shell.state.set("0", name.clone());
@@ -118,10 +141,11 @@ impl Analysis<'_> {
     /// Runs `inner`, and then forgets what it changed.
     pub fn subshell(&mut self, inner: impl FnOnce(&mut Self) -> Done) -> Done {
         let (state, early_exits) = (self.shell.state.clone(), self.shell.early_exits.take());
+        let (unmoved, is_tested) = (mem::take(&mut self.shell.unmoved), self.shell.is_tested);
         let traps = self.shell.traps.len();
         let result = self.nested(inner).and_then(|()| self.run_traps(traps));
         self.shell.traps.truncate(traps);
-        self.shell.early_exits = early_exits;
+        (self.shell.early_exits, self.shell.unmoved, self.shell.is_tested) = (early_exits, unmoved, is_tested);
         self.restore(state)?;
         result
     }
@@ -129,7 +153,11 @@ impl Analysis<'_> {
     /// Runs `inner` in a subshell, and gives what it writes.
     pub fn capture(&mut self, inner: impl FnOnce(&mut Self) -> Done) -> Result<Text, Error> {
         let outer = self.shell.output.replace(Text::default());
-        let result = self.subshell(inner);
+        let result = self.subshell(|this| {
+            // bash turns `set -e` off in a substitution.
+            this.shell.is_tested = true;
+            inner(this)
+        });
         let output = mem::replace(&mut self.shell.output, outer).unwrap_or_default();
         self.spend(output.text.len() + output.sources.len())?;
         result.map(|()| output)

@@ -13,6 +13,12 @@ enum Stream {
     Content(Text),
 }
 
+/// Whether the file may not open, so that the command is skipped.
+fn may_fail(redirect: &Redirect) -> bool {
+    matches!(redirect.kind, RedirectKind::Read | RedirectKind::Write | RedirectKind::ReadWrite)
+        && !paths::is_stream(&redirect.target)
+}
+
 impl Analysis<'_> {
     /// Runs `inner` under `redirects`. Those of `exec` are `lasting`.
     pub(super) fn redirected(
@@ -35,7 +41,11 @@ impl Analysis<'_> {
         }
         let outer_input = input.map(|input| std::mem::replace(&mut self.shell.input, input));
         let outer_output = self.shell.output.take_if(|_| diverted && !mingled);
+        let before = redirects.iter().any(may_fail).then(|| self.shell.state.clone());
         let result = inner(self);
+        if let Some(before) = before {
+            self.may_not_have_moved(&before);
+        }
         if let Some(input) = outer_input.filter(|_| !lasting) {
             self.shell.input = input;
         }
@@ -53,6 +63,14 @@ impl Analysis<'_> {
             output.wild = true;
             output.text.insert(0, GUESS);
         }
+    }
+
+    /// Runs `inner` with another standard input.
+    pub fn with_input(&mut self, input: Option<Text>, inner: impl FnOnce(&mut Self) -> Done) -> Done {
+        let outer = std::mem::replace(&mut self.shell.input, input);
+        let result = inner(self);
+        self.shell.input = outer;
+        result
     }
 
     /// What may be read from a descriptor that is not followed.

@@ -42,7 +42,7 @@ impl Analysis<'_> {
         let declares = written.first().is_some_and(|name| super::builtins::is_declaration(name));
         let mut words = Vec::with_capacity(written.len());
         for word in written {
-            match Assignment::parse(word).filter(|_| declares) {
+            match declares.then(|| Assignment::parse(word)).flatten() {
                 Some(assignment) => words.push(self.declared(&assignment)?),
                 None => self.fields(word, &mut words)?,
             }
@@ -51,7 +51,12 @@ impl Analysis<'_> {
         self.redirected(&command.redirects, lasting, |this| match words.is_empty() {
             true => assignments.iter().filter_map(|word| Assignment::parse(word)).try_for_each(|it| this.perform(&it)),
             false => this.with_variables(assignments, &words),
-        })
+        })?;
+        // With no command, dash redirects first and bash assigns first.
+        if words.is_empty() && !assignments.is_empty() {
+            self.redirected(&command.redirects, false, |_| Ok(()))?;
+        }
+        Ok(())
     }
 
     /// Runs `words` with `assignments` in their environment.
@@ -131,6 +136,9 @@ impl Analysis<'_> {
 
 fn mentions(text: &str, name: &str) -> bool {
     let is_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
+    if name == state::DIRECTORY {
+        return mentions(text, "PWD") || text.contains("$(pwd") || text.contains("`pwd");
+    }
     text.split('$').skip(1).any(|rest| match name {
         state::PARAMETERS => rest
             .trim_start_matches('{')

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::rc::Rc;
 
-use crate::effects::paths;
+use super::directory::{self, Place};
 use crate::effects::syntax::Node;
 use crate::effects::text::Text;
 
@@ -12,6 +12,8 @@ use crate::effects::text::Text;
 pub const DIRECTORY: &str = ".";
 pub const DIRECTORY_STACK: &str = "..";
 pub const PARAMETERS: &str = "@";
+/// Holds an empty text under `set -e`.
+pub const EXITS_ON_ERROR: &str = "-e";
 
 pub fn function_key(name: &str) -> String {
     format!("(){name}")
@@ -31,6 +33,18 @@ pub enum Value {
     /// A scalar has one word, an array any number, and an unset variable none.
     Words(Vec<Text>),
     Function(Rc<Node>),
+    Place(Place),
+}
+
+impl Value {
+    pub fn place(&self) -> Option<&Place> {
+        if let Self::Place(place) = self { Some(place) } else { None }
+    }
+
+    /// What it means under [`DIRECTORY`].
+    pub fn directory(&self, workspace: &str) -> Place {
+        self.place().cloned().unwrap_or_else(|| Place::new(workspace))
+    }
 }
 
 impl From<Text> for Value {
@@ -39,7 +53,7 @@ impl From<Text> for Value {
     }
 }
 
-pub type Choices = Rc<[Value]>;
+type Choices = Rc<[Value]>;
 
 /// Cheap to clone: a copy is made on the first change.
 #[derive(Clone, Default)]
@@ -79,6 +93,9 @@ impl State {
     }
 
     pub fn set_choices(&mut self, key: &str, mut choices: Vec<Value>) {
+        if key == DIRECTORY && choices.len() > 1 {
+            directory::tidy(&mut choices);
+        }
         if choices.len() > MAX_CHOICES && !key.starts_with('(') {
             choices.truncate(MAX_CHOICES - 1);
             choices.push(unknown(key));
@@ -134,20 +151,20 @@ impl State {
         self.0.values.keys().cloned().collect()
     }
 
-    /// The directories that the shell may be in, or `None` while it is still in the workspace.
-    pub fn directories(&self) -> Option<impl Iterator<Item = &Text>> {
-        self.0.values.contains_key(DIRECTORY).then(|| self.texts(DIRECTORY))
+    /// Each directory that `key` may hold. [`DIRECTORY`] has none until the shell leaves the workspace.
+    pub fn places(&self, key: &str) -> impl Iterator<Item = &Place> {
+        self.get(key).iter().filter_map(Value::place)
     }
 
     /// Becomes the state after either of two branches.
     pub fn join(&mut self, other: &State, workspace: &str) {
         for key in self.differences(other) {
-            let start = [Text::new(workspace).into()];
-            if *key == *DIRECTORY && self.directories().is_none() {
-                self.set_choices(DIRECTORY, start.to_vec());
+            if *key == *DIRECTORY {
+                let either = self.get(DIRECTORY).iter().chain(other.get(DIRECTORY));
+                self.set_choices(DIRECTORY, either.map(|value| Value::Place(value.directory(workspace))).collect());
+            } else {
+                self.allow(&key, other.get(&key));
             }
-            let never_moved = *key == *DIRECTORY && other.directories().is_none();
-            self.allow(&key, if never_moved { &start } else { other.get(&key) });
         }
         for name in self.0.exported.symmetric_difference(&other.0.exported).cloned().collect::<Vec<_>>() {
             self.export(&name, true);
@@ -168,7 +185,7 @@ impl State {
 
 fn unknown(key: &str) -> Value {
     match key {
-        DIRECTORY => Text::new(paths::resolve("/", paths::UNKNOWN)).into(),
+        DIRECTORY => Value::Place(Place::unknown()),
         _ => Text::wild().into(),
     }
 }

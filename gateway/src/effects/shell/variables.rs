@@ -1,13 +1,12 @@
-//! Reading and assigning variables, and the places where bash runs what a value holds.
+//! Reading and assigning variables.
 
 use std::borrow::Cow;
 
-use super::expand::Context;
 use super::state::{DIRECTORY, Value};
 use crate::effects::analysis::{Analysis, Done, STEP};
 use crate::effects::syntax::lexical;
 use crate::effects::text::{ELSEWHERE, GUESS, PLAIN, Text, UNKNOWN};
-use crate::effects::{Error, Variable, paths};
+use crate::effects::{Error, Variable};
 
 const DEFAULT_SEPARATORS: &str = " \t\n";
 
@@ -38,11 +37,6 @@ impl<'a> Assignment<'a> {
     }
 }
 
-/// A directory as a variable holds it.
-pub(super) fn as_value(directory: &Text) -> Text {
-    directory.derive(directory.text.replace(paths::UNKNOWN, &PLAIN.to_string()))
-}
-
 impl Analysis<'_> {
     /// The words that a variable holds, or `None` if they are the sandbox's own.
     pub(super) fn variable(&self, name: &str) -> Option<Cow<'_, [Text]>> {
@@ -56,6 +50,7 @@ impl Analysis<'_> {
             }
             _ if self.shell.distrusts_variables && name != "IFS" => Text::wild(),
             ([Value::Words(words)], _) => return Some(words.into()),
+            ([Value::Place(place)], _) => place.to_text(),
             ([Value::Ambient], "HOME") => Text::new(self.site.home),
             ([Value::Ambient], "PWD") => self.working_directory(),
             ([Value::Ambient], "0" | "SHELL" | "BASH") => Text::new(format!("/{PLAIN}/sh")),
@@ -74,13 +69,6 @@ impl Analysis<'_> {
         self.variable(name).map_or_else(Text::ambient, |words| words.first().cloned().unwrap_or_default())
     }
 
-    pub fn working_directory(&self) -> Text {
-        match self.locate(&Text::new(".")).as_slice() {
-            [only] => as_value(only),
-            _ => Text::new(format!("/{PLAIN}")),
-        }
-    }
-
     /// The characters that split fields, if they are known.
     pub(super) fn field_separators(&self) -> Option<Cow<'static, str>> {
         match self.shell.state.get("IFS") {
@@ -97,7 +85,7 @@ impl Analysis<'_> {
         let state = &self.shell.state;
         let variables =
             |name| state.texts(name).map(move |value| Variable { name: String::from(name), value: value.to_word() });
-        state.environment().filter(|name| *name != "OLDPWD").flat_map(variables).collect()
+        state.environment().flat_map(variables).collect()
     }
 
     /// What `"$DIR"/*` comes to if the sandbox does not set the variable either, as it most likely does not.
@@ -215,48 +203,5 @@ impl Analysis<'_> {
     pub(super) fn hide_outer_value(&mut self, name: &str) {
         let outer = self.shell.state.get(name).to_vec();
         self.shell.locals.push((name.into(), outer));
-    }
-
-    /// Expands and evaluates an arithmetic expression. Single quotes do not quote there.
-    pub(super) fn arithmetic(&mut self, expression: &str) -> Result<Text, Error> {
-        let expanded = self.joined(expression, Context::Quoted)?;
-        self.evaluate(&expanded.text)?;
-        Ok(expanded)
-    }
-
-    /// bash evaluates the value of each variable in an expression as another expression.
-    pub(super) fn evaluate(&mut self, expression: &str) -> Done {
-        let mut pending = vec![expression.to_owned()];
-        let mut seen = std::collections::BTreeSet::new();
-        while let Some(expression) = pending.pop() {
-            self.spend(STEP + expression.len())?;
-            self.evaluate_subscripts(&expression);
-            let assigns =
-                expression.replace("==", "").contains('=') || expression.contains("++") || expression.contains("--");
-            let names = expression.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');
-            for name in names.filter(|name| lexical::name_length(name) > 0) {
-                if seen.insert(name.to_owned()) {
-                    pending.extend(self.shell.state.texts(name).map(|value| value.text.clone()));
-                }
-                if assigns {
-                    self.spend(STEP)?;
-                    match self.shell.state.get(name) {
-                        [Value::Ambient] if name.starts_with(char::is_lowercase) => {
-                            self.shell.state.set(name, Text::new(PLAIN))
-                        }
-                        _ => self.shell.state.allow(name, &[Text::new(PLAIN).into()]),
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// bash runs the substitutions in a subscript, even one that was quoted.
-    pub(super) fn evaluate_subscripts(&mut self, text: &str) {
-        let subscript = text.split_once('[').map_or("", |(_, subscript)| subscript);
-        if subscript.contains(['$', '`']) || subscript.contains(UNKNOWN) && subscript.contains('(') {
-            self.hide_unexplained("bash runs the substitutions in an array subscript");
-        }
     }
 }

@@ -106,6 +106,9 @@ impl<'a> Scanner<'a> {
 
     fn word(self, mut at: usize) -> End {
         loop {
+            // Bytes past `A` are ordinary but for three, and so are those from `,` to `:`.
+            let is_plain = |byte: &&u8| matches!(byte, b','..=b':' | b'A'..) && !matches!(byte, b'\\' | b'`' | b'|');
+            at += self.rest(at).iter().take_while(is_plain).count();
             at = match self.rest(at) {
                 // A process substitution, an array or an extended glob.
                 [b'<' | b'>' | b'=' | b'?' | b'*' | b'+' | b'@' | b'!', b'(', ..] => self.parentheses(at + 1)?,

@@ -38,6 +38,10 @@ fn refusal(error: shuck_parser::Error, source: &str, skeleton: &Skeleton) -> Err
     super::unparsable(&message, source, near.map_or(0, |slot| slot.origin))
 }
 
+fn repeated(condition: Node, body: Node) -> Node {
+    Node::Loop(Box::new(Node::If(vec![(condition, body)], None)))
+}
+
 struct Lowering<'a> {
     text: &'a str,
     slots: Vec<Slot<'a>>,
@@ -187,8 +191,10 @@ impl<'a> Lowering<'a> {
                 words.push("\"$REPLY\"".into());
                 Node::Loop(Box::new(Node::For { variable, words, body: Box::new(self.sequence(&it.body)) }))
             }
-            Compound::While(it) => self.repeated(&it.condition, &it.body),
-            Compound::Until(it) => self.repeated(&it.condition, &it.body),
+            Compound::While(it) => repeated(self.sequence(&it.condition), self.sequence(&it.body)),
+            Compound::Until(it) => {
+                repeated(Node::Negated(Box::new(self.sequence(&it.condition))), self.sequence(&it.body))
+            }
             Compound::Case(it) => self.case(it),
             Compound::Subshell(body) => Node::Subshell(Box::new(self.sequence(body))),
             Compound::BraceGroup(body) => Node::Group(Box::new(self.sequence(body))),
@@ -211,10 +217,6 @@ impl<'a> Lowering<'a> {
             nodes.extend(arms.into_iter().map(|arm| Node::If(vec![arm], None)));
         }
         Node::Sequence(nodes)
-    }
-
-    fn repeated(&mut self, condition: &ast::StmtSeq, body: &ast::StmtSeq) -> Node {
-        Node::Loop(Box::new(Node::If(vec![(self.sequence(condition), self.sequence(body))], None)))
     }
 
     fn redirect(&mut self, redirect: &ast::Redirect) -> Option<Redirect> {

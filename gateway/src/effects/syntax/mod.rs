@@ -1,5 +1,6 @@
 //! A script's structure. Words stay as they were written, and are read when they are expanded.
 
+mod flat;
 mod heredoc;
 pub mod lexical;
 mod lower;
@@ -9,7 +10,7 @@ use std::rc::Rc;
 
 use super::{Error, TOO_DEEP};
 use lexical::Fault;
-use skeleton::{Kind, Skeleton};
+use skeleton::Skeleton;
 
 /// Parses `source`, with at most `depth` levels of nesting.
 pub fn parse(source: &str, depth: usize) -> Result<Script, Error> {
@@ -19,28 +20,10 @@ pub fn parse(source: &str, depth: usize) -> Result<Script, Error> {
         Fault::Misplaced => unparsable("a parenthesis needs quotes", source, at),
         Fault::TooDeep => Error::TooComplex(TOO_DEEP),
     })?;
-    match plain_commands(&skeleton) {
+    match flat::parse(&skeleton) {
         Some(body) => Ok(Script { body, faithful: true }),
         None => lower::parse(source, skeleton, depth),
     }
-}
-
-/// Most scripts are only words, line breaks and semicolons, and need no parser.
-fn plain_commands(skeleton: &Skeleton) -> Option<Node> {
-    if !skeleton.text.bytes().all(|byte| matches!(byte, b'w' | b' ' | b';' | b'\n')) {
-        return None;
-    }
-    let mut slots = skeleton.slots.iter();
-    let mut commands = Vec::new();
-    for command in skeleton.text.split_inclusive([';', '\n']) {
-        let count = command.bytes().filter(|byte| *byte == b'w').count();
-        if count == 0 && command.ends_with(';') {
-            return None;
-        }
-        let words = slots.by_ref().take(count).map(|slot| if let Kind::Word(word) = slot.kind { word } else { "" });
-        commands.push(Node::Simple(Simple { words: words.map(String::from).collect(), redirects: Vec::new() }));
-    }
-    Some(Node::Sequence(commands))
 }
 
 fn unparsable(message: &str, source: &str, at: usize) -> Error {
@@ -82,6 +65,13 @@ pub enum Node {
     Test(String),
     /// What stands between `((` and `))`.
     Arithmetic(String),
+}
+
+impl Node {
+    /// The first word of a simple command, as it is written.
+    pub fn command_name(&self) -> Option<&str> {
+        if let Self::Simple(simple) = self { simple.words.first().map(String::as_str) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,6 +3,8 @@
 //! Inside words the parser drops commands that a shell would run, and takes many seconds on some (`{{{{…`). So each word
 //! becomes a `w` here, and is read from the source when it is expanded.
 
+use std::mem;
+
 use super::heredoc::HereDocument;
 use super::lexical::{self, Fault};
 
@@ -19,6 +21,8 @@ pub struct Skeleton<'a> {
     starts_command: bool,
     /// How many function headers stand before the current command.
     headers: usize,
+    /// The keyword `function` awaits its name.
+    names_function: bool,
 }
 
 pub struct Slot<'a> {
@@ -48,7 +52,8 @@ impl<'a> Skeleton<'a> {
     /// An error comes with the offset of the construct that has no end.
     pub fn of(source: &'a str) -> Result<Self, (Fault, usize)> {
         let (text, slots) = (String::with_capacity(32), Vec::with_capacity(8));
-        let mut skeleton = Self { text, slots, source, pending: Vec::new(), starts_command: true, headers: 0 };
+        let (pending, starts_command) = (Vec::new(), true);
+        let mut skeleton = Self { text, slots, source, pending, starts_command, headers: 0, names_function: false };
         let mut at = 0;
         while at < source.len() {
             at = skeleton.token(at).map_err(|fault| (fault, at))?;
@@ -93,14 +98,32 @@ impl<'a> Skeleton<'a> {
         while let Some(joined) = word.strip_suffix("\\\n") {
             word = joined;
         }
-        let rest = self.source[end..].trim_start_matches([' ', '\t']);
+        let rest = &self.source[end + self.source[end..].bytes().take_while(|byte| b" \t".contains(byte)).count()..];
         let redirects = self.source[end..].starts_with(['<', '>']) && !self.follows_redirect();
-        self.headers += usize::from(
-            word == "function" && (self.starts_command || self.ends_with(&["function", "w"]))
-                || self.ends_with(&["(", ")"]),
-        );
+        let has_operand = rest.bytes().next().is_some_and(|next| !lexical::is_separator(next) && next != b'#');
+        let defines = self.starts_command && word == "function" && has_operand && !self.names_function;
+        let is_function_name = mem::replace(&mut self.names_function, defines);
+        self.headers += usize::from(defines || self.ends_with(&["(", ")"]));
         match word {
             _ if self.headers > MAX_HEADERS => return Err(Fault::TooDeep),
+            _ if splits_a_name(word) => return Err(Fault::Ambiguous),
+            // It becomes `name()`, after which alone the parser takes any compound command.
+            _ if defines => {}
+            _ if is_function_name && !is_empty_parentheses(rest) => {
+                self.slot(at, "w", Kind::Word(word));
+                self.text.push_str("( ) ");
+                self.starts_command = true;
+                return Ok(end);
+            }
+            // As the end of a pipe, the body is a subshell that reads what is not known.
+            "coproc"
+                if self.starts_command
+                    && let Some(body) = coprocess_body(rest) =>
+            {
+                self.slot(at, "w", Kind::Word(word));
+                self.text.push_str("| ");
+                return Ok(self.source.len() - body.len());
+            }
             "!" if self.starts_command && self.ends_with(&["!"]) => self.text.truncate(self.text.trim_end().len() - 1),
             "!" if self.starts_command => self.text.push_str("! "),
             // It changes no effect. With other options, `time` is a program.
@@ -112,12 +135,10 @@ impl<'a> Skeleton<'a> {
             "0" | "1" | "2" if redirects => self.text.push_str(word),
             _ if redirects && is_descriptor(word) => self.text.push(if word.parse() == Ok(0) { '0' } else { '9' }),
             "if" | "then" | "elif" | "else" | "fi" | "for" | "select" | "in" | "while" | "until" | "do" | "done"
-            | "case" | "esac" | "function" | "{" | "}" => self.slot(at, word, Kind::Keyword(word)),
+            | "case" | "esac" | "{" | "}" => self.slot(at, word, Kind::Keyword(word)),
             _ => self.slot(at, "w", Kind::Word(word)),
         }
         self.starts_command &= lexical::leads_to_command(word);
-        // The body of `function name {`.
-        self.starts_command |= word == "{" && self.ends_with(&["function", "w", "{"]);
         Ok(end)
     }
 
@@ -152,7 +173,7 @@ impl<'a> Skeleton<'a> {
     }
 
     fn line_break(&mut self, mut at: usize) -> lexical::End {
-        if !self.ends_with(&["(", ")"]) && !self.ends_with(&["function", "w"]) {
+        if !self.ends_with(&["(", ")"]) {
             self.headers = 0;
         }
         if !self.text.ends_with('\n') {
@@ -169,12 +190,13 @@ impl<'a> Skeleton<'a> {
 
     fn slot(&mut self, origin: usize, text: &str, kind: Kind<'a>) {
         self.slots.push(Slot { at: self.text.len(), origin, kind });
-        self.text.extend([text, " "]);
+        self.text.push_str(text);
+        self.text.push(' ');
     }
 
     /// Whether the parenthesis at `at` belongs to a function or a pattern. The parser would take it for a subshell.
     fn may_open(&self, at: usize) -> bool {
-        self.source[at + 1..].trim_start().starts_with(')') || self.ends_with(&["in"])
+        is_empty_parentheses(&self.source[at..]) || self.ends_with(&["in"])
     }
 
     fn ends_with(&self, tokens: &[&str]) -> bool {
@@ -188,6 +210,29 @@ impl<'a> Skeleton<'a> {
     fn follows_redirect(&self) -> bool {
         matches!(self.text.trim_end_matches(' ').as_bytes(), [.., b'<' | b'>'] | [.., b'<' | b'>', b'&' | b'|'])
     }
+}
+
+/// Whether `word` is an assignment only once a line break in its name is taken out.
+fn splits_a_name(word: &str) -> bool {
+    word[lexical::name_length(word)..].starts_with("\\\n") && {
+        let joined = word.replace("\\\n", "");
+        joined[lexical::name_length(&joined)..].starts_with(['=', '+', '['])
+    }
+}
+
+fn is_empty_parentheses(text: &str) -> bool {
+    text.strip_prefix('(').is_some_and(|inside| inside.trim_start().starts_with(')'))
+}
+
+/// The compound command that follows `coproc` and perhaps a name, with the rest of the script.
+fn coprocess_body(text: &str) -> Option<&str> {
+    let is_compound = |text: &&str| {
+        let word = &text[..text.bytes().position(lexical::is_separator).unwrap_or(text.len())];
+        text.starts_with('(') || matches!(word, "{" | "[[" | "if" | "for" | "select" | "while" | "until" | "case")
+    };
+    let name = lexical::name_length(text);
+    let after_name = Some(&text[name..]).filter(|rest| rest.starts_with([' ', '\t', '(']));
+    [text].into_iter().chain(after_name.map(|rest| rest.trim_start_matches([' ', '\t']))).find(is_compound)
 }
 
 /// Whether `word`, right before a redirect, names its descriptor.

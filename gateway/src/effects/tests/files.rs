@@ -15,10 +15,81 @@ fn paths_follow_the_working_directory() {
         ("cd a || exit; : > c", "write ./a/c"),
         ("cd a || : > c", "write ./c"),
         ("if ! cd a; then exit; fi; : > c", "write ./a/c"),
-        ("cd \"$a\"; : > c", "write /…/c"),
+        ("cd \"$a\" && : > c", "write /…/c"),
         ("cd; git -C a rm b", "delete /home/agent/a/b"),
     ];
     check(&cases, touched);
+}
+
+#[test]
+fn a_cd_may_fail_unless_the_command_sees_to_it() {
+    let unchecked = [
+        "cd /a; : > c",
+        "cd /a\n: > c",
+        "cd /a && b; : > c",
+        "cd /a || echo no; : > c",
+        "{ cd /a; b; } && : > c",
+        "f() { cd /a; }; f; : > c",
+        "pushd /a; : > c",
+        "set -e; set +e; cd /a; : > c",
+        "set -e; cd /a && b; : > c",
+        "set -e; { cd /a; : > c; } || exit",
+        "set -e; sh -c 'cd /a; : > c'",
+        "set -e; b=$(cd /a; : > c)",
+        "cd /a; cd /a; : > c",
+    ];
+    check(&unchecked.map(|script| (script, "write /a/c; write ./c")), touched);
+    let checked = [
+        "cd /a && b && : > c",
+        "cd /a || { echo no; exit 1; }; : > c",
+        "die() { echo no; exit 1; }; cd /a || die; : > c",
+        "f() { cd /a; }; f && : > c",
+        "if cd /a && b; then : > c; fi",
+        "if cd /a; then b; else exit; fi; : > c",
+        "set -euo pipefail; cd /a; : > c",
+        "sh -ec 'cd /a; : > c'",
+        "cd /; cd a && : > /a/c",
+    ];
+    check(&checked.map(|script| (script, "write /a/c")), touched);
+}
+
+#[test]
+fn a_cd_to_a_folder_that_is_there_succeeds() {
+    let cases = [
+        ("cd /tmp; : > c", "write /tmp/c"),
+        ("cd ~; : > c", "write /home/agent/c"),
+        ("cd /a/b && { cd ..; : > c; }", "write /a/c"),
+        ("mkdir a; cd a; : > c", "write ./a; write ./a/c"),
+        ("cd \"$(mktemp -d)\"; : > c", "write /tmp/…; write /tmp/…/c"),
+        ("cd /a/../tmp; : > c", "write /tmp/c; write ./c"),
+    ];
+    check(&cases, touched);
+}
+
+#[test]
+fn after_a_failed_cd_a_change_counts_for_the_names_that_it_spells() {
+    let cases = [
+        ("cd /a; rm -r b", "delete -r /a/b; delete -r ./b"),
+        ("cd /a; rm -r ./*", "delete -r glob /a/*; delete ./…"),
+        ("cd /a; find . -delete", "delete -r /a; delete ./…"),
+        ("cd /a; find . -name b -exec rm {} +", "delete -r /a +b; delete -r . +b"),
+        ("cd a; cd ..; rm -r app", "delete -r ./app; delete /app/…"),
+        ("cd /a; rm \"$PWD/b\"", "delete /a/b; delete /…/b"),
+        ("cd /a; grep -r b", "read -r /a; read -r ."),
+    ];
+    check(&cases, touched);
+}
+
+#[test]
+fn a_listing_names_what_it_would_show() {
+    let cases = [
+        ("ls a; du -s b; find c -maxdepth 1; find d -exec true \\;", "name ./a; name ./b; name ./c; name ./d"),
+        ("ls -R; tree a -I b", "name -r .; name -r ./a -b -b/"),
+        ("find a -name b -size +1", "name -r ./a +b"),
+        ("ls *", "name glob ./*; name glob ./*/*"),
+        ("echo a/*; for f in b/*; do :; done", "name glob ./a/*; name glob ./b/*"),
+    ];
+    check(&cases, |effects| effects.files.iter().map(spell_file).collect());
 }
 
 #[test]

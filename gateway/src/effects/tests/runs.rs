@@ -92,6 +92,10 @@ fn hidden_code_names_the_runs_that_it_comes_from() {
         ("bash <(curl a)", "[curl]"),
         ("s=$(curl a); sh -c \"$s\"", "[curl]"),
         ("curl a | python3 -", "[curl]"),
+        ("curl a > >(python3)", "[]; [curl]"),
+        ("{ curl a; } 2>&1 > >(node); b", "[]; [curl]"),
+        ("exec > >(python3); curl a", "[]; [exec,curl]"),
+        ("b > >(python3); curl a", ""),
         ("eval \"$(ssh-agent -s)\"", "[ssh-agent]"),
         ("eval \"$(ssh-agent -s) $more\"", "[]; [ssh-agent]"),
         ("$program", "[]"),
@@ -100,12 +104,31 @@ fn hidden_code_names_the_runs_that_it_comes_from() {
         ("sh build.sh; sh < build.sh; . ./env", ""),
         ("echo a | sh; echo YQ== | base64 -d | sh", ""),
         ("[[ $a == b || $c == d ]]; (( $# > 1 ))", ""),
+        ("[[ -z $a || $(b) == c ]]; (( $(b) > 1 )); (( a[1] && b*c ))", ""),
+        ("[[ $a =~ (b|c) ||\n $d ]]", ""),
+        ("(( $(a) b ))", "[a]"),
     ];
     check(&cases, |effects| {
         let program = |index: &u32| effects.runs[*index as usize].program.as_str();
         let sources = |hidden: &Hidden| hidden.sources.iter().map(program).collect::<Vec<_>>().join(",");
         effects.hidden.iter().map(|hidden| format!("[{}]", sources(hidden))).collect()
     });
+}
+
+#[test]
+fn a_function_or_a_coprocess_may_have_any_compound_body() {
+    let cases = [
+        ("function f ( a ); f", "a"),
+        ("function f\n(a)", "a"),
+        ("function f() ( a )", "a"),
+        ("function f if a; then b; fi", "a; b"),
+        ("coproc { a; b; }", "coproc; a; b"),
+        ("coproc name ( a )", "coproc; a"),
+        ("coproc name while a; do :; done", "coproc; a; :"),
+        ("coproc a b", "coproc; a"),
+        ("echo function f ! a", "echo"),
+    ];
+    check(&cases, |effects| effects.runs.into_iter().map(|run| run.program).collect());
 }
 
 #[test]

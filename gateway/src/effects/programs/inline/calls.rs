@@ -73,8 +73,20 @@ impl<'a> Call<'a> {
             "execSync" | "execFile" | "execFileSync" | "spawn" | "spawnSync" | "shell_exec" | "passthru" => true,
             "run" | "call" => matches!(self.owner, "subprocess" | "sp"),
             "exec" => !is_python && matches!(self.owner, "" | "." | "cp" | "child_process"),
-            _ => false,
+            _ => self.repeats_program(),
         }
+    }
+
+    /// It takes a program, and then arguments that start with the program's name.
+    pub fn repeats_program(&self) -> bool {
+        matches!(
+            self.name,
+            "execl" | "execlp" | "execv" | "execve" | "execvp" | "execvpe" | "posix_spawn" | "posix_spawnp"
+        )
+    }
+
+    pub fn downloads(&self) -> bool {
+        matches!((self.owner, self.name), (_, "urlopen") | ("", "fetch") | ("requests" | "httpx" | "HTTP", "get"))
     }
 
     fn copies(&self) -> bool {

@@ -1,149 +1,34 @@
-//! Inline code, as in `python3 -c`. It reads the paths that it names, and writes them if it can write at all.
+//! What inline code does with its strings, judged by the calls around them.
 
 use std::borrow::Cow;
 
-use super::Invocation;
 use super::calls::{Call, Use};
-use super::table::{self, Role, Trait};
 use super::tokens::Token::{self, Mark, Name};
 use super::tokens::tokens;
-use crate::effects::analysis::{Analysis, Done, STEP};
+use crate::effects::secrets;
 use crate::effects::shell::escapes::{Style, unescape};
-use crate::effects::shell::unless_unparsable;
-use crate::effects::text::{self, PLAIN, Selection, Text};
-use crate::effects::{Access, secrets};
+use crate::effects::text::{self, PLAIN, Text};
 
 /// Linux's limit on a path.
 const LONGEST_PATH: usize = 4096;
 
 /// What a piece of code does, as a whole.
 #[derive(Default)]
-struct Survey<'a> {
-    strings: Vec<(Use, Cow<'a, str>)>,
-    commands: Vec<Vec<Text>>,
-    writes: bool,
-    reads: bool,
-    walks: bool,
-    evaluates: bool,
-    decodes: bool,
-}
-
-impl Analysis<'_> {
-    pub(super) fn interpreter(&mut self, call: &Invocation) -> Done {
-        if let Some(module) = call.values_of(Role::Module).next() {
-            return self.module(module, &call.operands);
-        }
-        let inline: Vec<_> = call.values_of(Role::Code).cloned().collect();
-        let (code, arguments) = match call.operands.split_first() {
-            _ if !inline.is_empty() => (Some(Text::join(&inline, "\n")), call.operands.as_slice()),
-            _ if call.name == "php" && call.trailing == Some(0) => (self.shell.input.take(), &[][..]),
-            Some((file, rest)) if file.text == "-" => (self.shell.input.take(), rest),
-            Some((file, rest)) => (self.streamed_script(file), rest),
-            None => (self.shell.input.take(), &[][..]),
-        };
-        let Some(code) = code else { return Ok(()) };
-        self.refuse_download(&code);
-        self.inline(&code.text, call.name, arguments)
-    }
-
-    /// `python -m pip` is pip.
-    fn module(&mut self, module: &Text, arguments: &[Text]) -> Done {
-        let name = module.derive(module.text.trim_end_matches(".__main__"));
-        let program = table::look_up(&name.text);
-        if name.literal().is_some() && (program.names.is_empty() || program.is(Trait::Module)) {
-            return self.touch_operands(&Invocation::parse(&name.text, program, arguments));
-        }
-        self.start(&[&[name], arguments].concat())
-    }
-
-    /// awk names files after `>` and `<`, and commands next to `|` and in `system`.
-    pub(super) fn awk(&mut self, call: &Invocation) -> Done {
-        let operand = call.roles().filter(|(role, _)| *role == Role::Code).map(|(_, code)| code);
-        for code in call.values_of(Role::Code).chain(operand).filter(|code| code.text.contains('"')) {
-            let mut prints = false;
-            let tokens = [&[Mark(b';'); 2], tokens(&code.text, "#").as_slice(), &[Mark(b';'); 2]].concat();
-            for window in tokens.windows(5) {
-                match window {
-                    [_, _, Name("print" | "printf"), ..] => prints = true,
-                    [_, _, Mark(b';' | b'}'), ..] => prints = false,
-                    [_, Mark(b'>'), Token::String(path), ..] if prints => {
-                        self.touch(&Text::new(*path), Access::Write)?
-                    }
-                    [_, Mark(b'<'), Token::String(path), ..] => self.touch(&Text::new(*path), Access::Read)?,
-                    [Name("system"), Mark(b'('), Token::String(script), next, _] => {
-                        self.script_of_code(&continued(script, next))?
-                    }
-                    [_, _, Token::String(script), Mark(b'|'), Name("getline")] => self.script_of_code(script)?,
-                    [_, Mark(b'|'), Token::String(script), ..] if prints => {
-                        let input = self.any_input();
-                        let outer = self.shell.input.replace(input);
-                        self.script_of_code(script)?;
-                        self.shell.input = outer;
-                    }
-                    _ => {}
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Unknown code for an interpreter is like a script file, unless it is a download.
-    fn refuse_download(&mut self, code: &Text) {
-        let downloads = |index: &u32| table::look_up(&self.effects.runs[*index as usize].program).is(Trait::Downloads);
-        if code.wild && code.runs().iter().any(downloads) {
-            self.hide("an interpreter runs a download", code);
-        }
-    }
-
-    fn script_of_code(&mut self, script: &str) -> Done {
-        let script = Text::new(unescape(script, Style::C));
-        unless_unparsable(self.capture(|this| this.start_script(&script)).map(drop))
-    }
-
-    fn inline(&mut self, code: &str, language: &str, arguments: &[Text]) -> Done {
-        self.spend(code.len())?;
-        let mut survey = Survey::of(code, language);
-        if let Some(input) = self.shell.input.clone() {
-            if survey.evaluates {
-                self.refuse_download(&input);
-            }
-            survey.decoded(Use::Open, input.literal().filter(|_| survey.decodes).unwrap_or_default().trim());
-        }
-        let everything = Selection::default();
-        let walked = (survey.walks && survey.reads).then_some(&everything);
-        for argument in arguments.iter().filter(|_| survey.writes && code.to_lowercase().contains("argv")) {
-            self.touch(argument, Access::Write)?;
-        }
-        if survey.writes && survey.strings.iter().all(|(used, _)| *used == Use::Read) {
-            self.write_into(&Text::new("."))?;
-        }
-        for (used, string) in &survey.strings {
-            self.spend(STEP)?;
-            let path = match string.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
-                Some(rest) => Text::new(format!("{}{rest}", self.site.home)),
-                None => Text {
-                    glob: survey.walks && string.contains('*'),
-                    ..Text::new(string.trim_start_matches(['<', '>', '+', ' ']))
-                },
-            };
-            match used {
-                Use::Data => {}
-                Use::Script => self.script_of_code(string)?,
-                Use::Code => self.nested(|this| this.inline(string, language, arguments))?,
-                Use::DeleteTree => self.touch_below(&path, Access::Delete, Some(&everything))?,
-                Use::Write => self.touch(&path, Access::Write)?,
-                Use::Read | Use::Open => self.touch_below(&path, Access::Read, walked.filter(|_| !path.glob))?,
-            }
-            if *used == Use::Open && survey.writes {
-                self.touch(&path, Access::Write)?;
-            }
-        }
-        survey.commands.iter().try_for_each(|words| self.capture(|this| this.run(words)).map(drop))
-    }
+pub struct Survey<'a> {
+    pub strings: Vec<(Use, Cow<'a, str>)>,
+    pub commands: Vec<Vec<Text>>,
+    pub writes: bool,
+    pub reads: bool,
+    pub walks: bool,
+    pub evaluates: bool,
+    pub decodes: bool,
+    /// It has a bare `exec` or `eval`, which is not a method such as `model.eval()`.
+    pub runs_text: bool,
+    pub downloads: bool,
 }
 
 impl<'a> Survey<'a> {
-    fn of(code: &'a str, language: &str) -> Self {
+    pub fn of(code: &'a str, language: &str) -> Self {
         let tokens = tokens(code, if matches!(language, "node" | "bun" | "deno") { "//" } else { "#" });
         let is_python = language == "python";
         let mut survey = Self::default();
@@ -178,6 +63,9 @@ impl<'a> Survey<'a> {
         self.walks |= call.walks();
         self.decodes |= call.decodes_base64();
         self.evaluates |= matches!(call.name, "exec" | "eval");
+        self.runs_text |=
+            call.owner.is_empty() && matches!(call.name, "exec" | "eval") && !call.starts_programs(is_python);
+        self.downloads |= call.downloads();
         self.writes |= call.writes() || call.opens() && call.opens_to_write(tokens);
         if call.starts_programs(is_python) {
             let rest = tokens.get(call.opened + 1..).unwrap_or_default();
@@ -194,7 +82,7 @@ impl<'a> Survey<'a> {
                         _ => None,
                     }
                 });
-            self.commands.extend(is_list.then(|| words.collect()));
+            self.commands.extend(is_list.then(|| words.skip(usize::from(call.repeats_program())).collect()));
         }
     }
 
@@ -232,7 +120,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Takes in a base64 literal, which may be a path, code, or JSON with paths among its fields.
-    fn decoded(&mut self, used: Use, base64: &str) {
+    pub fn decoded(&mut self, used: Use, base64: &str) {
         let Some(text) = secrets::decode_base64(base64.as_bytes()).and_then(|bytes| String::from_utf8(bytes).ok())
         else {
             return;
@@ -252,7 +140,7 @@ impl<'a> Survey<'a> {
 }
 
 /// `string`, with a mark for whatever `next` goes on to add to it.
-fn continued<'a>(string: &'a str, next: &Token) -> Cow<'a, str> {
+pub fn continued<'a>(string: &'a str, next: &Token) -> Cow<'a, str> {
     match next {
         Mark(b'+' | b'$') | Name(_) => format!("{string}{PLAIN}").into(),
         _ => string.into(),
