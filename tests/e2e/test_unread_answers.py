@@ -23,7 +23,8 @@ def test_a_stream_that_is_not_read_is_reset_and_its_neighbour_goes_on(lab):
     with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), 60) as wire:
         while len(ends) < 2:
             wire.sendall(link.data_to_send())
-            assert (received := wire.recv(1 << 16)), "the connection was closed"
+            received = wire.recv(1 << 16)
+            assert received, "the connection was closed"
             for event in link.receive_data(received):
                 if isinstance(event, DataReceived) and event.stream_id == 3:
                     result += event.data
