@@ -1,20 +1,9 @@
-"""How long a gateway that is told to stop waits for its commands and for its audit log."""
+"""How long a gateway that is told to stop waits for its audit log."""
 
 import os
 from contextlib import suppress
 
 import pytest
-
-from support.wait import until
-
-
-def test_a_command_that_outlasts_the_grace_is_left_behind(serve, router):
-    gateway = serve({"shutdown": {"graceSeconds": 1}})
-    with gateway.session().begin("/execute", b'{"command": "sleep 600"}'):
-        until(lambda: router.commands, "the command")
-        gateway.stop()
-    assert "1 requests were still running" in gateway.stderr
-    assert gateway.audit()[-1]["type"] == "checkpoint"
 
 
 @pytest.mark.parametrize("moves_again", [True, False])

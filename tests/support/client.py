@@ -21,11 +21,12 @@ class Client(httpx.Client):
         url: str,
         headers: Mapping[str, str] | None = None,
         verify: ssl.SSLContext = TRUST_NOBODY,
+        http1: bool = True,
         http2: bool = False,
         **options: Any,
     ) -> None:
         defaults: dict[str, Any] = {"timeout": 180, "trust_env": False}
-        transport = PerThread(verify=verify, http2=http2)
+        transport = PerThread(verify=verify, http1=http1, http2=http2)
         super().__init__(base_url=url, headers=headers, transport=transport, **(defaults | options))
 
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
