@@ -73,5 +73,17 @@ def test_a_policy_change_that_the_watch_has_not_shown_in_30_seconds_is_a_202(lab
     assert (answer.status_code, answer.json()["state"]) == (202, "Pending")
     admin = gateway.client("admin")
     assert admin.delete("/v1/policies/secrets").status_code == 202
+    assert stuck.arrived > 1, "the silent watch was opened again"
     stuck.release()
     until(lambda: admin.get("/v1/policies/secrets").status_code == 404, "the changes to take effect")
+
+
+@pytest.mark.parametrize(("delay", "renewed"), [(1.5, True), (6, False)])
+def test_a_stopping_gateway_waits_three_seconds_for_a_renewal(lab, serve, delay, renewed):
+    proxy = lab.api_proxy()
+    gateway = serve(kubeconfig=proxy.kubeconfig)
+    session, renewal = gateway.session(headers={"X-Session-TTL": "20"}), proxy.hold("PATCH")
+    until(lambda: session.run("true") and renewal.arrived, "a renewal")
+    threading.Timer(delay, renewal.release).start()
+    assert gateway.stop() == 0
+    assert bool(lab.api_requests("patch", "sandboxclaims")) == renewed
