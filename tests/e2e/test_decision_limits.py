@@ -21,6 +21,21 @@ def test_the_variables_with_several_values_in_one_command(lab):
     assert [verdict["rule"] for verdict in verdicts(lab, map(command, ("wxyz", "vwxyz")))] == [None, "hidden-code"]
 
 
+def places_of_f(lab, command):
+    (verdict,) = verdicts(lab, [f"{command}; touch f"], "--effects")
+    return {file["path"].removesuffix("/f") for file in verdict["effects"]["files"] if file["path"].endswith("/f")}
+
+
+def test_the_places_that_failing_cds_lead_to(lab):
+    assert places_of_f(lab, "cd /a; cd /b; cd /c") == {"/workspace", "/a", "/b", "/c"}
+    assert places_of_f(lab, "cd /a; cd /b; cd /c; cd /d") == {"/…", "/a", "/b", "/c", "/d"}
+
+
+def test_the_files_touched_between_making_a_folder_and_entering_it(lab):
+    assert places_of_f(lab, "mkdir /a; touch /t{1..14}; cd /a") == {"/a"}
+    assert places_of_f(lab, "mkdir /a; touch /t{1..15}; cd /a") == {"/a", "/workspace"}
+
+
 def test_a_pattern_with_braces(lab):
     def command(length):
         return f"rg --hidden -g '{'*.{py,r'.ljust(length - 1, 's')}}}' KEY"

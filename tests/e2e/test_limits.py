@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
+from h2.connection import H2Connection
+from h2.events import StreamReset
 
 from support.load import bystanders
 from support.wait import until
@@ -41,6 +43,21 @@ def test_the_number_of_headers(session):
         return session.get("/v1/sessions", headers={f"X-{n}": "1" for n in range(count)}).status_code
 
     assert (status(90), status(101)) == (200, 431)
+
+
+def test_the_requests_at_once_on_an_http2_connection(session):
+    link = H2Connection()
+    link.initiate_connection()
+    headers = [(":method", "POST"), (":path", "/execute"), (":scheme", "http"), (":authority", "gateway")]
+    headers += [(name, session.headers[name]) for name in ("authorization", "x-session-id")]
+    # They all wait for their bodies, and go out before the client has read the limit.
+    streams = range(1, 2 * 201, 2)
+    for stream in streams:
+        link.send_headers(stream, headers)
+    with session.connect() as wire:
+        wire.sendall(link.data_to_send())
+        events = (event for data in iter(lambda: wire.recv(1 << 16), b"") for event in link.receive_data(data))
+        assert next(event.stream_id for event in events if isinstance(event, StreamReset)) == streams[200]
 
 
 def test_a_session_id(shared):
