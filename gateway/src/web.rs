@@ -13,6 +13,10 @@ use rustls::{
 
 use crate::answer::Body;
 
+/// A command, a watch or a WebSocket may be silent for hours, so only TCP's probes can show that the other node is gone.
+pub const PROBE_AFTER: Duration = Duration::from_secs(30);
+pub const PROBE_EVERY: Duration = Duration::from_secs(10);
+
 pub type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Body>;
 
 /// A client for `http` and `https` URLs that trusts `ca_file`, or else the system's roots.
@@ -32,9 +36,8 @@ pub fn tcp() -> HttpConnector {
     tcp.enforce_http(false);
     // Otherwise the first request after a TLS handshake waits 40 ms for an acknowledgement.
     tcp.set_nodelay(true);
-    // A command or a watch may be silent for hours, so only probes can show that the other node is gone.
-    tcp.set_keepalive(Some(Duration::from_secs(30)));
-    tcp.set_keepalive_interval(Some(Duration::from_secs(10)));
+    tcp.set_keepalive(Some(PROBE_AFTER));
+    tcp.set_keepalive_interval(Some(PROBE_EVERY));
     tcp
 }
 

@@ -12,6 +12,7 @@ use tower::{BoxError, ServiceBuilder, retry::Policy};
 use crate::web;
 
 pub(super) fn build(config: Config) -> kube::Result<Client> {
+    // Only kube's own connector can tunnel.
     if config.proxy_url.is_some() {
         return config.try_into();
     }

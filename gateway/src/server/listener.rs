@@ -23,6 +23,7 @@ use http_body::{Frame, SizeHint};
 use hyper::service::service_fn;
 use hyper_util::{rt::TokioIo, server::conn::auto};
 use rustls::ServerConnection;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
@@ -38,7 +39,7 @@ use super::{
 use crate::{
     answer::{Body, BoxError, Request, Response},
     config::Limits,
-    cutoff,
+    cutoff, web,
 };
 
 /// Room for a JWT that lists hundreds of groups, beside the longest encoded path. It is also the most that a
@@ -86,7 +87,8 @@ impl Listener {
     pub fn bind(address: SocketAddr, limits: &Limits) -> io::Result<Self> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
-        socket.set_keepalive(true)?;
+        let probes = TcpKeepalive::new().with_time(web::PROBE_AFTER).with_interval(web::PROBE_EVERY);
+        SockRef::from(&socket).set_tcp_keepalive(&probes)?;
         socket.bind(address)?;
         let slots = Arc::new(Semaphore::new(limits.connections));
         let (address, idle) = (socket.local_addr()?, Duration::from_secs(limits.header_seconds));
