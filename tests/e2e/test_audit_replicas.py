@@ -285,6 +285,9 @@ def test_a_frozen_replica_and_a_stranger_at_its_address_are_named_and_not_believ
     name = ("ConfigMap", lab.namespace, "sandgate-audit-frozen")
     until(lambda: lab.cluster.get(*name), "a published address")
     frozen.process.send_signal(signal.SIGSTOP)
+    threading.Timer(2, frozen.process.send_signal, [signal.SIGCONT]).start()
+    assert records(asked.client("auditor").get("/v1/audit").text) == [], "a short pause is waited out"
+    frozen.process.send_signal(signal.SIGSTOP)
 
     def answer():
         [notice] = records(asked.client("auditor").get("/v1/audit").text)

@@ -72,10 +72,21 @@ def test_an_unused_session_expires_with_its_files(dev):
     until(lambda: not folders(gateway), "the sandbox's files to go")
 
 
-def test_a_sandbox_that_dies_fails_its_session_alone(dev):
-    def children(pid):
-        return [child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
+def children(pid):
+    return [child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
 
+
+def test_a_sandbox_that_does_not_end_by_itself_is_killed(dev):
+    gateway = dev("--no-isolation")
+    session = gateway.session()
+    session.run("true")
+    (first,) = children(gateway.process.pid)
+    os.kill(int(first), signal.SIGSTOP)
+    session.end()
+    until(lambda: not children(gateway.process.pid), "the sandbox to be killed")
+
+
+def test_a_sandbox_that_dies_fails_its_session_alone(dev):
     gateway = dev()
     session = gateway.session()
     session.run("true")

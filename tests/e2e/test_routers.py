@@ -35,6 +35,16 @@ def test_every_endpoint_works_and_the_callers_headers_stay_behind(lab, cluster, 
         assert (seen.headers["X-Sandbox-Namespace"], seen.headers["X-Sandbox-Port"]) == (namespace, "8888")
 
 
+def test_a_key_for_scoped_tokens_has_32_bytes(lab):
+    def serve(length):
+        (key := lab.dir / f"key-{length}").write_text("k" * length + "\n")
+        return lab.serve({"router": {"tokenFile": None, "scopedTokenKeyFile": key}})
+
+    assert serve(32).client().get("/healthz").is_success
+    with pytest.raises(RuntimeError, match="at least 32 bytes"):
+        serve(31)
+
+
 def test_a_rotated_router_token_is_picked_up(gateway, router):
     session = gateway.session()
     assert session.run("true")["exit_code"] == 0

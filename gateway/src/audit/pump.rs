@@ -99,3 +99,26 @@ async fn wait(
     tracing::info!("the audit log is being written again");
     Some(batch)
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::{Notify, watch};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn requests_wait_three_seconds_for_a_write_and_no_longer() {
+        for (milliseconds, still_waiting) in [(2_990, 1), (3_010, 0)] {
+            let (_writer, failing) = watch::channel(false);
+            let (queue, flood, overdue) = Default::default();
+            let shared = Shared { queue, flood, wake: Notify::new(), overdue, failing };
+            let ((done, written), mut waiters) = (oneshot::channel(), vec![oneshot::channel().0]);
+            let write = async {
+                sleep(Duration::from_millis(milliseconds)).await;
+                done.send(Batch::default()).ok();
+            };
+            assert!(tokio::join!(wait(&shared, written, &mut waiters), write).0.is_some());
+            assert_eq!(waiters.len(), still_waiting);
+        }
+    }
+}
