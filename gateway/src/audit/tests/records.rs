@@ -151,7 +151,7 @@ async fn only_what_passes_a_limit_is_cut() {
     for (paths, truncated) in [(200, false), (300, true)] {
         let names: String = (0..paths).map(|name| format!(" {name}")).collect();
         let (record, _) =
-            allowed(Action::Execute(format!("cd /{}; touch{names}", "d.".repeat(MAX_EFFECTS / 512)))).await;
+            allowed(Action::Execute(format!("cd /{} && touch{names}", "d.".repeat(MAX_EFFECTS / 512)))).await;
         assert_eq!((record.files.len() < paths, record.truncated), (truncated, truncated));
     }
     let wordy = ruling(Mode::Enforce, Some(&"é".repeat(MAX_MESSAGE)));
