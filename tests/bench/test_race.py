@@ -1,6 +1,7 @@
 """Sandgate against Envoy, nginx and plain hyper, on one core each."""
 
 import hashlib
+import os
 import time
 from functools import partial
 from statistics import median
@@ -9,6 +10,7 @@ from racing import workload
 from racing.figures import interleave, ratio, spread, table
 
 GIB = 1 << 30
+CHECKPOINT_SECONDS = 5
 
 
 def forwarding(rig, proxy, requests, **options):
@@ -39,9 +41,18 @@ def test_commands(lab, field, rig, commands):
     table(["Proxy", "Peak resident MiB"], ([each.name, f"{each.memory('VmHWM'):.1f}"] for each in (envoy, sandgate)))
 
     half = median(tally.rate for tally in peak["Envoy"]) / 2
-    loads = {"alone": {"connections": 1, "seconds": 1}, f"at {half:.0f} a second": {"rate": half, "seconds": 2}}
+    loads = {"alone": {"connections": 1}, f"at {half:.0f} a second": {"rate": half}}
+
+    def turn(name, load):
+        """Long enough to hold two of Sandgate's checkpoints. Its next one is waited out, so that no other turn pays."""
+        os.sync()
+        tally = runs[name](**loads[load], seconds=2 * CHECKPOINT_SECONDS + 0.5)
+        time.sleep(CHECKPOINT_SECONDS if name == "Sandgate" else 0)
+        return tally
+
+    lab.cluster.give_way()
     pairs = [(name, load) for load in loads for name in ("Envoy", "Sandgate")]
-    latency = interleave({f"{name}, {load}": partial(runs[name], **loads[load]) for name, load in pairs})
+    latency = interleave({f"{name}, {load}": partial(turn, name, load) for name, load in pairs})
     table(
         ["Latency", "p50 µs", "p99 µs"],
         (

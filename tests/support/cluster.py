@@ -1,6 +1,7 @@
 """A real Kubernetes control plane on loopback, with a stand-in for the sandbox controller."""
 
 import json
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,6 +30,7 @@ class Cluster(Kube):
     def __init__(self, folder: Path, api: str, cleanup: ExitStack) -> None:
         self._folder = folder
         self._cleanup = cleanup
+        self._processes: list[Process] = []
         self._port = free_port()
         self._authority = Authority(folder)
         self.url = f"https://127.0.0.1:{self._port}"
@@ -99,6 +101,12 @@ class Cluster(Kube):
             self.start()
             self._wait_for_crds()
 
+    def give_way(self) -> None:
+        """From now on the control plane runs only on a core that is idle, as if it had machines of its own."""
+        for process in self._processes:
+            for thread in Path(f"/proc/{process.popen.pid}").glob("task/*"):
+                os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
+
     def compact(self) -> None:
         """Drops etcd's history, so that the API server expires any watch that resumes from before now."""
         revision = self.request("GET", self.path("Namespace", None), params={"limit": 1})["metadata"]["resourceVersion"]
@@ -131,6 +139,7 @@ class Cluster(Kube):
         # These live for one run, so they trade memory for less time in Go's collector.
         process = Process([tools.program(program), *arguments], self._folder / program, {"GOGC": "300"})
         self._cleanup.callback(process.kill)
+        self._processes.append(process)
         return process
 
     def _start_etcd(self) -> str:
