@@ -114,24 +114,21 @@ def test_a_recursive_read_must_leave_out_an_unreadable_folder(lab):
     check(lab, {"unreadable": ["config/secrets"]}, expected)
 
 
-def test_the_names_in_an_unreadable_folder_are_not_listed(lab):
+def test_an_unreadable_folder_is_not_listed_but_a_walk_from_above_passes(lab):
     named = ["ls config/secrets", "ls config/*", "echo config/secrets/*", "cd config/secrets", "stat config/secrets/a"]
-    walked = ["ls -R", "find . -name '*.pem'", "find config -exec echo {} +", "tree config", "du -a", "rg --files"]
+    walked = ["ls -R", "find . -name '*.pem'", "find config -exec echo {} +", "tree config", "du -a"]
     allowed = [
         "ls -l config; ls -d config/*; du -sh config/* .",
         "find . -maxdepth 1; find src",
         "find . -name '*.pyc' -delete; find . -name '*.pyc' -exec rm {} +",
-        "find . -not -path '*/secrets/*'; ls -R -I 'secrets'; tree -I 'secrets'",
     ]
     settings = {"unreadable": ["config/secrets"]}
-    expected = dict.fromkeys(named, "unreadable") | dict.fromkeys(allowed)
-    check(lab, settings, expected | dict.fromkeys(walked, "recursive-read"))
-    check(lab, settings | {"recursiveReads": "allow"}, expected | dict.fromkeys(walked))
+    check(lab, settings, dict.fromkeys(named, "unreadable") | dict.fromkeys(walked + allowed))
+    check(lab, settings, dict.fromkeys(["rg --files | xargs cat", "find . -type f | xargs cat"], "recursive-read"))
     cases = [
         {"list": "config/secrets", "expect": "deny", "rule": "unreadable"},
         {"exists": "config/secrets/a", "expect": "deny"},
         {"list": "config", "expect": "allow"},
-        {"command": "find .", "expect": "deny", "message": "-not -path '*/secrets/*'"},
     ]
     tested = run_cases(lab, "protected-paths", settings, cases)
     assert tested.returncode == 0, tested.stdout + tested.stderr

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use sandgate_policy::{Access, File, Glob, PathGlob, Reach};
+use sandgate_policy::{File, Glob, PathGlob, Reach};
 use serde::Deserialize;
 
 /// Where clients and runtimes put a relative path, besides the workspace.
@@ -75,14 +75,10 @@ impl Entry {
         }
     }
 
-    /// The options that leave it out of a `grep -r`, or out of a listing.
-    pub fn exclusion(&self, access: Access) -> String {
+    /// The options that leave it out of a `grep -r`.
+    pub fn exclusion(&self) -> String {
         let name = self.written.rsplit('/').find(|name| !matches!(*name, "" | "*" | "**")).unwrap_or("*");
-        match access {
-            Access::Name => format!("-not -path '*/{name}/*' to find, or -I '{name}' to ls or tree"),
-            _ if self.is_file => format!("--exclude='{name}'"),
-            _ => format!("--exclude='{name}' --exclude-dir='{name}'"),
-        }
+        if self.is_file { format!("--exclude='{name}'") } else { format!("--exclude='{name}' --exclude-dir='{name}'") }
     }
 }
 

@@ -93,7 +93,7 @@ impl Policy for ProtectedPaths {
             files(Access::Delete).try_for_each(|file| check_change(placed, file, "unreadable"))?;
             files(Access::Read).try_for_each(|file| check_read(placed, file, self.settings.recursive_reads))?;
             if !placed.entry.is_file {
-                files(Access::Name).try_for_each(|file| check_listing(placed, file, self.settings.recursive_reads))?;
+                files(Access::Name).try_for_each(|file| check_listing(placed, file))?;
             }
         }
         Ok(())
@@ -109,22 +109,19 @@ fn check_read(placed: &Placed, file: &File, recursive_reads: RecursiveReads) -> 
             Err(Denial::new("unreadable", message))
         }
         Reach::Above { ways, .. } if guarded && ways.iter().any(|way| filters::may_read(file, way, entry)) => {
-            let verb = if file.access == Access::Name { "list" } else { "read" };
-            let advice = format!("Add {}, or name a narrower path.", entry.exclusion(file.access));
-            Err(Denial::new("recursive-read", format!("This would also {verb} {entry}, which is unreadable. {advice}")))
+            let advice = format!("Add {}, or name a narrower path.", entry.exclusion());
+            Err(Denial::new("recursive-read", format!("This would also read {entry}, which is unreadable. {advice}")))
         }
         _ => Ok(()),
     }
 }
 
-/// The names in a folder are its content. Its own name is its parent's, so `du -s *` may match it.
-fn check_listing(placed: &Placed, file: &File, recursive_reads: RecursiveReads) -> Result<(), Denial> {
-    match file.path.rsplit_once('/') {
-        Some((parent, _)) if file.pattern && !file.recursive => {
-            check_read(placed, &File { path: parent.into(), ..file.clone() }, recursive_reads)
-        }
-        _ => check_read(placed, file, recursive_reads),
-    }
+/// The names in a folder are its content. Its own name is its parent's, so `du -s *` may match it. A walk from above
+/// passes: it prints no file, and `find .` is everyday work.
+fn check_listing(placed: &Placed, file: &File) -> Result<(), Denial> {
+    let parent = file.path.rsplit_once('/').filter(|_| file.pattern);
+    let listed = parent.map(|(parent, _)| File { path: parent.into(), ..file.clone() });
+    check_read(placed, listed.as_ref().unwrap_or(file), RecursiveReads::Allow)
 }
 
 fn check_change(placed: &Placed, file: &File, rule: &str) -> Result<(), Denial> {
