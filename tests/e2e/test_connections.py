@@ -1,4 +1,4 @@
-"""The gateway's sockets: probes for peers that vanish, and a proxy on the way to the API server."""
+"""The gateway's connections: probes for peers that vanish, a proxy, and what is sent to the API server again."""
 
 import os
 from pathlib import Path
@@ -34,3 +34,16 @@ def test_the_api_server_is_reached_through_https_proxy_unless_no_proxy_names_it(
     ran = lab.sandgate("doctor", "--config", gateway.config_file, env={**proxy, "KUBECONFIG": lab.kubeconfig})
     assert ran.returncode != 0
     assert "tunnel" in ran.stdout + ran.stderr
+
+
+def test_a_create_is_sent_again_only_if_it_was_turned_away(lab):
+    proxy = lab.api_proxy()
+    gateway = lab.serve(kubeconfig=proxy.kubeconfig)
+    proxy.fail("POST", 429, times=2)
+    assert gateway.session().list().is_success
+
+    creates = proxy.hold("POST")
+    creates.release()
+    proxy.fail("POST", 504, forward=True)
+    assert gateway.session().list().is_success
+    assert creates.arrived == 1
