@@ -42,13 +42,15 @@ def test_overload(lab, field, rig, requests):
         sandgate, gateway = field.sandgate([lab.tenant(limits=limits)])
         rig.run(sandgate, requests, connections=1, seconds=0)
         peaks = []
-        for _ in range(2):
+        for _ in range(6):
             tally = rig.run(sandgate, requests, seconds=5, **load)
             peaks.append(f"{sandgate.memory('VmHWM'):.0f}")
         assert 'outcome="over_quota"' in gateway.metrics()
-        rows.append([name, f"{tally.forwarded / tally.seconds:.0f}", f"{tally.refused / tally.seconds:.0f}", *peaks])
+        rows.append(
+            [name, f"{tally.forwarded / tally.seconds:.0f}", f"{tally.refused / tally.seconds:.0f}", " ".join(peaks)]
+        )
         gateway.stop()
-    table(["Load", "Served a second", "Shed a second", "Peak MiB after 5 s", "After 10 s"], rows)
+    table(["Load", "Served a second", "Shed a second", "Peak MiB after each 5 s"], rows)
 
 
 def test_idle_connections(field, rig, requests):
