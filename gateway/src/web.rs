@@ -1,4 +1,4 @@
-//! Outgoing connections, and the HTTP client for what is off the request path: issuers' keys, peers, traces, the CLI.
+//! Outgoing connections, and the HTTP client for what is off the request path: issuers' keys, traces and the CLI.
 
 use std::{io, net::IpAddr, path::Path, sync::Arc, time::Duration};
 
@@ -30,7 +30,7 @@ pub fn connector(tls: ClientConfig) -> HttpsConnector<HttpConnector> {
     HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp())
 }
 
-/// The sockets of every connection that the gateway makes.
+/// The sockets of the gateway's HTTP clients.
 pub fn tcp() -> HttpConnector {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);

@@ -56,11 +56,7 @@ pub async fn decide(
     ruling: &Ruling,
 ) -> Result<(), Refusal> {
     let site = Site { workspace: "/workspace", home: "/home/sandbox" };
-    let effects = match action {
-        Action::Execute(command) => effects::of_script(command, site).ok(),
-        Action::Upload(path) => Some(effects::of_path(path, effects::Access::Write, site)),
-        _ => None,
-    };
+    let effects = effects::of_action(action, site).ok();
     let decision = Decision {
         request,
         trace: None,
