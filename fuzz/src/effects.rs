@@ -1,6 +1,6 @@
 //! Any text gives an error, or effects that policies can rely on.
 
-use sandgate::effects::{self, secrets};
+use sandgate_effects::{self as effects, secrets};
 
 pub fn check(input: &[u8]) {
     let script = String::from_utf8_lossy(input);

@@ -9,7 +9,7 @@ mod requests;
 
 use std::sync::LazyLock;
 
-use sandgate::effects::Site;
+use sandgate_effects::Site;
 
 const SITE: Site = Site { workspace: "/workspace", home: "/home/sandbox" };
 

@@ -1,9 +1,8 @@
 //! Whichever way a router and a runtime read an accepted path, policies have seen the file that they open.
 
-use sandgate::{
-    effects::{self, Access},
-    protocol::path,
-};
+use sandgate::protocol::path;
+use sandgate_effects as effects;
+use sandgate_model::Access;
 
 pub fn check(input: &[u8]) {
     let text = String::from_utf8_lossy(input);

@@ -8,13 +8,13 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use sandgate::{
     config::Runtime,
-    effects::unwrap_shell,
     protocol::{
         body::{Bounded, Limit},
         command,
         upload::Upload,
     },
 };
+use sandgate_effects::unwrap_shell;
 use serde_json::json;
 use tokio::runtime::Builder;
 

@@ -1,16 +1,14 @@
 //! A policy gateway for agent sandboxes. `docs/architecture.md` shows how the modules fit.
 
-pub mod answer;
 pub mod audit;
 pub mod auth;
 pub mod cli;
 pub mod cluster;
 pub mod config;
-pub mod cutoff;
-pub mod effects;
 pub mod gateway;
+pub mod http;
+pub mod keys;
 pub mod local;
-pub mod names;
 pub mod pipeline;
 pub mod policy;
 pub mod protocol;
@@ -18,8 +16,8 @@ pub mod quota;
 pub mod refusal;
 pub mod server;
 pub mod session;
+pub mod shutdown;
 pub mod telemetry;
 #[cfg(test)]
 mod testing;
 pub mod upstream;
-pub mod web;

@@ -3,17 +3,20 @@
 mod decide;
 mod trail;
 
-use self::decide::Judgement;
+use sandgate_model::SessionId;
+
 pub use self::trail::Trail;
 use crate::{
-    answer::{Request, Response},
     auth::Caller,
     gateway::{Gateway, Settings},
-    names::SessionId,
-    policy::Permit,
-    protocol::{self, Call, headers},
+    http::response::{Request, Response},
+    protocol::{
+        Call, headers, {self},
+    },
     refusal::Refusal,
-    session::{self, Lease, Opening, Target},
+    session::{
+        Lease, Opening, Target, {self},
+    },
     upstream::{Head, Outbound},
 };
 
@@ -29,9 +32,9 @@ pub async fn admit(
     trail.aim(&target);
     let ttl_seconds = headers::session_ttl(request.headers())?;
     let call = protocol::decode(request, &target, &caller.tenant, settings.body_stall()).await?;
-    let (permit, lease) = clear(gateway, caller, &target, Some(&call), ttl_seconds, trail).await?;
+    let lease = clear(gateway, caller, &target, Some(&call), ttl_seconds, trail).await?;
     let labels = trail.labels();
-    let outbound = settings.router.prepare(permit, call, trail.hold(lease), labels).await?;
+    let outbound = settings.router.prepare(call, trail.hold(lease), labels).await?;
     Ok((outbound, if matches!(target, Target::Sandbox(_)) { Head::First } else { Head::Soon }))
 }
 
@@ -47,7 +50,7 @@ pub async fn open_session(
     let target = Target::Session(session.clone());
     trail.aim(&target);
     let ttl_seconds = protocol::session_ttl(request, settings.body_stall()).await?;
-    let (_, lease) = clear(gateway, caller, &target, None, ttl_seconds, trail).await?;
+    let lease = clear(gateway, caller, &target, None, ttl_seconds, trail).await?;
     trail.hold(lease);
     session::api::inspect(&gateway.sessions, caller, &session).await
 }
@@ -60,12 +63,16 @@ async fn clear(
     call: Option<&Call>,
     ttl_seconds: Option<u32>,
     trail: &mut Trail,
-) -> Result<(Permit, Lease), Refusal> {
+) -> Result<Lease, Refusal> {
     let place = gateway.sessions.look_up(caller, target).await?;
     trail.looked_up(&place);
-    let judgement = Judgement::of(&gateway.policies, caller, &place, call).await?;
-    trail.record(caller, &place, call, &judgement).await?;
-    let (permit, labels) = judgement.permit()?;
+    let context = caller.tenant.context(&caller.principal.subject, place.session(), place.scope());
+    let decision = decide::decide(&gateway.policies, caller, context, &place, call).await?;
+    trail.record(caller, &context, &place, call, &decision).await?;
+    if let Some(denial) = decision.denial().or(decision.questions().next().map(|question| &question.reason)) {
+        return Err(Refusal::Denied(Box::new(denial.clone())));
+    }
+    let labels = decision.labels;
     let lease = gateway.sessions.open(caller, place, Opening { labels, ttl_seconds }).await?;
-    Ok((permit, lease))
+    Ok(lease)
 }

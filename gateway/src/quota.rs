@@ -9,8 +9,9 @@ use std::{
 };
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use sandgate_model::TenantName;
 
-use crate::{config::Tenant, names::TenantName, refusal::Refusal};
+use crate::{config::Tenant, refusal::Refusal};
 
 pub struct Quotas(HashMap<TenantName, Meter, foldhash::fast::RandomState>);
 

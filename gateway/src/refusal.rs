@@ -1,15 +1,7 @@
 //! Why a request got no further.
 
 use http::StatusCode;
-use serde::Serialize;
-
-/// A policy's "no".
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Denial {
-    pub policy: String,
-    pub rule: String,
-    pub message: String,
-}
+use sandgate_model::Denial;
 
 /// Each variant carries what the caller is told.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -62,10 +54,4 @@ impl Refusal {
             Self::UpstreamTimeout(_) => StatusCode::GATEWAY_TIMEOUT,
         }
     }
-}
-
-/// An error followed by its causes, on one line.
-pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::answer::Request;
+use crate::http::response::Request;
 
 /// A wait just within a limit and one just beyond it, each with whether it is in time.
 pub fn around(seconds: f64) -> [(Duration, bool); 2] {

@@ -2,16 +2,14 @@
 
 use std::{ops::Range, time::Duration};
 
+use sandgate_effects::MAX_COMMAND;
+use sandgate_model::{Access, Decision, Effects, Layer, Operation, ScopeValues};
+
 use super::{
-    Decision, Event, Outcome, PolicyChange, Session,
+    DecisionEntry, Event, Outcome, PolicyChange, Session,
     fields::Fields,
     mask::Masker,
-    record::{ActionKind, Decided, Kind, Touch},
-};
-use crate::{
-    effects::{Access, Effects, MAX_COMMAND},
-    names::Scope,
-    policy::{Layer, Ruling, world::types::Action},
+    record::{Decided, Kind, Touch},
 };
 
 /// A command that can run is kept whole, with room for its masks.
@@ -30,15 +28,16 @@ pub(super) struct Group<'a> {
     pub fields: Range<usize>,
 }
 
-pub(super) fn decision(out: &mut Vec<u8>, decision: &Decision<'_>) {
-    let Decision { caller, ruling, opening, effects, .. } = *decision;
+pub(super) fn decision(out: &mut Vec<u8>, entry: &DecisionEntry<'_>) {
+    let DecisionEntry { principal, context, decision, .. } = *entry;
+    let effects = decision.effects.as_ref();
     let mut record = Encoder::new(out, Kind::Decision);
-    record.fields.text("request", decision.request).maybe("trace", decision.trace);
-    record.fields.word("tenant", caller.tenant.name.as_str()).text("issuer", &caller.issuer);
-    record.text("subject", Some(&caller.subject)).scope(decision.scope).text("session", decision.session);
-    record.fields.maybe("sandbox", decision.sandbox);
-    record.action(decision.action, effects);
-    match decision.denial.or_else(|| ruling?.denial()).or_else(|| opening?.denial()) {
+    record.fields.text("request", entry.request).maybe("trace", entry.trace);
+    record.fields.word("tenant", context.tenant.as_str()).text("issuer", &principal.issuer);
+    record.text("subject", Some(&principal.subject)).scope(&context.scope.values()).text("session", context.session);
+    record.fields.maybe("sandbox", entry.sandbox);
+    record.action(entry.operation, effects);
+    match decision.denial() {
         None => _ = record.fields.word("decision", Decided::Allow.as_str()),
         Some(denial) => {
             record
@@ -51,14 +50,8 @@ pub(super) fn decision(out: &mut Vec<u8>, decision: &Decision<'_>) {
         }
     }
     effects.inspect(|effects| record.effects(effects));
-    record
-        .fields
-        .text("workspace", &caller.tenant.workspace)
-        .text("home", &caller.tenant.home)
-        .key("verdicts")
-        .raw("[");
-    ruling.inspect(|ruling| record.verdicts(ruling, false));
-    opening.inspect(|ruling| record.verdicts(ruling, true));
+    record.fields.text("workspace", context.workspace).text("home", context.home).key("verdicts").raw("[");
+    record.verdicts(decision);
     record.fields.raw("]");
     record.finish();
 }
@@ -97,11 +90,11 @@ pub(super) fn event<'a>(out: &mut Vec<u8>, event: &Event<'a>) -> Option<Group<'a
             record
                 .fields
                 .word("tenant", tenant)
-                .text("issuer", &caller.issuer)
+                .text("issuer", &caller.principal.issuer)
                 .value("status", refusal.status().as_u16());
             record
-                .text("subject", Some(&caller.subject))
-                .scope(&caller.scope)
+                .text("subject", Some(&caller.principal.subject))
+                .scope(&caller.scope.values())
                 .message("reason", Some(&refusal.to_string()));
             record.finish();
             return Some(Group { kind: Kind::Refused, tenant: Some(tenant), fields: from..out.len() });
@@ -149,7 +142,7 @@ impl<'a> Encoder<'a> {
         self
     }
 
-    fn scope(&mut self, scope: &Scope) -> &mut Self {
+    fn scope(&mut self, scope: &ScopeValues) -> &mut Self {
         if !scope.is_empty() {
             self.fields.key("scope").raw("{");
             for (key, value) in scope {
@@ -167,25 +160,23 @@ impl<'a> Encoder<'a> {
         self
     }
 
-    fn action(&mut self, action: Option<&'a Action>, effects: Option<&Effects>) {
-        let (kind, key, source) = match action {
-            None => {
-                self.fields.word("action", ActionKind::Open.as_str());
-                return;
-            }
-            Some(Action::Execute(command)) => (ActionKind::Execute, "command", command),
-            Some(Action::Upload(path)) => (ActionKind::Upload, "path", path),
-            Some(Action::Download(path)) => (ActionKind::Download, "path", path),
-            Some(Action::List(path)) => (ActionKind::List, "path", path),
-            Some(Action::Exists(path)) => (ActionKind::Exists, "path", path),
-            Some(Action::Http(request)) => (ActionKind::Http, "path", &request.path),
+    fn action(&mut self, operation: &'a Operation, effects: Option<&Effects>) {
+        self.fields.word("action", operation.kind().into());
+        let (key, source) = match operation {
+            Operation::Execute(command) => ("command", &command.script),
+            Operation::Upload { path }
+            | Operation::Download { path }
+            | Operation::List { path, .. }
+            | Operation::Exists { path } => ("path", path),
+            Operation::Http(request) => ("path", &request.path),
+            _ => return,
         };
         // The analysis has already searched the command, which is the one long text of a record.
-        let clean = kind == ActionKind::Execute && effects.is_some_and(|effects| effects.secrets.is_empty());
+        let clean = key == "command" && effects.is_some_and(|effects| effects.secrets.is_empty());
         let source = if clean { source.into() } else { self.masker.source(source) };
         self.truncated |= source.len() > MAX_SOURCE;
-        self.fields.word("action", kind.as_str()).text(key, &source[..source.floor_char_boundary(MAX_SOURCE)]);
-        if let Some(Action::Http(request)) = action {
+        self.fields.text(key, &source[..source.floor_char_boundary(MAX_SOURCE)]);
+        if let Operation::Http(request) = operation {
             self.text("method", Some(&request.method))
                 .fields
                 .value("port", request.port)
@@ -231,17 +222,17 @@ impl<'a> Encoder<'a> {
         self.fields.raw("]");
     }
 
-    fn verdicts(&mut self, ruling: &Ruling, opening: bool) {
-        for verdict in ruling.verdicts() {
+    fn verdicts(&mut self, decision: &Decision) {
+        for verdict in decision.verdicts() {
             let policy = verdict.policy;
             let layer = if policy.layer == Layer::Platform { "platform" } else { "tenant" };
             self.fields.next().raw("{").word("policy", policy.name.as_str()).word("layer", layer);
-            self.fields.word("mode", policy.mode.as_str()).word("module", policy.module.as_str());
-            self.fields.word("settings", policy.settings.as_str()).word("verdict", verdict.outcome.as_str());
-            if let Some(denial) = verdict.outcome.denial() {
+            self.fields.word("mode", policy.mode.into()).word("module", policy.module.as_str());
+            self.fields.word("settings", policy.settings.as_str()).word("verdict", verdict.verdict.into());
+            if let Some(denial) = verdict.verdict.reason() {
                 self.message("rule", Some(&denial.rule)).message("message", Some(&denial.message));
             }
-            self.fields.flag("opening", opening).raw("}");
+            self.fields.flag("opening", verdict.opening).raw("}");
         }
     }
 

@@ -2,33 +2,20 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use crate::{
-    auth::Caller,
-    effects::Effects,
-    names::Scope,
-    policy::{Ruling, world::types::Action},
-    refusal::{Denial, Refusal},
-};
+use sandgate_model::{Context, Decision, Operation, Principal, ScopeValues};
+
+use crate::{auth::Caller, refusal::Refusal};
 
 /// What was asked, and what the policies said.
-pub struct Decision<'a> {
+pub struct DecisionEntry<'a> {
     pub request: &'a str,
     pub trace: Option<&'a str>,
-    pub caller: &'a Caller,
-    /// The scope that policies saw.
-    pub scope: &'a Scope,
-    pub session: Option<&'a str>,
+    pub principal: &'a Principal,
+    /// What the policies saw.
+    pub context: &'a Context<'a>,
     pub sandbox: Option<&'a str>,
-    /// The action that policies saw, or none for a request that only opens a session.
-    pub action: Option<&'a Action>,
-    /// None for a command that could not be analysed.
-    pub effects: Option<&'a Effects>,
-    /// The policies on the action.
-    pub ruling: Option<&'a Ruling>,
-    /// The policies on giving the session a sandbox, when it had none.
-    pub opening: Option<&'a Ruling>,
-    /// The gateway's own denial, as of a command that does not parse.
-    pub denial: Option<&'a Denial>,
+    pub operation: &'a Operation,
+    pub decision: &'a Decision,
 }
 
 /// How a request with a recorded decision ended.
@@ -91,7 +78,7 @@ pub struct Session<'a> {
     pub subject: Option<&'a str>,
     pub session: &'a str,
     pub sandbox: Option<&'a str>,
-    pub scope: &'a Scope,
+    pub scope: &'a ScopeValues,
     pub claim: &'a str,
     pub claim_uid: &'a str,
 }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::{
-    Decision, Event, Head, OpenError, Outcome, encode,
+    DecisionEntry, Event, Head, OpenError, Outcome, encode,
     fields::Fields,
     flood::Flood,
     keys::SigningKey,
@@ -86,7 +86,7 @@ impl Log {
     /// operating system has the record, or fails if that takes too long.
     pub fn decision(
         &self,
-        decision: &Decision<'_>,
+        decision: &DecisionEntry<'_>,
     ) -> Result<impl Future<Output = Result<(), Refusal>> + use<>, Refusal> {
         let (waiter, written) = oneshot::channel();
         let queued = !self.shared.overdue.load(Ordering::Relaxed)

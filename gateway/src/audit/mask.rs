@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::effects::secrets;
+use sandgate_effects::secrets;
 
 /// A piece of a known credential is masked from this length on. Shorter ones are too common, and too little, to matter.
 const PIECE: usize = 12;

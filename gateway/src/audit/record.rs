@@ -1,13 +1,9 @@
 //! A record as it is read back. Doc comments here become `docs/audit-record.schema.json`.
 
 use jiff::Timestamp;
+use sandgate_model::{HttpRequest, Operation, ScopeValues};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::{
-    names::Scope,
-    policy::world::types::{Action, HttpRequest},
-};
 
 macro_rules! words {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
@@ -104,7 +100,7 @@ pub struct Record {
     pub subject: Option<String>,
     /// Whom the request was for, as policies saw it.
     #[serde(default)]
-    pub scope: Scope,
+    pub scope: ScopeValues,
     pub session: Option<String>,
     /// The Sandbox's name. A session's first decision comes before its claim, and only the outcome has it.
     pub sandbox: Option<String>,
@@ -279,21 +275,21 @@ impl Record {
     }
 
     /// The action that policies were asked about.
-    pub fn asked(&self) -> Option<Action> {
+    pub fn asked(&self) -> Option<Operation> {
         let path = || self.path.clone();
         Some(match self.action? {
-            ActionKind::Execute => Action::Execute(self.command.clone()?),
-            ActionKind::Upload => Action::Upload(path()?),
-            ActionKind::Download => Action::Download(path()?),
-            ActionKind::List => Action::List(path()?),
-            ActionKind::Exists => Action::Exists(path()?),
-            ActionKind::Http => Action::Http(HttpRequest {
+            ActionKind::Execute => Operation::script(self.command.clone()?),
+            ActionKind::Upload => Operation::Upload { path: path()? },
+            ActionKind::Download => Operation::Download { path: path()? },
+            ActionKind::List => Operation::List { path: path()?, recursive: false },
+            ActionKind::Exists => Operation::Exists { path: path()? },
+            ActionKind::Http => Operation::Http(HttpRequest {
                 method: self.method.clone()?,
                 path: path()?,
                 port: self.port?,
                 upgrade: self.upgrade,
             }),
-            ActionKind::Open => return None,
+            ActionKind::Open => Operation::Open,
         })
     }
 

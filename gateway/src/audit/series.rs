@@ -1,7 +1,9 @@
 //! A log's files: `audit.jsonl`, and before it the closed `audit.<number of its last record>.jsonl`.
 
 use std::{
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},

@@ -5,16 +5,19 @@ use std::{borrow::Cow, collections::HashMap, sync::Arc};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dashmap::DashMap;
 use http::{HeaderMap, header::AUTHORIZATION};
+use sandgate_model::{Principal, Scope, ScopeSource, ScopeValues};
 
 use super::{
     Caller, Identity,
     issuer::{Issuer, KeysError},
-    jwt::{self, Validity},
-    key, rejected, scope,
+    jwt::{
+        Validity, {self},
+    },
+    rejected, scope,
 };
 use crate::{
     config::{Config, Member, Tenant},
-    names::Scope,
+    keys,
     refusal::Refusal,
 };
 
@@ -37,15 +40,20 @@ fn members(config: &Config) -> impl Iterator<Item = (Option<&Arc<Tenant>>, &Memb
     of_tenants.chain(config.auth.auditors.iter().map(|member| (None, member)))
 }
 
-fn identity(tenant: Option<&Arc<Tenant>>, member: &Member, issuer: &str, subject: &str, mut scope: Scope) -> Identity {
+fn identity(
+    tenant: Option<&Arc<Tenant>>,
+    member: &Member,
+    issuer: &str,
+    subject: &str,
+    mut scope: ScopeValues,
+) -> Identity {
     let Some(tenant) = tenant.cloned() else { return Identity::PlatformAuditor };
     scope.extend(member.scope.clone());
     Identity::Member(Caller {
         tenant,
-        issuer: issuer.into(),
-        subject: subject.into(),
+        principal: Principal { issuer: issuer.into(), subject: subject.into(), credential: None },
         role: member.role,
-        scope: scope.into(),
+        scope: Scope::from_values(scope, ScopeSource::Credential).into(),
     })
 }
 
@@ -64,8 +72,8 @@ impl Directory {
         let (mut keys, mut certificates) = (HashMap::new(), HashMap::new());
         for (tenant, member) in members(&config) {
             let subject = member.subject.as_ref().or(member.certificate.as_ref()).map_or("", String::as_str);
-            let by = |issuer| identity(tenant, member, issuer, subject, Scope::new());
-            keys.extend(member.keys.iter().filter_map(|hash| Some((key::parse_hash(hash)?, by("key")))));
+            let by = |issuer| identity(tenant, member, issuer, subject, ScopeValues::new());
+            keys.extend(member.keys.iter().filter_map(|hash| Some((keys::parse_hash(hash)?, by("key")))));
             certificates.extend(member.certificate.clone().map(|name| (name, by("certificate"))));
         }
         Ok(Self { config, issuers, keys, certificates, verified: DashMap::default() })
@@ -93,7 +101,7 @@ impl Directory {
         if let Some(cached) = self.verified.get(secret).filter(|cached| cached.1.holds()) {
             return Ok(cached.0.clone());
         }
-        match self.keys.get(&key::digest(secret)) {
+        match self.keys.get(&keys::digest(secret)) {
             Some(identity) => Ok(identity.clone()),
             None => Box::pin(self.verify(secret)).await,
         }

@@ -9,15 +9,18 @@ use jsonwebtoken::{
     Algorithm, DecodingKey, DecodingKeyKind, Header,
     jwk::{AlgorithmParameters, EllipticCurve, Jwk, KeyOperations, PublicKeyUse},
 };
+use sandgate_model::text::with_causes;
 use serde::Deserialize;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::rejected;
 use crate::{
-    answer::{Body, BoxError},
     config,
-    refusal::{Refusal, with_causes},
-    web,
+    http::{
+        client,
+        response::{Body, BoxError},
+    },
+    refusal::Refusal,
 };
 
 /// How long a withdrawn key may stay trusted.
@@ -162,7 +165,7 @@ impl Issuer {
             issuer: String,
             jwks_uri: String,
         }
-        let client = web::client(self.config.ca_file.as_deref())?;
+        let client = client::client(self.config.ca_file.as_deref())?;
         if let Some(url) = &self.config.jwks_url {
             return self.get(&client, url).await;
         }
@@ -171,16 +174,16 @@ impl Issuer {
         if found.issuer != self.config.issuer {
             return Err(format!("{url} describes another issuer, {:?}", found.issuer).into());
         }
-        if !web::is_tamper_proof(&found.jwks_uri) {
+        if !client::is_tamper_proof(&found.jwks_uri) {
             return Err(format!("{url} names keys at {:?}, which is not https", found.jwks_uri).into());
         }
         self.get(&client, &found.jwks_uri).await
     }
 
-    async fn get(&self, client: &web::Client, url: &str) -> Result<Bytes, BoxError> {
+    async fn get(&self, client: &client::Client, url: &str) -> Result<Bytes, BoxError> {
         let mut request = http::Request::get(url);
         if let Some(file) = &self.config.token_file {
-            request = request.header(http::header::AUTHORIZATION, web::bearer_from(file)?);
+            request = request.header(http::header::AUTHORIZATION, client::bearer_from(file)?);
         }
         let response = client.request(request.body(Body::default())?).await?;
         if !response.status().is_success() {

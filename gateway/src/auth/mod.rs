@@ -3,7 +3,6 @@
 mod directory;
 mod issuer;
 mod jwt;
-pub mod key;
 mod scope;
 #[cfg(test)]
 mod tests;
@@ -12,10 +11,10 @@ use std::sync::Arc;
 
 pub use directory::Directory;
 pub use issuer::KeysError;
+use sandgate_model::{Principal, Scope};
 
 use crate::{
     config::{Role, Tenant},
-    names::Scope,
     refusal::Refusal,
 };
 
@@ -23,9 +22,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Caller {
     pub tenant: Arc<Tenant>,
-    /// The issuer's `iss`, or `key` or `certificate`.
-    pub issuer: Arc<str>,
-    pub subject: Arc<str>,
+    pub principal: Principal,
     pub role: Role,
     pub scope: Arc<Scope>,
 }

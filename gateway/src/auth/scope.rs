@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
+use sandgate_model::{ScopeSource, ScopeValues};
 use serde_json::Value;
 
 use super::{Caller, jwt::Claims, rejected};
-use crate::{config::Tenant, names::Scope, refusal::Refusal};
+use crate::{config::Tenant, refusal::Refusal};
 
 /// Room for any e-mail address. Scope is stored on every claim and in every record.
 const MAX_VALUE: usize = 256;
@@ -15,8 +16,8 @@ fn usable(value: &str) -> bool {
     (1..=MAX_VALUE).contains(&value.len()) && !value.chars().any(char::is_control)
 }
 
-pub(super) fn from_claims(tenant: &Tenant, claims: &Claims) -> Result<Scope, Refusal> {
-    let mut scope = Scope::new();
+pub(super) fn from_claims(tenant: &Tenant, claims: &Claims) -> Result<ScopeValues, Refusal> {
+    let mut scope = ScopeValues::new();
     for (key, claim) in &tenant.scope.claims {
         let value = match claims.get(claim) {
             None | Some(Value::Null) => continue,
@@ -45,7 +46,7 @@ pub(super) fn assert(caller: &mut Caller, headers: &HeaderMap) -> Result<(), Ref
             Some(known) if known == value => {}
             Some(_) => return Err(Refusal::Forbidden(format!("{name} contradicts the caller's own {key}"))),
             None if caller.tenant.scope.headers.iter().any(|allowed| allowed == key) => {
-                Arc::make_mut(&mut caller.scope).insert(key.into(), value.into());
+                Arc::make_mut(&mut caller.scope).insert(key.into(), value.into(), ScopeSource::Header);
             }
             None => {
                 return Err(Refusal::Forbidden(format!(

@@ -1,12 +1,18 @@
 //! The child process in which the gateway compiles a module, or checks settings against its schema.
 
 use std::{
-    io::{self, Read, Write},
-    process::{self, ExitCode},
+    io::{
+        Read, Write, {self},
+    },
+    process::{
+        ExitCode, {self},
+    },
     thread,
 };
 
-use crate::policy::child::{self, Job};
+use crate::policy::child::{
+    Job, {self},
+};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,11 +2,11 @@
 
 use std::{io::Write, process::ExitCode};
 
-use crate::auth::key;
+use crate::keys;
 
 pub fn run() -> anyhow::Result<ExitCode> {
-    let key = key::generate();
-    writeln!(std::io::stdout(), "key:  {key}\nhash: {}", key::hash(&key))?;
+    let key = keys::generate();
+    writeln!(std::io::stdout(), "key:  {key}\nhash: {}", keys::hash(&key))?;
     eprintln!("Give the key to its holder, and put the hash under a member's `keys`. The key is stored nowhere.");
     Ok(ExitCode::SUCCESS)
 }

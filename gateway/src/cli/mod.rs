@@ -16,12 +16,10 @@ use std::{process::ExitCode, sync::Arc};
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+use sandgate_model::TenantName;
 use tokio::runtime::Builder;
 
-use crate::{
-    config::{Config, Tenant},
-    names::TenantName,
-};
+use crate::config::{Config, Tenant};
 
 /// A policy gateway for agent sandboxes.
 #[derive(Parser)]

@@ -7,7 +7,7 @@ use http::{Method, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
-use crate::{answer::Body, web};
+use crate::http::{client, response::Body};
 
 #[derive(clap::Args)]
 pub struct Remote {
@@ -36,7 +36,7 @@ impl Remote {
         let server = self.server.as_deref().context("name the gateway with --server or SANDGATE_SERVER")?;
         ensure!(server.contains("://"), "--server takes a URL, such as http://{server} or https://{server}");
         let credential = match (&self.token_file, self.token.as_deref().map(str::trim)) {
-            (Some(file), _) => web::bearer_from(file)?,
+            (Some(file), _) => client::bearer_from(file)?,
             (None, Some("")) => bail!("the credential in SANDGATE_TOKEN or --token is empty"),
             (None, Some(token)) => format!("Bearer {token}").try_into().context("the token is not one line")?,
             (None, None) => bail!("give a credential in SANDGATE_TOKEN or with --token-file"),
@@ -49,7 +49,7 @@ impl Remote {
             Some((content_type, body)) => request.header(header::CONTENT_TYPE, content_type).body(body)?,
             None => request.body(Body::default())?,
         };
-        let client = web::client(self.ca_file.as_deref())?;
+        let client = client::client(self.ca_file.as_deref())?;
         let response = client.request(request).await.map_err(|error| unreachable(server, error.into()))?;
         let status = response.status();
         if status.is_success() {

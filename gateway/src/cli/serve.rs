@@ -11,7 +11,11 @@ use anyhow::ensure;
 
 use crate::{
     audit,
-    cluster::{self, Cluster, heads::Heads},
+    cluster::{
+        Cluster,
+        heads::Heads,
+        {self},
+    },
     gateway::Gateway,
     policy::Policies,
     server::{Server, Source},

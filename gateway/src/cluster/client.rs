@@ -9,14 +9,14 @@ use kube::{
 };
 use tower::{BoxError, ServiceBuilder, retry::Policy};
 
-use crate::web;
+use crate::http::client;
 
 pub(super) fn build(config: Config) -> kube::Result<Client> {
     // Only kube's own connector can tunnel.
     if config.proxy_url.is_some() {
         return config.try_into();
     }
-    let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(web::tcp())?);
+    let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(client::tcp())?);
     connector.set_connect_timeout(config.connect_timeout);
     connector.set_write_timeout(config.write_timeout);
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use sandgate_model::ScopeValues;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{FilePath, or_default};
-use crate::names::Scope;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -55,7 +55,7 @@ pub struct Member {
     /// What it may do.
     pub role: Role,
     /// Scope that it always has.
-    pub scope: Scope,
+    pub scope: ScopeValues,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

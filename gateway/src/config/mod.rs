@@ -21,13 +21,12 @@ pub use auth::*;
 pub use dev::*;
 pub use load::*;
 pub use policies::*;
+use sandgate_model::Namespace;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use telemetry::*;
 pub use tenant::*;
 pub use yaml::parse_yaml;
-
-use crate::names::Namespace;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

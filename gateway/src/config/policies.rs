@@ -1,12 +1,10 @@
 //! The platform's policies, and the limits on all policies.
 
-use std::fmt;
-
+use sandgate_model::{Mode, PolicyName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::FilePath;
-use crate::names::PolicyName;
 
 /// A policy's settings. Its module's schema says what they may hold.
 pub type Settings = serde_json::Map<String, serde_json::Value>;
@@ -24,34 +22,6 @@ pub struct PolicyEntry {
     /// What becomes of its verdicts.
     #[serde(default)]
     pub mode: Mode,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    /// A denial or a failure stops the request.
-    #[default]
-    Enforce,
-    /// Verdicts are only recorded.
-    Monitor,
-    /// The policy is not called.
-    Off,
-}
-
-impl Mode {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Enforce => "enforce",
-            Self::Monitor => "monitor",
-            Self::Off => "off",
-        }
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
 }
 
 /// Limits on policy modules. A change needs a restart.

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, num::NonZeroU32};
 
+use sandgate_model::{Context, Marks, Namespace, Scope, TenantName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Member, or_default, variable};
-use crate::names::{Namespace, TenantName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -56,6 +56,21 @@ pub struct Tenant {
 }
 
 impl Tenant {
+    /// The context of a request that is only imagined, made now in a session with no marks.
+    pub fn context<'a>(&'a self, subject: &'a str, session: Option<&'a str>, scope: &'a Scope) -> Context<'a> {
+        let Self { name, workspace, home, .. } = self;
+        Context {
+            tenant: name,
+            subject,
+            session,
+            scope,
+            workspace,
+            home,
+            time: jiff::Timestamp::now(),
+            marks: Marks::NONE,
+        }
+    }
+
     /// A tenant with no members and every default.
     pub fn named(name: &TenantName) -> Self {
         serde_json::from_value(serde_json::json!({ "name": name })).expect("every other key has a default")

@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 
+use sandgate_model::Namespace;
+
 use super::{Config, Issuer, Member, Role, Tenant, variable};
-use crate::{auth::key, names::Namespace, web};
+use crate::{http::client, keys};
 
 pub(super) fn problems(config: &Config) -> Vec<String> {
     let mut found = Problems::default();
@@ -90,7 +92,7 @@ impl Problems {
             "give jwksFile or jwksUrl, not both",
         );
         let url = issuer.jwks_url.as_ref().unwrap_or(&issuer.issuer);
-        let safe = issuer.jwks_file.is_some() || web::is_tamper_proof(url);
+        let safe = issuer.jwks_file.is_some() || client::is_tamper_proof(url);
         self.require(safe, &at, &format!("keys cannot be trusted from {url}; give an https URL or a jwksFile"));
         self.require(!issuer.audience.is_empty(), &at, "audience is empty");
     }
@@ -133,7 +135,7 @@ impl Problems {
             at,
             "keys need a subject to name their holder",
         );
-        let hashed = |hash: &String| key::parse_hash(hash).is_some();
+        let hashed = |hash: &String| keys::parse_hash(hash).is_some();
         self.require(
             member.keys.iter().all(hashed),
             at,

@@ -5,17 +5,19 @@ use std::{collections::HashMap, io, sync::Arc};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use sandgate_model::TenantName;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     factory::Factory,
     init::Spec,
-    sandbox::{self, Sender},
+    sandbox::{
+        Sender, {self},
+    },
 };
 use crate::{
-    auth::key::random_hex,
     config::Tenant,
-    names::TenantName,
+    keys::random_hex,
     session::{Backend, BackendError, Change, Claim, Key, NewClaim, Reporter, State},
 };
 

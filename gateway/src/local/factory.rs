@@ -2,7 +2,9 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},

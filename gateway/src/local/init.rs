@@ -6,7 +6,9 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{self, BufRead, Write},
+    io::{
+        BufRead, Write, {self},
+    },
     os::{fd::AsFd, unix::net::UnixStream},
     path::PathBuf,
 };

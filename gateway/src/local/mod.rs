@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::layout::{is_literal, mount_point};
 use self::{backend::Claims, factory::Factory};
-use crate::{auth::key::random_hex, config::Config, session::Backend};
+use crate::{config::Config, keys::random_hex, session::Backend};
 
 pub struct Options<'a> {
     /// The gateway's state. Sandboxes keep their files in it, and cannot see it.

@@ -12,7 +12,9 @@ use tokio::net::TcpListener;
 
 use super::backend::Claims;
 use crate::{
-    answer::{self, BoxError, Request, Response},
+    http::response::{
+        BoxError, Request, Response, {self},
+    },
     refusal::Refusal,
 };
 
@@ -22,7 +24,7 @@ pub async fn serve(listener: TcpListener, token: String, claims: Arc<Claims>) {
         let (authorization, claims) = (authorization.clone(), claims.clone());
         async move {
             let response = route(request, &authorization, &claims).await;
-            Ok::<_, Infallible>(response.unwrap_or_else(|refusal| answer::refuse(&refusal)))
+            Ok::<_, Infallible>(response.unwrap_or_else(|refusal| response::refuse(&refusal)))
         }
     });
     loop {
@@ -38,7 +40,7 @@ pub async fn serve(listener: TcpListener, token: String, claims: Arc<Claims>) {
 
 async fn route(mut request: Request, authorization: &str, claims: &Claims) -> Result<Response, Refusal> {
     if request.uri().path() == "/healthz" {
-        return Ok(answer::json(StatusCode::OK, &json!({ "status": "ok" })));
+        return Ok(response::json(StatusCode::OK, &json!({ "status": "ok" })));
     }
     let given = request.headers_mut().remove(header::AUTHORIZATION);
     if given.is_none_or(|given| verify_slices_are_equal(given.as_bytes(), authorization.as_bytes()).is_err()) {

@@ -5,7 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::layout::{self, Mount, Mounts};
+use super::layout::{
+    Mount, Mounts, {self},
+};
 
 fn planned(read_only: &[&str]) -> Mounts {
     let mut mounts = Mounts::from([("/usr".into(), Mount::Host)]);

@@ -7,22 +7,28 @@ use std::{
 };
 
 use http::{HeaderMap, HeaderValue, StatusCode};
+use sandgate_model::{Context, Decision, Mode, Operation, Verdict};
 
-use super::decide::Judgement;
 use crate::{
-    answer::{self, Response},
-    audit::{self, Event},
+    audit::{
+        Event, {self},
+    },
     auth::Caller,
-    config::Mode,
-    cutoff,
     gateway::Gateway,
-    policy::Outcome,
+    http::response::{
+        Response, {self},
+    },
     protocol::{Call, headers},
     quota::Slot,
     refusal::Refusal,
     session::{Lease, Place, Route, Target},
-    telemetry::{self, Objection, Observation, Trace},
-    upstream::{self, Head, Labels, Outbound, Report, Witness},
+    shutdown,
+    telemetry::{
+        Objection, Observation, Trace, {self},
+    },
+    upstream::{
+        Head, Labels, Outbound, Report, Witness, {self},
+    },
 };
 
 pub struct Trail {
@@ -100,41 +106,38 @@ impl Trail {
     pub(super) async fn record(
         &mut self,
         caller: &Caller,
+        context: &Context<'_>,
         place: &Place,
         call: Option<&Call>,
-        judgement: &Judgement,
+        judgement: &Decision,
     ) -> Result<(), Refusal> {
         self.marks.decided = Some(Instant::now());
-        let decision = audit::Decision {
+        let decision = audit::DecisionEntry {
             request: self.id(),
             trace: self.trace.id(),
-            caller,
-            scope: place.scope(),
-            session: place.session(),
+            principal: &caller.principal,
+            context,
             sandbox: place.sandbox().map(|name| name.as_str()),
-            action: call.map(|call| &call.action),
-            effects: judgement.effects.as_ref(),
-            ruling: judgement.ruling.as_ref(),
-            opening: judgement.opening.as_ref(),
-            denial: judgement.denial.as_ref(),
+            operation: call.map_or(&Operation::Open, |call| &call.action),
+            decision: judgement,
         };
         let written = self.gateway.log.decision(&decision)?;
-        self.allowed = Some(judgement.denial.is_none() && judgement.rulings().all(|ruling| ruling.denial().is_none()));
+        self.allowed = Some(judgement.outcome() == sandgate_model::Outcome::Allow);
         self.count_objections(caller, judgement);
         written.await
     }
 
-    fn count_objections(&self, caller: &Caller, judgement: &Judgement) {
+    fn count_objections(&self, caller: &Caller, judgement: &Decision) {
         let count = |policy: &str, objection| self.gateway.telemetry.objection(&caller.tenant.name, policy, objection);
-        if let Some(denial) = &judgement.denial {
+        if let Some(denial) = &judgement.gateway_denial {
             count(&denial.policy, Objection::Denied);
         }
-        for verdict in judgement.rulings().flat_map(|ruling| ruling.verdicts()) {
-            let objection = match (verdict.outcome, verdict.policy.mode) {
-                (Outcome::Allow | Outcome::Skipped, _) => continue,
-                (Outcome::Failed(_), _) => Objection::Failed,
-                (Outcome::Deny(_), Mode::Enforce) => Objection::Denied,
-                (Outcome::Deny(_), _) => Objection::Monitored,
+        for verdict in judgement.verdicts() {
+            let objection = match (verdict.verdict, verdict.policy.mode) {
+                (Verdict::Allow | Verdict::Skipped, _) => continue,
+                (Verdict::Failed(_), _) => Objection::Failed,
+                (Verdict::Deny(_) | Verdict::Ask(_), Mode::Enforce) => Objection::Denied,
+                (Verdict::Deny(_) | Verdict::Ask(_), _) => Objection::Monitored,
             };
             count(verdict.policy.name.as_str(), objection);
         }
@@ -161,7 +164,7 @@ impl Trail {
         let response = answer.unwrap_or_else(|refusal| {
             let as_result = (self.action == telemetry::Action::Execute).then(|| upstream::not_run(&refusal)).flatten();
             let (exit_code, response) = as_result.unzip();
-            let response = response.unwrap_or_else(|| answer::refuse(&refusal));
+            let response = response.unwrap_or_else(|| response::refuse(&refusal));
             (self.report.exit_code, self.report.failure) = (exit_code, Some(refusal));
             response
         });
@@ -240,7 +243,7 @@ impl Drop for Trail {
             open: between(*decided, *opened),
             upstream: between(*opened, Some(now)),
         };
-        let cut_off = !self.report.delivered && self.caller.is_some() && cutoff::is_past();
+        let cut_off = !self.report.delivered && self.caller.is_some() && shutdown::is_past();
         if cut_off {
             let stopped = || Refusal::Unavailable("The gateway stopped before the request had ended".into());
             self.report.failure.get_or_insert_with(stopped);

@@ -6,7 +6,9 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use super::{Digest, LoadError, wasm::Module};
+use sandgate_model::Digest;
+
+use super::{LoadError, wasm::Module};
 
 pub struct Builtin {
     pub name: &'static str,

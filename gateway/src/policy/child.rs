@@ -6,10 +6,11 @@ use std::{
     time::Duration,
 };
 
+use sandgate_model::Layer;
 use serde_json::Value;
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use super::{Layer, LoadError, wasm};
+use super::{LoadError, wasm};
 use crate::config::PolicyLimits;
 
 /// The exit status of a child that refuses its input, with the reason on its standard error.

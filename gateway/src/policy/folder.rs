@@ -2,7 +2,9 @@
 
 use std::{
     fs,
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -10,13 +12,14 @@ use std::{
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
+use sandgate_model::{Digest, PolicyName};
 use tokio::sync::watch;
 
 use super::{
-    Digest, Store,
+    Store,
     store::{Holding, Listing, Spec, Status, StoreError, Stored},
 };
-use crate::{config::Tenant, names::PolicyName};
+use crate::config::Tenant;
 
 pub fn store(folder: PathBuf) -> Arc<dyn Store> {
     Arc::new(Folder { root: folder, writing: Mutex::default(), changes: watch::Sender::new(()) })

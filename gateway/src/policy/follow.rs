@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
+use sandgate_model::{Mode, PolicyName};
 use tokio::time::{Instant, interval_at, sleep};
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
     store::{Spec, StoreError, Stored},
     tenancy::{Progress, Serving, Slot, Tenancy},
 };
-use crate::{audit::PolicyChange, config::Mode, names::PolicyName};
+use crate::audit::PolicyChange;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_secs(15);
@@ -149,7 +150,7 @@ impl Tenancy {
             Mode::Off => None,
             _ => Some(Arc::new(self.load(name, spec, &self.source(&spec.module).await?).await?)),
         };
-        let change = PolicyChange { mode: Some(spec.mode.as_str()), ..self.change(name, "loaded") };
+        let change = PolicyChange { mode: Some(spec.mode.into()), ..self.change(name, "loaded") };
         self.shared.record(Policy::describe(policy.as_deref(), change));
         Ok(Serving { number, order: spec.order, policy })
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Layer, wasm::Failure, world::types::Pair};
+use sandgate_model::Layer;
+
+use super::wasm::Failure;
 
 /// Far more than any scope has keys. Every replica caches each claim's labels.
 const MAX_LABELS: usize = 64;
@@ -25,18 +27,18 @@ impl Labels {
         Self { all: BTreeMap::new(), platform_domains: vec![scope_prefix.into()] }
     }
 
-    pub(super) fn check(&self, labels: &[Pair], layer: Layer) -> Result<(), Failure> {
+    pub(super) fn check(&self, labels: &[(String, String)], layer: Layer) -> Result<(), Failure> {
         if labels.len() > MAX_LABELS {
             return Err(Failure::Label(format!("it returned more than {MAX_LABELS} labels")));
         }
         labels.iter().try_for_each(|label| match self.problem(label, layer) {
-            Some(problem) => Err(Failure::Label(format!("its label {}={} {problem}", label.key, label.value))),
+            Some(problem) => Err(Failure::Label(format!("its label {}={} {problem}", label.0, label.1))),
             None => Ok(()),
         })
     }
 
-    pub(super) fn add(&mut self, labels: Vec<Pair>, layer: Layer) {
-        for Pair { key, value } in labels {
+    pub(super) fn add(&mut self, labels: Vec<(String, String)>, layer: Layer) {
+        for (key, value) in labels {
             if layer == Layer::Platform {
                 self.platform_domains.extend(key.split_once('/').map(|(domain, _)| domain.into()));
             }
@@ -44,7 +46,7 @@ impl Labels {
         }
     }
 
-    fn problem(&self, Pair { key, value }: &Pair, layer: Layer) -> Option<&'static str> {
+    fn problem(&self, (key, value): &(String, String), layer: Layer) -> Option<&'static str> {
         if let Some(earlier) = self.all.get(key) {
             return (earlier != value).then_some("contradicts an earlier policy's");
         }

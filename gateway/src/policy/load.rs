@@ -6,21 +6,22 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use sandgate_effects as effects;
+use sandgate_effects::Site;
+use sandgate_model::{Digest, Layer, Mode, Operation, PolicyId, PolicyName, Scope, ScopeSource};
 
 use super::{
-    Digest, Identity, Layer, Source,
+    Source,
+    adapter::{Call, Description, Example},
     child::Job,
     interests::Interests,
     pool::{Pool, Recipe},
     text,
     wasm::{Allowance, Cache, Failure, Instance, Module},
-    world::types::{Action, Context, Description, Example, Verdict},
 };
 use crate::{
     audit::PolicyChange,
-    config::{Config, Mode, PolicyLimits, Settings, Tenant},
-    effects::{self, Site},
-    names::PolicyName,
+    config::{Config, PolicyLimits, Settings, Tenant},
     refusal::Refusal,
 };
 
@@ -76,7 +77,7 @@ impl From<Failure> for LoadError {
 /// A module with its settings.
 #[derive(Clone)]
 pub(super) struct Policy {
-    pub(super) identity: Identity,
+    pub(super) identity: PolicyId,
     pub(super) interests: Interests,
     pub(super) pool: Arc<Pool>,
 }
@@ -84,11 +85,11 @@ pub(super) struct Policy {
 impl Policy {
     /// Adds the policy's mode and digests to the record of a change.
     pub(super) fn describe<'a>(policy: Option<&'a Self>, change: PolicyChange<'a>) -> PolicyChange<'a> {
-        let Some(Identity { mode, module, settings, .. }) = policy.map(|policy| &policy.identity) else {
+        let Some(PolicyId { mode, module, settings, .. }) = policy.map(|policy| &policy.identity) else {
             return change;
         };
         PolicyChange {
-            mode: Some(mode.as_str()),
+            mode: Some(mode.into()),
             module: Some(module.as_str()),
             settings: Some(settings.as_str()),
             ..change
@@ -126,7 +127,7 @@ impl Loader {
             return Err(LoadError::Invalid(format!("the settings are larger than {MAX_SETTINGS} bytes as JSON")));
         }
         let module = self.module(source, layer).await?;
-        let identity = Identity {
+        let identity = PolicyId {
             name: name.clone(),
             layer,
             mode,
@@ -151,7 +152,7 @@ impl Loader {
         }
         off_thread(move || {
             let setup = recipe.configure(&mut instance)?;
-            let interests = Interests::from(setup.interests);
+            let interests = setup.interests;
             if !is_known_good {
                 check_examples(&recipe, &mut instance, &interests, setup.examples)?;
             }
@@ -209,26 +210,25 @@ fn check_examples(
     if examples.len() > MAX_EXAMPLES {
         return Err(LoadError::Invalid(format!("the policy has more than {MAX_EXAMPLES} examples")));
     }
-    let Tenant { name, workspace, home, .. } = Tenant::named(&"example".parse().expect("a valid name"));
-    let (tenant, subject) = (name.to_string(), name.to_string());
-    let mut context = Context { tenant, subject, session: None, scope: Vec::new(), workspace, home };
-    for Example { command, scope, rule, denied } in examples {
+    let tenant = Tenant::named(&"example".parse().expect("a valid name"));
+    for Example { command, scope, marks, rule, denied } in examples {
         let wrong = |what: &str| LoadError::Invalid(format!("the example `{command}` of rule {rule} {what}"));
-        let site = Site { workspace: &context.workspace, home: &context.home };
+        let site = Site { workspace: &tenant.workspace, home: &tenant.home };
         let effects = effects::of_script(&command, site).map_err(|error| wrong(&format!("is no command: {error}")))?;
-        let action = Action::Execute(command.clone());
-        context.scope = scope;
-        context.scope.sort_by(|a, b| a.key.cmp(&b.key));
-        let verdict = match interests.cover(&action, &effects) {
-            true => instance.check(&context, &action, &effects, recipe.call_time()),
-            false => Ok(Verdict::Allow),
+        let operation = Operation::script(&command);
+        let scope = Scope::from_values(scope, ScopeSource::Credential);
+        let context = tenant.context("example", None, &scope);
+        let call = Call { context: &context, marks: Some(&marks), operation: &operation, effects: &effects };
+        let answer = match interests.cover(&operation, &effects) {
+            true => instance.check(call, recipe.call_time()),
+            false => Ok(Default::default()),
         };
-        match verdict.map_err(|failure| wrong(&format!("makes the module fail: {failure}")))? {
-            Verdict::Deny(denial) if denial.rule == rule && !denied => return Err(wrong("must pass, but is denied")),
-            Verdict::Deny(denial) if denial.rule != rule && denied => {
+        match answer.map_err(|failure| wrong(&format!("makes the module fail: {failure}")))?.reason {
+            Some(denial) if denial.rule == rule && !denied => return Err(wrong("must pass, but is denied")),
+            Some(denial) if denial.rule != rule && denied => {
                 return Err(wrong(&format!("must be denied by it, but is denied by rule {}", denial.rule)));
             }
-            Verdict::Allow if denied => return Err(wrong("must be denied, but passes")),
+            None if denied => return Err(wrong("must be denied, but passes")),
             _ => {}
         }
     }

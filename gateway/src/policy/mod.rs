@@ -1,15 +1,15 @@
 //! WebAssembly policies.
 //!
-//! A request takes a [`Snapshot`] of its tenant's chain and gets a [`Ruling`] from it. Behind that, `load` turns a
+//! A request takes a [`Chain`] of its tenant's chain and gets a `Decision` from it. Behind that, `load` turns a
 //! module and its settings into a policy, `pool` keeps its instances, and `wasm` runs them. The platform's policies come
 //! from the configuration (`platform`). A tenant's are written to a [`Store`] by `api`, and every replica loads them
 //! from there (`follow`).
 
+mod adapter;
 pub mod api;
 mod builtin;
 mod chain;
 pub mod child;
-mod digest;
 pub mod folder;
 mod follow;
 mod interests;
@@ -18,7 +18,6 @@ mod load;
 mod offline;
 mod platform;
 mod pool;
-mod ruling;
 pub mod store;
 mod tenancy;
 #[cfg(test)]
@@ -26,7 +25,6 @@ mod tests;
 pub mod text;
 mod uploads;
 mod wasm;
-pub mod world;
 
 use std::{
     sync::{
@@ -38,15 +36,14 @@ use std::{
 
 use arc_swap::ArcSwap;
 pub use builtin::Source;
-pub use chain::{Asker, Snapshot};
-pub use digest::Digest;
+pub use chain::{Chain, Request, SessionOpening};
 use foldhash::HashMap;
 pub use load::LoadError;
 use load::Loader;
-pub use offline::{Case, Judgement, Trial};
+pub use offline::Trial;
 use platform::Platform;
 pub use platform::PlatformError;
-pub use ruling::{Identity, Layer, Outcome, Permit, Ruling, Verdict};
+use sandgate_model::TenantName;
 pub use store::Store;
 use tenancy::{Progress, Tenancy};
 use tokio::time::Instant;
@@ -55,7 +52,6 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     audit::{Event, Log, PolicyChange},
     config::{Config, Tenant},
-    names::TenantName,
     refusal::Refusal,
 };
 
@@ -110,9 +106,9 @@ impl Policies {
     }
 
     /// The platform's chain alone, without a gateway.
-    pub async fn offline(config: &Config) -> Result<Snapshot, PlatformError> {
+    pub async fn offline(config: &Config) -> Result<Chain, PlatformError> {
         let platform = Platform::load(&Loader::new(config), config).await?;
-        Ok(Snapshot::new(platform.policies, pool::Lane::default()))
+        Ok(Chain::new(platform.policies, pool::Lane::default()))
     }
 
     /// Takes a new platform chain and list of tenants. After an error, the old ones stay.
@@ -163,7 +159,7 @@ impl Policies {
         self.platform.load().read_only_paths.clone()
     }
 
-    pub fn snapshot(&self, tenant: &TenantName) -> Result<Snapshot, Refusal> {
+    pub fn snapshot(&self, tenant: &TenantName) -> Result<Chain, Refusal> {
         self.with_tenancy(tenant, |tenancy| tenancy.snapshot())?
     }
 

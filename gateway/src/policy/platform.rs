@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
+use sandgate_model::{Layer, Mode};
 use serde_json::Value;
 
 use super::{
-    Layer, LoadError, Source,
+    LoadError, Source,
     builtin::BUILTINS,
     load::{Binding, Loader, Policy},
     wasm::Allowance,
 };
 use crate::{
     audit::PolicyChange,
-    config::{Config, Mode, PolicyEntry, Settings},
+    config::{Config, PolicyEntry, Settings},
 };
 
 #[derive(Debug, thiserror::Error)]

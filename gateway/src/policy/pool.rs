@@ -12,14 +12,14 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use sandgate_model::{Layer, Mode};
 use tokio::sync::Semaphore;
 
 use super::{
-    Layer,
+    adapter::Setup,
     wasm::{Allotment, Allowance, Failure, Instance, Module, Pace},
-    world::types::Setup,
 };
-use crate::config::{Mode, PolicyLimits};
+use crate::config::PolicyLimits;
 
 /// A tenant's call that takes longer than this is slow. It is about what handing a call to another thread costs at worst.
 const QUICK: Duration = Duration::from_micros(250);

@@ -3,12 +3,12 @@
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use jiff::Timestamp;
+use sandgate_model::{Digest, Mode, PolicyName};
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, LoadError};
+use super::LoadError;
 use crate::{
-    config::{Mode, Settings, Tenant},
-    names::PolicyName,
+    config::{Settings, Tenant},
     refusal::Refusal,
 };
 

@@ -3,21 +3,18 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use arc_swap::ArcSwap;
+use sandgate_model::{Digest, Layer, Mode, PolicyName};
 use tokio::sync::{Mutex, watch};
 
 use super::{
-    Digest, Layer, LoadError, Shared, Snapshot, Source,
+    Chain, LoadError, Shared, Source,
     load::{Binding, Policy},
     pool::Lane,
     store::{Spec, Stored},
     uploads::Uploads,
     wasm::Allowance,
 };
-use crate::{
-    config::{Mode, Tenant},
-    names::PolicyName,
-    refusal::Refusal,
-};
+use crate::{config::Tenant, refusal::Refusal};
 
 /// How far the replica has come with a tenant's stored policies.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,7 +76,7 @@ pub(super) struct Standing {
 }
 
 impl Standing {
-    fn snapshot(&self, lane: &Lane) -> Result<Snapshot, Refusal> {
+    fn snapshot(&self, lane: &Lane) -> Result<Chain, Refusal> {
         self.progress.require_loaded()?;
         for (name, slot) in &self.slots {
             if let (None, Some(error), Mode::Enforce) = (&slot.serving, &slot.error, slot.stored.spec.mode) {
@@ -91,7 +88,7 @@ impl Standing {
         let mut own: Vec<_> = self.slots.values().filter_map(|slot| slot.serving.as_ref()).collect();
         own.sort_by_key(|serving| serving.order);
         let own = own.into_iter().filter_map(|serving| serving.policy.as_ref());
-        Ok(Snapshot::new(self.platform.iter().chain(own).cloned(), lane.clone()))
+        Ok(Chain::new(self.platform.iter().chain(own).cloned(), lane.clone()))
     }
 }
 
@@ -103,7 +100,7 @@ pub(super) struct Tenancy {
     pub(super) changing: Mutex<()>,
     standing: watch::Sender<Standing>,
     /// What `standing` means for requests, where they can read it without a lock.
-    current: ArcSwap<Result<Snapshot, Refusal>>,
+    current: ArcSwap<Result<Chain, Refusal>>,
     lane: Lane,
     memory: Arc<Allowance>,
 }
@@ -122,7 +119,7 @@ impl Tenancy {
         }
     }
 
-    pub(super) fn snapshot(&self) -> Result<Snapshot, Refusal> {
+    pub(super) fn snapshot(&self) -> Result<Chain, Refusal> {
         Result::clone(&self.current.load())
     }
 

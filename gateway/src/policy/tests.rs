@@ -1,17 +1,13 @@
 //! Limits on time, and those that no compiler's output reaches, on modules written as text.
 
+use sandgate_model::{Layer, Mode, Operation, Scope};
 use serde_json::json;
 use tokio::{sync::Semaphore, time::sleep};
 use wit_component::{ComponentEncoder, DecodedWasm, StringEncoding};
 
-use super::{
-    labels::Labels,
-    world::types::{Action, Pair},
-    *,
-};
+use super::{labels::Labels, *};
 use crate::{
-    config::{FilePath, Mode, Settings},
-    names::Scope,
+    config::{FilePath, Settings},
     testing::around,
 };
 
@@ -32,8 +28,8 @@ fn module(declarations: &str, check: &str) -> Source {
         "i32 ".repeat(13),
     );
     let mut core = wat::parse_str(text).unwrap();
-    let builtin = wit_component::decode(&Source::builtin("secrets").unwrap().bytes).unwrap();
-    let DecodedWasm::Component(resolve, world) = builtin else { panic!("a built-in is a component") };
+    let released = wit_component::decode(include_bytes!("../../builtin/secrets.wasm")).unwrap();
+    let DecodedWasm::Component(resolve, world) = released else { panic!("a built-in is a component") };
     wit_component::embed_component_metadata(&mut core, &resolve, world, StringEncoding::UTF8).unwrap();
     Source::of(ComponentEncoder::default().module(&core).unwrap().encode().unwrap())
 }
@@ -48,9 +44,13 @@ async fn load(source: Source, settings: &Settings) -> Result<Trial, LoadError> {
 async fn outcome(declarations: &str, check: &str) -> Result<Option<String>, String> {
     let trial = load(module(declarations, check), &Settings::new()).await.map_err(|error| error.to_string())?;
     let tenant = Tenant::named(&"acme".parse().unwrap());
-    let asker = Asker { tenant: &tenant, subject: "agent", session: None, scope: &Scope::new() };
-    let case = Case { action: Action::Execute("true".into()), secrets: Vec::new() };
-    Ok(trial.reused().judge(&asker, &case).await.denial().map(|denial| denial.rule.clone()))
+    let scope = Scope::default();
+    let request = Request {
+        context: tenant.context("agent", None, &scope),
+        operation: &Operation::script("true"),
+        opening: None,
+    };
+    Ok(trial.reused().decide_offline(&request, &[]).await.denial().map(|denial| denial.rule.clone()))
 }
 
 #[tokio::test]
@@ -157,7 +157,7 @@ fn a_schema_cannot_refer_to_a_file() {
 
 #[test]
 fn a_tenants_labels_keep_out_of_the_platforms() {
-    let pair = |key: &str, value: &str| Pair { key: key.into(), value: value.into() };
+    let pair = |key: &str, value: &str| (key.to_owned(), value.to_owned());
     let mut labels = Labels::new("cognition.io");
     labels.add(vec![pair("corp.example/cost", "1"), pair("tier", "a")], Layer::Platform);
     let cases = [

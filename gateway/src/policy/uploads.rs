@@ -3,9 +3,10 @@
 use std::{collections::HashSet, io::Read};
 
 use jiff::{SignedDuration, Timestamp};
+use sandgate_model::Digest;
 
 use super::{
-    Digest, LoadError, Source, Store,
+    LoadError, Source, Store,
     load::off_thread,
     store::{Holding, StoreError},
 };

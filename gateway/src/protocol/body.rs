@@ -10,9 +10,10 @@ use bytes::{Bytes, BytesMut};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use sandgate_model::text::with_causes;
 use tokio::time::Sleep;
 
-use crate::refusal::{Refusal, with_causes};
+use crate::refusal::Refusal;
 
 /// A body that fails when it is too long or stalls. Its trailers are dropped.
 pub struct Bounded<B = Incoming> {

@@ -2,14 +2,12 @@
 
 use std::borrow::Cow;
 
+use sandgate_effects as effects;
+use sandgate_effects::MAX_COMMAND;
 use serde::{Deserialize, Serialize};
 
 use super::body::Limit;
-use crate::{
-    config::Runtime,
-    effects::{self, MAX_COMMAND},
-    refusal::Refusal,
-};
+use crate::{config::Runtime, refusal::Refusal};
 
 const ADVICE: &str = "upload the content as a file and run a shorter command";
 

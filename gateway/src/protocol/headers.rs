@@ -3,8 +3,9 @@
 use std::{fmt::Display, str::FromStr, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use sandgate_model::Namespace;
 
-use crate::{config::Tenant, names::Namespace, refusal::Refusal, session::Target};
+use crate::{config::Tenant, refusal::Refusal, session::Target};
 
 pub static SESSION_ID: HeaderName = HeaderName::from_static("x-session-id");
 pub static SESSION_TTL: HeaderName = HeaderName::from_static("x-session-ttl");

@@ -13,6 +13,8 @@ use std::time::Duration;
 
 use http::{HeaderMap, Method, header::CONTENT_TYPE, request::Parts};
 use hyper::body::Incoming;
+pub use route::Passthrough;
+use sandgate_model::Operation;
 
 use self::{
     body::{Bounded, Limit},
@@ -20,17 +22,15 @@ use self::{
     upload::Upload,
 };
 use crate::{
-    answer::Request,
     config::{Runtime, Tenant},
-    policy::world::types::Action,
+    http::response::Request,
     refusal::Refusal,
     session::Target,
 };
-pub use route::Passthrough;
 
 /// A request for a sandbox, as policies judge it and as it is rebuilt for the router.
 pub struct Call {
-    pub action: Action,
+    pub action: Operation,
     pub payload: Payload,
     pub port: u16,
     /// How long the caller says that it will wait.
@@ -88,7 +88,7 @@ pub async fn decode(request: Request, target: &Target, tenant: &Tenant, stall: D
     let timeout = headers::timeout(&head.headers)?;
     let Some((endpoint, file)) = Endpoint::of(head.uri.path()).filter(|_| port == tenant.port) else {
         let (request, rest) = route::decode(head, port, tenant, |limit| Bounded::new(body, limit, 0, stall))?;
-        return Ok(Call { action: Action::Http(request), payload: Payload::Http(Box::new(rest)), port, timeout });
+        return Ok(Call { action: Operation::Http(request), payload: Payload::Http(Box::new(rest)), port, timeout });
     };
     if head.method != endpoint.method() {
         return Err(Refusal::MethodNotAllowed(format!("This endpoint takes {} only", endpoint.method())));
@@ -98,12 +98,12 @@ pub async fn decode(request: Request, target: &Target, tenant: &Tenant, stall: D
             let json = Bounded::new(body, command::BODY_LIMIT, 0, stall)?.bytes().await?;
             let meaning = if matches!(target, Target::Session(_)) { Runtime::Shell } else { tenant.runtime };
             let (script, command) = command::decode(&json, meaning, tenant.runtime)?;
-            (Action::Execute(script), Payload::Command(command))
+            (Operation::script(script), Payload::Command(command))
         }
         Endpoint::Upload => Box::pin(begin_upload(&head, body, tenant, stall)).await?,
-        Endpoint::Download => (Action::Download(path::of_file(file)?), Payload::None),
-        Endpoint::List => (Action::List(path::of_file(file)?), Payload::None),
-        Endpoint::Exists => (Action::Exists(path::of_file(file)?), Payload::None),
+        Endpoint::Download => (Operation::Download { path: path::of_file(file)? }, Payload::None),
+        Endpoint::List => (Operation::List { path: path::of_file(file)?, recursive: false }, Payload::None),
+        Endpoint::Exists => (Operation::Exists { path: path::of_file(file)? }, Payload::None),
     };
     Ok(Call { action, payload, port, timeout })
 }
@@ -131,11 +131,11 @@ async fn begin_upload(
     body: Incoming,
     tenant: &Tenant,
     stall: Duration,
-) -> Result<(Action, Payload), Refusal> {
+) -> Result<(Operation, Payload), Refusal> {
     let limit = upload_limit(tenant);
     let body = Bounded::new(body, limit, upload::FRAMING as u64, stall)?;
     let (path, upload) = Upload::begin(content_type(&head.headers), body, limit).await?;
-    Ok((Action::Upload(path), Payload::Upload(Box::new(upload))))
+    Ok((Operation::Upload { path }, Payload::Upload(Box::new(upload))))
 }
 
 fn content_type(headers: &HeaderMap) -> Option<&str> {

@@ -2,17 +2,20 @@
 
 use http::{
     HeaderMap, HeaderName, Method,
-    header::{self, UPGRADE},
+    header::{
+        UPGRADE, {self},
+    },
     request::Parts,
 };
 use hyper::upgrade::OnUpgrade;
+use sandgate_model::HttpRequest;
 
 use super::{
     Endpoint,
     body::{Bounded, Limit},
     headers, path,
 };
-use crate::{config::Tenant, policy::world::types::HttpRequest, refusal::Refusal};
+use crate::{config::Tenant, refusal::Refusal};
 
 static FORWARDED: [HeaderName; 15] = [
     header::ACCEPT,

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body::Frame;
 use http_body_util::{Full, StreamBody};
+use sandgate_effects::MAX_COMMAND;
 use serde_json::{Value, json};
 
 use super::{
@@ -12,8 +13,9 @@ use super::{
     command, path,
 };
 use crate::{
-    config::Runtime::{self, Argv, Shell},
-    effects::MAX_COMMAND,
+    config::Runtime::{
+        Argv, Shell, {self},
+    },
     refusal::Refusal,
 };
 

@@ -19,8 +19,10 @@ use sha2::{Digest, Sha256};
 
 use super::{body::Limit, path};
 use crate::{
-    answer::{self, Body, BoxError},
-    auth::key::random_hex,
+    http::response::{
+        Body, BoxError, {self},
+    },
+    keys::random_hex,
     refusal::Refusal,
 };
 
@@ -93,7 +95,7 @@ impl Upload {
         ));
         let closing = Bytes::from(format!("\r\n--{boundary}--\r\n"));
         if self.rest.field.is_none() {
-            return (content_type, answer::full([opening, self.head, closing].concat()));
+            return (content_type, response::full([opening, self.head, closing].concat()));
         }
         let rest = stream::try_unfold(Some((self.rest, closing)), async |state| {
             let Some((mut rest, closing)) = state else { return Ok::<_, BoxError>(None) };

@@ -10,9 +10,11 @@ use super::{
     routes::healthy,
 };
 use crate::{
-    answer::{self, Request, Response},
     audit::api,
     gateway::Gateway,
+    http::response::{
+        Request, Response, {self},
+    },
     refusal::Refusal,
 };
 
@@ -40,6 +42,6 @@ impl Site for Admin {
             path if path.starts_with("/peer/") => self.0.search.handle_peer(&peer.certified, request).await,
             _ => Err(Refusal::NotFound("The admin port serves /healthz, /readyz and /metrics".into())),
         };
-        answer.unwrap_or_else(|refusal| answer::refuse(&refusal))
+        answer.unwrap_or_else(|refusal| response::refuse(&refusal))
     }
 }

@@ -34,12 +34,17 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     socket::Socket,
-    streams::{self, Streams},
+    streams::{
+        Streams, {self},
+    },
 };
 use crate::{
-    answer::{Body, BoxError, Request, Response},
     config::Limits,
-    cutoff, web,
+    http::{
+        client,
+        response::{Body, BoxError, Request, Response},
+    },
+    shutdown,
 };
 
 /// Room for a JWT that lists hundreds of groups, beside the longest encoded path. It is also the most that a
@@ -87,7 +92,7 @@ impl Listener {
     pub fn bind(address: SocketAddr, limits: &Limits) -> io::Result<Self> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
-        let probes = TcpKeepalive::new().with_time(web::PROBE_AFTER).with_interval(web::PROBE_EVERY);
+        let probes = TcpKeepalive::new().with_time(client::PROBE_AFTER).with_interval(client::PROBE_EVERY);
         SockRef::from(&socket).set_tcp_keepalive(&probes)?;
         socket.bind(address)?;
         let slots = Arc::new(Semaphore::new(limits.connections));
@@ -188,7 +193,7 @@ impl<S: Site> Connection<S> {
         let ending = async {
             tokio::select! {
                 () = gone_idle => Event::Close,
-                () = cutoff::reached() => Event::Close,
+                () = shutdown::reached() => Event::Close,
             }
         };
         let stop = self.stop.cancelled().map(|()| Event::Stop);

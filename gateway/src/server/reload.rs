@@ -8,14 +8,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use sandgate_model::text::with_causes;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    answer::BoxError,
     audit::Event,
     config::{Config, LoadError},
     gateway::{Gateway, Settings},
-    refusal::with_causes,
+    http::response::BoxError,
 };
 
 /// Polling also sees what notifications miss: Kubernetes swaps a link above a mounted file.

@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, Version, header};
 use http_body::Body as _;
 use percent_encoding::percent_decode_str;
 use rustls::ServerConnection;
+use sandgate_model::SessionId;
 use serde_json::json;
 use tokio_rustls::TlsAcceptor;
 
@@ -14,11 +15,14 @@ use super::{
     tls,
 };
 use crate::{
-    answer::{self, Request, Response},
     auth::{Caller, Identity},
     gateway::{Gateway, Settings},
-    names::SessionId,
-    pipeline::{self, Trail},
+    http::response::{
+        Request, Response, {self},
+    },
+    pipeline::{
+        Trail, {self},
+    },
     policy,
     protocol::{Endpoint, body, headers},
     refusal::Refusal,
@@ -30,7 +34,7 @@ use crate::{
 const SESSIONS: &str = "/v1/sessions";
 
 pub(super) fn healthy() -> Response {
-    let mut response = answer::json(StatusCode::OK, &json!({ "status": "ok" }));
+    let mut response = response::json(StatusCode::OK, &json!({ "status": "ok" }));
     response.headers_mut().insert(&headers::GATEWAY, HeaderValue::from_static("1"));
     response
 }

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::{cutoff, gateway::Gateway};
+use crate::{gateway::Gateway, shutdown};
 
 /// For the records of requests that were cut off, and the renewals of sessions that were just used.
 const LAST_WRITES: Duration = Duration::from_secs(3);
@@ -37,7 +37,7 @@ pub async fn finish(gateway: &Gateway) {
     if let left @ 1.. = gateway.in_flight.load(Relaxed) {
         tracing::warn!("cutting off {left} requests that are still running");
     }
-    cutoff::cut();
+    shutdown::cut();
     tokio::time::timeout(LAST_WRITES, requests_ended(gateway).then(|()| gateway.sessions.settle())).await.ok();
     tokio::join!(gateway.log.seal(), gateway.telemetry.shutdown());
 }

@@ -6,21 +6,21 @@ use rustls::{ServerConfig, ServerConnection, server::WebPkiClientVerifier};
 use tokio_rustls::TlsAcceptor;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
-use crate::{config, web};
+use crate::{config, http::client};
 
 pub fn acceptor(tls: &config::Tls) -> io::Result<TlsAcceptor> {
-    let builder = ServerConfig::builder_with_provider(web::crypto());
+    let builder = ServerConfig::builder_with_provider(client::crypto());
     let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
     let builder = match &tls.client_ca_file {
         // A certificate is one credential of three, so the handshake does not demand it.
         Some(file) => {
-            let verifier = WebPkiClientVerifier::builder_with_provider(web::roots(file)?, web::crypto());
+            let verifier = WebPkiClientVerifier::builder_with_provider(client::roots(file)?, client::crypto());
             builder.with_client_cert_verifier(verifier.allow_unauthenticated().build().map_err(io::Error::other)?)
         }
         None => builder.with_no_client_auth(),
     };
     let mut config = builder
-        .with_single_cert(web::certificates(&tls.cert_file)?, web::private_key(&tls.key_file)?)
+        .with_single_cert(client::certificates(&tls.cert_file)?, client::private_key(&tls.key_file)?)
         .map_err(|error| io::Error::other(format!("tls.certFile and tls.keyFile do not go together: {error}")))?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config).into())

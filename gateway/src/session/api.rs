@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use jiff::Timestamp;
+use sandgate_model::{SandboxName, ScopeValues, SessionId};
 use serde::Serialize;
 use serde_json::json;
 
@@ -16,9 +17,10 @@ use super::{
     place::effective_scope,
 };
 use crate::{
-    answer::{self, Response},
     auth::Caller,
-    names::{SandboxName, Scope, SessionId},
+    http::response::{
+        Response, {self},
+    },
     refusal::Refusal,
 };
 
@@ -30,7 +32,7 @@ struct View<'a> {
     claim: &'a str,
     uid: &'a str,
     sandbox: Option<&'a SandboxName>,
-    scope: &'a Scope,
+    scope: &'a ScopeValues,
     ttl_seconds: u32,
     created_at: Timestamp,
     expires_at: Option<Timestamp>,
@@ -72,7 +74,7 @@ pub async fn list(sessions: &Sessions, caller: &Caller) -> Result<Response, Refu
     let visible = claims.iter().filter(|claim| effective_scope(claim, caller).is_ok());
     let mut views: Vec<_> = visible.filter_map(|claim| View::of(&ledger, claim)).collect();
     views.sort_unstable_by_key(|view| view.id);
-    Ok(answer::json(StatusCode::OK, &json!({ "sessions": views })))
+    Ok(response::json(StatusCode::OK, &json!({ "sessions": views })))
 }
 
 /// Looking at a session is no use of it, so its TTL does not slide.
@@ -82,7 +84,7 @@ pub async fn inspect(sessions: &Sessions, caller: &Caller, session: &SessionId) 
     let entry = find(&ledger, &Owner::new(caller, session)).await?.ok_or_else(missing)?;
     let claim = entry.live(Timestamp::now()).ok_or_else(missing)?;
     effective_scope(&claim, caller)?;
-    Ok(answer::json(StatusCode::OK, &View::of(&ledger, &claim).ok_or_else(missing)?))
+    Ok(response::json(StatusCode::OK, &View::of(&ledger, &claim).ok_or_else(missing)?))
 }
 
 /// Ends the claim that the session has when the request arrives, and no later one. Having none is no error.
@@ -103,7 +105,7 @@ pub async fn end(sessions: &Sessions, caller: &Caller, session: &SessionId) -> R
         effective_scope(&claim, caller)?;
         ledger.end(&entry, &claim, Reason::Deleted).await?;
     }
-    let mut response = Response::new(answer::full(""));
+    let mut response = Response::new(response::full(""));
     *response.status_mut() = StatusCode::NO_CONTENT;
     Ok(response)
 }

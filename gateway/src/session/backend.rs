@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use sandgate_model::SandboxName;
 
 use super::{Claim, NewClaim};
-use crate::{config::Tenant, names::SandboxName, refusal::Refusal};
+use crate::{config::Tenant, refusal::Refusal};
 
 /// Every call but `watch` returns within seconds, and may be dropped half-way.
 #[async_trait]

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
+use sandgate_model::{SandboxName, TenantName};
 
 use super::{Change, Claim, Owner, State, entry::Entry};
-use crate::names::{SandboxName, TenantName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Health {

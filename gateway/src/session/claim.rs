@@ -3,12 +3,10 @@
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
+use sandgate_model::{SandboxName, ScopeValues, SessionId, TenantName};
 use sha2::{Digest, Sha256};
 
-use crate::{
-    auth::Caller,
-    names::{SandboxName, Scope, SessionId, TenantName},
-};
+use crate::auth::Caller;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -20,7 +18,7 @@ pub struct Claim {
     /// Grows with each change to any of the tenant's claims, from 1.
     pub version: u64,
     pub origin: Origin,
-    pub scope: Arc<Scope>,
+    pub scope: Arc<ScopeValues>,
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
     /// Always set when `state` is `Ready`.
@@ -71,7 +69,7 @@ pub struct NewClaim {
     pub ttl_seconds: u32,
     /// Who owes the record of the opening.
     pub replica: Arc<str>,
-    pub scope: Arc<Scope>,
+    pub scope: Arc<ScopeValues>,
     pub labels: Labels,
     pub expires: Timestamp,
 }
@@ -84,11 +82,15 @@ impl NewClaim {
 
 impl Owner {
     pub(super) fn new(caller: &Caller, session: &SessionId) -> Self {
-        Self { issuer: caller.issuer.clone(), subject: caller.subject.clone(), session: session.clone() }
+        Self {
+            issuer: caller.principal.issuer.clone(),
+            subject: caller.principal.subject.clone(),
+            session: session.clone(),
+        }
     }
 
     pub(super) fn is(&self, caller: &Caller) -> bool {
-        self.issuer == caller.issuer && self.subject == caller.subject
+        self.issuer == caller.principal.issuer && self.subject == caller.principal.subject
     }
 
     /// The same on every replica, so racing ones meet at one object. A change here orphans every live session.

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, FutureExt, Shared};
 use jiff::Timestamp;
+use sandgate_model::ScopeValues;
 
 use super::{
     BackendError, Key, Labels, Milestone, NewClaim, Owner,
@@ -12,7 +13,7 @@ use super::{
     keeper::{expiry, with_margin},
     ledger::Ledger,
 };
-use crate::{names::Scope, refusal::Refusal};
+use crate::refusal::Refusal;
 
 /// The pause after losing a race, so that a run of lost races cannot spin.
 const RACE_PAUSE: Duration = Duration::from_millis(50);
@@ -30,7 +31,7 @@ pub(super) type Flight = Shared<BoxFuture<'static, Result<Arc<Entry>, Refusal>>>
 
 impl Ledger {
     /// The session's live claim, made if need be. The work is a task of its own, so it outlasts any caller.
-    pub fn claim(self: &Arc<Self>, owner: Owner, scope: Arc<Scope>, opening: Opening) -> Result<Flight, Refusal> {
+    pub fn claim(self: &Arc<Self>, owner: Owner, scope: Arc<ScopeValues>, opening: Opening) -> Result<Flight, Refusal> {
         if opening.ttl_seconds == Some(0) {
             return Err(Refusal::BadRequest("a session's TTL must be at least 1 second".into()));
         }
@@ -69,7 +70,7 @@ impl Ledger {
         Err(Refusal::OverQuota(format!("the tenant has reached limits.sessions ({limit} live sessions); {advice}")))
     }
 
-    async fn acquire(&self, owner: &Owner, scope: Arc<Scope>, opening: Opening) -> Result<Arc<Entry>, Refusal> {
+    async fn acquire(&self, owner: &Owner, scope: Arc<ScopeValues>, opening: Opening) -> Result<Arc<Entry>, Refusal> {
         let tenant = self.tenant();
         let ttl_seconds = opening.ttl_seconds.unwrap_or(tenant.ttl_seconds).min(tenant.max_lifetime_seconds);
         let name = owner.claim_name(&tenant.name);

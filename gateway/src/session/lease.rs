@@ -3,6 +3,7 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use sandgate_model::{Namespace, SandboxName, Scope};
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -14,11 +15,7 @@ use super::{
     ledger::Ledger,
     place::{Found, effective_scope, no_such_sandbox},
 };
-use crate::{
-    auth::Caller,
-    names::{Namespace, SandboxName, Scope},
-    refusal::Refusal,
-};
+use crate::{auth::Caller, refusal::Refusal};
 
 /// How long a claim may be `Failing` before it counts as failed. A controller's cache lags by milliseconds.
 const DOUBT: Duration = Duration::from_secs(3);
@@ -50,7 +47,7 @@ impl Lease {
             Found::Claim { entry, claim, by_name } => (entry, by_name.then_some(claim), Duration::ZERO),
             Found::Nothing(owner) => {
                 let started = Instant::now();
-                let entry = ledger.claim(owner, scope.clone(), opening)?.await?;
+                let entry = ledger.claim(owner, scope.values().into(), opening)?.await?;
                 check_decided_scope(&entry.claim(), caller, &scope)?;
                 (entry, None, started.elapsed())
             }

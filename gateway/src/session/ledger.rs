@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
+use sandgate_model::Namespace;
 use tokio::{sync::Notify, task::JoinSet};
 
 use super::{
@@ -16,7 +17,7 @@ use super::{
     ending::Reason,
     entry::{Entry, Standing},
 };
-use crate::{config::Tenant, names::Namespace};
+use crate::config::Tenant;
 
 /// Reads past the cache, for each tenant and replica. They serve only while the watch lags, and a flood of
 /// unknown names should cost the API server no more than an ordinary controller does (20 calls a second).

@@ -29,13 +29,14 @@ use foldhash::HashMap;
 pub use lease::{Lease, Route};
 use parking_lot::Mutex;
 pub use place::{Place, Target};
+use sandgate_model::TenantName;
 
 use self::{
     cache::Health,
     ledger::Ledger,
     recorder::{Milestone, Observer},
 };
-use crate::{audit, auth::Caller, config::Tenant, names::TenantName, refusal::Refusal};
+use crate::{audit, auth::Caller, config::Tenant, refusal::Refusal};
 
 pub struct Sessions {
     backend: Arc<dyn Backend>,

@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use sandgate_model::{SandboxName, Scope, ScopeSource, SessionId};
 
 use super::{Claim, Key, Owner, cache::Cache, entry::Entry, ledger::Ledger};
-use crate::{
-    auth::Caller,
-    names::{SandboxName, Scope, SessionId},
-    refusal::Refusal,
-};
+use crate::{auth::Caller, refusal::Refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -58,6 +55,11 @@ impl Place {
         }
     }
 
+    /// When the request arrived.
+    pub fn time(&self) -> Timestamp {
+        self.time
+    }
+
     pub fn needs_claim(&self) -> bool {
         matches!(self.found, Found::Nothing(_))
     }
@@ -104,23 +106,16 @@ pub(super) fn no_such_sandbox() -> Refusal {
 
 /// Refuses a caller whose scope contradicts the claim's.
 pub(super) fn effective_scope(claim: &Claim, caller: &Caller) -> Result<Arc<Scope>, Refusal> {
-    let mut shared = 0;
-    for (key, value) in caller.scope.iter() {
-        match claim.scope.get(key) {
-            Some(fixed) if fixed != value => {
-                return Err(Refusal::Forbidden(format!(
-                    "your scope contradicts the sandbox's, which has another {key}"
-                )));
-            }
-            Some(_) => shared += 1,
-            None => {}
-        }
+    let contradicted =
+        caller.scope.iter().find(|(key, value, _)| claim.scope.get(*key).is_some_and(|fixed| fixed != value));
+    if let Some((key, ..)) = contradicted {
+        return Err(Refusal::Forbidden(format!("your scope contradicts the sandbox's, which has another {key}")));
     }
-    Ok(if shared == caller.scope.len() {
-        claim.scope.clone()
-    } else if shared == claim.scope.len() {
-        caller.scope.clone()
-    } else {
-        Arc::new(claim.scope.iter().chain(&*caller.scope).map(|(key, value)| (key.clone(), value.clone())).collect())
-    })
+    let mut scope = caller.scope.clone();
+    for (key, value) in claim.scope.iter().filter(|(key, _)| caller.scope.get(key).is_none()) {
+        let may_assert = caller.tenant.scope.headers.contains(key);
+        let source = if may_assert { ScopeSource::TrustedSandbox } else { ScopeSource::Sandbox };
+        Arc::make_mut(&mut scope).insert(key.clone(), value.clone(), source);
+    }
+    Ok(scope)
 }

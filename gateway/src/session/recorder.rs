@@ -2,12 +2,12 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use sandgate_model::{SandboxName, TenantName};
 use tokio::sync::mpsc;
 
 use super::{Claim, ending::Reason};
-use crate::{
-    audit::{self, Event, Log},
-    names::{SandboxName, TenantName},
+use crate::audit::{
+    Event, Log, {self},
 };
 
 /// Told of what happens to each session.

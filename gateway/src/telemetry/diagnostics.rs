@@ -3,7 +3,9 @@
 //! `tracing-appender` is not used because it reports a stall on stdout, which carries the audit log.
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     sync::{LazyLock, mpsc},
     thread,
     time::{Duration, Instant},

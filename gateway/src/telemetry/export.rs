@@ -20,14 +20,14 @@ use opentelemetry_sdk::{
     trace::{BatchSpanProcessor, SpanData, SpanProcessor},
 };
 use prometheus_client::metrics::counter::Counter;
+use sandgate_model::text::with_causes;
 use tokio::runtime::Handle;
 
 use super::{Observation, Timings};
 use crate::{
-    answer,
     config::Traces,
-    refusal::{Refusal, with_causes},
-    web,
+    http::{client, response},
+    refusal::Refusal,
 };
 
 /// OTLP's own default.
@@ -51,7 +51,7 @@ impl Exporter {
             return Err(invalid("endpoint must be an http or https URL"));
         }
         let base = config.endpoint.trim_end_matches('/').trim_end_matches("/v1/traces");
-        let client = web::client(config.ca_file.as_deref())?;
+        let client = client::client(config.ca_file.as_deref())?;
         let exporter = SpanExporter::builder()
             .with_http()
             .with_endpoint(format!("{base}/v1/traces"))
@@ -118,7 +118,7 @@ fn attributes(seen: &Observation<'_>) -> Vec<KeyValue> {
 /// The queue has a thread of its own with no runtime, so its calls run on the gateway's.
 #[derive(Debug)]
 struct Collector {
-    client: web::Client,
+    client: client::Client,
     runtime: Handle,
     failures: Counter,
 }
@@ -128,7 +128,7 @@ impl HttpClient for Collector {
     async fn send_bytes(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
         let client = self.client.clone();
         let call = async move {
-            let (head, body) = client.request(request.map(answer::full)).await?.into_parts();
+            let (head, body) = client.request(request.map(response::full)).await?.into_parts();
             let body = Limited::new(body, ANSWER_BYTES).collect().await?.to_bytes();
             Ok::<_, HttpError>(http::Response::from_parts(head, body))
         };

@@ -13,13 +13,15 @@ use std::{io, sync::Arc};
 
 use http::{HeaderMap, HeaderValue, StatusCode};
 pub use observation::{Action, Objection, Observation, Timings};
+use sandgate_model::TenantName;
 pub use trace::Trace;
 
 use self::{export::Exporter, metrics::Metrics};
 use crate::{
-    answer::{self, Response},
     config,
-    names::TenantName,
+    http::response::{
+        Response, {self},
+    },
 };
 
 const OPEN_METRICS: HeaderValue =
@@ -67,7 +69,7 @@ impl Telemetry {
 
     /// The answer to `/metrics`.
     pub fn render(&self) -> Response {
-        answer::with_body(StatusCode::OK, OPEN_METRICS, answer::full(self.metrics.text()))
+        response::with_body(StatusCode::OK, OPEN_METRICS, response::full(self.metrics.text()))
     }
 
     /// Sends the spans that are still queued.

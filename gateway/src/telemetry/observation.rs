@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use http::StatusCode;
+use sandgate_model::TenantName;
 
 use super::Trace;
-use crate::{names::TenantName, refusal::Refusal};
+use crate::refusal::Refusal;
 
 pub struct Observation<'a> {
     /// None until the caller is authenticated.

@@ -9,9 +9,9 @@ use prometheus_client::{
     encoding::{DescriptorEncoder, EncodeMetric},
     metrics::{MetricType, counter::ConstCounter, histogram::Histogram},
 };
+use sandgate_model::TenantName;
 
 use super::{Action, Objection, Observation, Timings};
-use crate::names::TenantName;
 
 /// From a policy call to a long command, in seconds.
 const BUCKETS: [f64; 14] = [0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 120.0, 600.0];

@@ -5,7 +5,9 @@ use http_body_util::BodyExt;
 
 use super::{SlowServer, around};
 use crate::{
-    config::{self, Traces},
+    config::{
+        Traces, {self},
+    },
     telemetry::{Action, Observation, Telemetry, Timings},
 };
 

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::HeaderValue;
 use serde_json::json;
 
-use crate::{config, session::Route, web};
+use crate::{config, http::client, session::Route};
 
 /// The router checks a token only as a request arrives. This covers clocks that differ.
 const SCOPED_LIFETIME: Duration = Duration::from_secs(300);
@@ -24,12 +24,12 @@ pub enum Credential {
 impl Credential {
     pub fn load(router: &config::Router) -> io::Result<Self> {
         if let Some(file) = &router.token_file {
-            return web::bearer_from(file).map(Self::Bearer);
+            return client::bearer_from(file).map(Self::Bearer);
         }
         let Some(file) = &router.scoped_token_key_file else { return Ok(Self::None) };
-        let key = std::fs::read(&**file).map_err(|error| web::unusable(file, error))?;
+        let key = std::fs::read(&**file).map_err(|error| client::unusable(file, error))?;
         if key.trim_ascii().len() < MIN_KEY {
-            return Err(web::unusable(file, format!("a key for scoped tokens has at least {MIN_KEY} bytes")));
+            return Err(client::unusable(file, format!("a key for scoped tokens has at least {MIN_KEY} bytes")));
         }
         Ok(Self::Scoped(Box::new(hmac::Key::new(hmac::HMAC_SHA256, key.trim_ascii()))))
     }

@@ -17,9 +17,11 @@ use tokio::time::Instant;
 
 use super::{Head, Outbound, Witness, broke, failed, in_time, pool::Answer, scan::Scanner};
 use crate::{
-    answer::{self, BoxError, Response},
-    cutoff,
+    http::response::{
+        BoxError, Response, {self},
+    },
     refusal::Refusal,
+    shutdown,
 };
 
 /// A result up to this size is passed on whole. A longer one streams, since the sandbox controls its size.
@@ -35,7 +37,7 @@ pub fn not_run(refusal: &Refusal) -> Option<(i32, Response)> {
     };
     let mut result = members(code, refusal, consequence);
     result["stdout"] = json!("");
-    Some((code, answer::json(StatusCode::OK, &result)))
+    Some((code, response::json(StatusCode::OK, &result)))
 }
 
 /// A result, but for its `stdout`.
@@ -67,7 +69,7 @@ pub(super) async fn send(outbound: Outbound, head: Head, mut witness: impl Witne
         output.phase = Phase::Started;
         tokio::time::timeout(HEAD_WITHIN, poll_fn(|cx| output.fill(cx))).await.ok();
     }
-    answer::with_body(StatusCode::OK, answer::JSON, output.boxed_unsync())
+    response::with_body(StatusCode::OK, response::JSON, output.boxed_unsync())
 }
 
 /// The next piece of the result, and what follows it.
@@ -207,7 +209,7 @@ impl<W: Witness> http_body::Body for Output<W> {
 impl<W: Witness> Drop for Output<W> {
     fn drop(&mut self) {
         if let (Phase::Started, Some(mut next)) = (&self.phase, self.next.take()) {
-            cutoff::spawn(async move {
+            shutdown::spawn(async move {
                 while let Step::More(_, rest) = next.await {
                     next = rest;
                 }

@@ -11,6 +11,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use http::{HeaderValue, StatusCode, Uri, header::HOST};
 use http_body_util::{BodyExt, Limited};
+use sandgate_model::text::with_causes;
 
 use self::{
     credential::Credential,
@@ -19,13 +20,14 @@ use self::{
 };
 pub use self::{execute::not_run, request::Labels};
 use crate::{
-    answer::{Body, Response},
     config,
-    policy::Permit,
+    http::{
+        client,
+        response::{Body, Response},
+    },
     protocol::{Call, headers, upload},
-    refusal::{Refusal, with_causes},
+    refusal::Refusal,
     session::Route,
-    web,
 };
 
 pub struct Router {
@@ -73,24 +75,26 @@ impl Router {
         let host = host.ok_or_else(|| io::Error::other("router.url names no host"))?;
         // Reading the system's roots takes longer than all the rest of a start.
         let trust = if url.scheme_str() == Some("https") {
-            web::trusting(config.ca_file.as_deref())
+            client::trusting(config.ca_file.as_deref())
         } else {
-            web::trusting_nobody()
+            client::trusting_nobody()
         }?;
         let tls = match config.cert_file.as_ref().zip(config.key_file.as_ref()) {
             Some((certificate, key)) => trust
-                .with_client_auth_cert(web::certificates(certificate)?, web::private_key(key)?)
-                .map_err(|error| web::unusable(certificate, error))?,
+                .with_client_auth_cert(client::certificates(certificate)?, client::private_key(key)?)
+                .map_err(|error| client::unusable(certificate, error))?,
             None => trust.with_no_client_auth(),
         };
         let prefix = url.path().trim_end_matches('/').to_owned();
-        Ok(Self { pool: Pool::new(url, web::connector(tls)), host, prefix, credential: Credential::load(config)? })
+        Ok(Self { pool: Pool::new(url, client::connector(tls)), host, prefix, credential: Credential::load(config)? })
     }
 
     pub async fn health(&self) -> Result<(), Unhealthy> {
         let ask = async {
             let request = http::Request::get(format!("{}/healthz", self.prefix)).header(HOST, &self.host);
-            Ok::<_, crate::answer::BoxError>(self.pool.connection().await?.send(request.body(Body::default())?).await?)
+            Ok::<_, crate::http::response::BoxError>(
+                self.pool.connection().await?.send(request.body(Body::default())?).await?,
+            )
         };
         let answer = tokio::time::timeout(Duration::from_secs(10), ask).await;
         let answer = answer.map_err(|_| Unhealthy::Unreachable("no answer in 10 s".into()))?;
@@ -102,7 +106,7 @@ impl Router {
     }
 
     /// Builds the request and connects. An error here means that nothing was started.
-    pub async fn prepare(&self, _: Permit, call: Call, route: &Route, labels: Labels) -> Result<Outbound, Refusal> {
+    pub async fn prepare(&self, call: Call, route: &Route, labels: Labels) -> Result<Outbound, Refusal> {
         let timeout = call.timeout;
         let (request, manner) = self.rebuild(call, route, labels)?;
         let connection = self.pool.connection().await.map_err(|error| {

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tower::Service;
 
-use crate::answer::{Body, BoxError};
+use crate::http::response::{Body, BoxError};
 
 /// Under the Python routers' five seconds. A command written just as the router closes could not be sent again.
 const MAX_IDLE: Duration = Duration::from_secs(3);

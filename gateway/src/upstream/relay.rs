@@ -16,13 +16,17 @@ use tokio::time::Instant;
 use super::{
     Outbound, Witness, broke, failed, in_time,
     pool::Answer,
-    request::{self, Manner},
+    request::{
+        Manner, {self},
+    },
 };
 use crate::{
-    answer::{self, Body, BoxError, Response},
-    cutoff,
+    http::response::{
+        Body, BoxError, Response, {self},
+    },
     protocol::headers,
     refusal::Refusal,
+    shutdown,
 };
 
 /// The sandbox writes these, so none may speak for the gateway or set a cookie on its origin.
@@ -71,7 +75,7 @@ pub(super) async fn send(outbound: Outbound, mut witness: impl Witness) -> Respo
     let mut upstream = match answered.await {
         Ok(upstream) => upstream,
         Err(refusal) => {
-            let response = answer::refuse(&refusal);
+            let response = response::refuse(&refusal);
             let report = witness.report();
             (report.status, report.failure, report.delivered) = (Some(response.status()), Some(refusal), true);
             return response;
@@ -88,7 +92,7 @@ pub(super) async fn send(outbound: Outbound, mut witness: impl Witness) -> Respo
         Some(caller) => {
             response.headers_mut().extend(request::websocket());
             let sandbox = hyper::upgrade::on(&mut upstream);
-            cutoff::spawn(tunnel(caller, sandbox, upstream.into_body(), witness));
+            shutdown::spawn(tunnel(caller, sandbox, upstream.into_body(), witness));
         }
         None => *response.body_mut() = Relayed::boxed(upstream.into_body(), witness),
     }

@@ -3,11 +3,13 @@
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, header};
 use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
+use sandgate_model::Operation;
 
 use super::Router;
 use crate::{
-    answer::{self, Body, BoxError},
-    policy::world::types::Action,
+    http::response::{
+        Body, BoxError, {self},
+    },
     protocol::{Call, Payload, headers, path::encode_file, upload},
     refusal::Refusal,
     session::Route,
@@ -38,10 +40,10 @@ impl Router {
         let mut headers = HeaderMap::with_capacity(10);
         let (method, body, manner) = match (call.payload, &call.action) {
             (Payload::Command(command), _) => {
-                headers.insert(header::CONTENT_TYPE, answer::JSON);
-                (Method::POST, answer::full(command.json), Manner::Command)
+                headers.insert(header::CONTENT_TYPE, response::JSON);
+                (Method::POST, response::full(command.json), Manner::Command)
             }
-            (Payload::Upload(upload), Action::Upload(path)) => {
+            (Payload::Upload(upload), Operation::Upload { path, .. }) => {
                 let ending = upload.ending();
                 let (content_type, body) = upload.encode(path);
                 headers.insert(header::CONTENT_TYPE, content_type);
@@ -58,12 +60,13 @@ impl Router {
         };
         let prefix = self.prefix.as_str();
         let path = match &call.action {
-            Action::Execute(_) => [prefix, "/execute"].concat(),
-            Action::Upload(_) => [prefix, "/upload"].concat(),
-            Action::Download(path) => format!("{prefix}/download/{}", encode_file(path)),
-            Action::List(path) => format!("{prefix}/list/{}", encode_file(path)),
-            Action::Exists(path) => format!("{prefix}/exists/{}", encode_file(path)),
-            Action::Http(request) => [prefix, &request.path].concat(),
+            Operation::Execute(_) => [prefix, "/execute"].concat(),
+            Operation::Upload { .. } => [prefix, "/upload"].concat(),
+            Operation::Download { path, .. } => format!("{prefix}/download/{}", encode_file(path)),
+            Operation::List { path, .. } => format!("{prefix}/list/{}", encode_file(path)),
+            Operation::Exists { path, .. } => format!("{prefix}/exists/{}", encode_file(path)),
+            Operation::Http(request) => [prefix, &request.path].concat(),
+            _ => return Err(Refusal::BadRequest("This runtime has no such operation".into())),
         };
         let text = |text: &str| HeaderValue::from_str(text).ok();
         let routing = [

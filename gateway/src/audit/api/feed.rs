@@ -5,11 +5,15 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::{
     Stream, StreamExt,
-    stream::{self, BoxStream},
+    stream::{
+        BoxStream, {self},
+    },
 };
 
 use crate::audit::{
-    line::{self, Link},
+    line::{
+        Link, {self},
+    },
     read::{MAX_LINE, Unanswered},
 };
 

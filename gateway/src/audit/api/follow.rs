@@ -9,7 +9,9 @@ use std::{
 use bytes::Bytes;
 use futures_util::{
     StreamExt,
-    stream::{self, BoxStream},
+    stream::{
+        BoxStream, {self},
+    },
 };
 
 use super::{

@@ -17,6 +17,7 @@ use http::{HeaderName, HeaderValue, Method, StatusCode};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use rustls::sign::CertifiedKey;
+use sandgate_model::TenantName;
 pub use tls::proven_key;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
@@ -24,8 +25,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Filter, Head, Log, filter::Matcher, keys::PublicKey};
 use crate::{
-    answer::{self, Body, BoxError, Request, Response},
-    names::TenantName,
+    http::response::{
+        Body, BoxError, Request, Response, {self},
+    },
     refusal::Refusal,
 };
 
@@ -144,7 +146,7 @@ impl Search {
         let published = listing.replicas.into_iter().flat_map(|replica| replica.heads);
         let own = self.log.heads().borrow().clone();
         let lines: String = published.chain(own).map(|head| head.line + "\n").collect();
-        Ok(lines_of(answer::full(lines)))
+        Ok(lines_of(response::full(lines)))
     }
 
     async fn list(&self, since: Instant) -> Listing {
@@ -177,7 +179,7 @@ impl Search {
 }
 
 fn lines_of(body: Body) -> Response {
-    answer::with_body(StatusCode::OK, HeaderValue::from_static("application/x-ndjson"), body)
+    response::with_body(StatusCode::OK, HeaderValue::from_static("application/x-ndjson"), body)
 }
 
 fn parse(uri: &http::Uri) -> Result<Filter, Refusal> {

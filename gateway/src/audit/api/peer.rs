@@ -7,12 +7,13 @@ use http::header::HOST;
 use http_body_util::{BodyExt, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
+use sandgate_model::text::with_causes;
 use tokio::net::TcpStream;
 
 use super::{Query, Replica, Search, feed::Chunks, parse, tls};
 use crate::{
-    answer::{Body, Request, Response},
-    refusal::{Refusal, with_causes},
+    http::response::{Body, Request, Response},
+    refusal::Refusal,
 };
 
 const FOR_TENANT: &str = "/peer/audit/tenant";

@@ -22,12 +22,12 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 
-use crate::{audit::keys::PublicKey, web};
+use crate::{audit::keys::PublicKey, http::client};
 
 const SUPPORTED: &str = "the provider has TLS 1.3";
 
 pub(super) fn acceptor(identity: Arc<CertifiedKey>) -> TlsAcceptor {
-    let mut config = ServerConfig::builder_with_provider(web::crypto())
+    let mut config = ServerConfig::builder_with_provider(client::crypto())
         .with_protocol_versions(&[&TLS13])
         .expect(SUPPORTED)
         .with_client_cert_verifier(Arc::new(Possession))
@@ -42,7 +42,7 @@ pub(super) async fn connect(
     tcp: TcpStream,
     key: &PublicKey,
 ) -> Option<TlsStream<TcpStream>> {
-    let config = ClientConfig::builder_with_provider(web::crypto())
+    let config = ClientConfig::builder_with_provider(client::crypto())
         .with_protocol_versions(&[&TLS13])
         .expect(SUPPORTED)
         .dangerous()
@@ -80,7 +80,7 @@ macro_rules! raw_ed25519 {
         }
 
         fn verify_tls13_signature(&self, text: &[u8], key: &CertificateDer<'_>, by: &DigitallySignedStruct) -> Signed {
-            let algorithms = web::crypto().signature_verification_algorithms;
+            let algorithms = client::crypto().signature_verification_algorithms;
             verify_tls13_signature_with_raw_key(text, &key.as_ref().into(), by, &algorithms)
         }
     };

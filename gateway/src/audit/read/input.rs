@@ -1,7 +1,9 @@
 //! The records of one log or stream, without whatever surrounds them.
 
 use std::{
-    io::{self, BufRead, BufReader, Read},
+    io::{
+        BufRead, BufReader, Read, {self},
+    },
     ops::Range,
     path::{Path, PathBuf},
     sync::{Arc, LazyLock},

@@ -3,7 +3,9 @@
 use std::{cmp::Reverse, collections::BinaryHeap, io};
 
 use super::Input;
-use crate::audit::line::{self, Link, TIME_BYTES};
+use crate::audit::line::{
+    Link, TIME_BYTES, {self},
+};
 
 /// Several inputs as one, by time.
 pub struct Merge {

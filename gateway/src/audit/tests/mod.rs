@@ -13,8 +13,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use sandgate_effects as effects;
+use sandgate_effects::Site;
+use sandgate_model::{
+    Decision, Denial, Digest, Layer, Mode, Operation, PolicyId, Principal, Scope, ScopeSource, Verdict,
+};
+
 use super::{
-    Decision, Head, Log, OpenError, Outcome, Record,
+    DecisionEntry, Head, Log, OpenError, Outcome, Record,
     keys::PublicKey,
     read::{Observer, in_chain_order, name_inputs},
     record::Kind,
@@ -22,66 +28,64 @@ use super::{
 };
 use crate::{
     auth::Caller,
-    config::{self, FilePath, Mode, Role, Tenant},
-    effects::{self, Site},
-    names::Scope,
-    policy::{self, Digest, Identity, Layer, Ruling, world::types::Action},
-    refusal::{Denial, Refusal},
+    config::{
+        FilePath, Role, Tenant, {self},
+    },
+    refusal::Refusal,
 };
 
 pub fn caller(tenant: &str, user: &str) -> Caller {
     Caller {
         tenant: Arc::new(Tenant::named(&tenant.parse().unwrap())),
-        issuer: "key".into(),
-        subject: "agent".into(),
+        principal: Principal { issuer: "key".into(), subject: "agent".into(), credential: None },
         role: Role::Agent,
-        scope: Arc::new(Scope::from([("user".into(), user.into())])),
+        scope: Arc::new(Scope::from_values([("user".into(), user.into())], ScopeSource::Credential)),
     }
 }
 
 /// The ruling of one policy, `guard`, which denies under the rule `no` when there is a message.
-pub fn ruling(mode: Mode, message: Option<&str>) -> Ruling {
+pub fn ruling(mode: Mode, message: Option<&str>) -> Decision {
     let (module, settings) = (Digest::of(b"module"), Digest::of(b"{}"));
-    let identity = Identity { name: "guard".parse().unwrap(), layer: Layer::Platform, mode, module, settings };
+    let identity = PolicyId { name: "guard".parse().unwrap(), layer: Layer::Platform, mode, module, settings };
     let denial =
         message.map(|message| Box::new(Denial { policy: "guard".into(), rule: "no".into(), message: message.into() }));
-    Ruling::of(vec![(identity, denial.map_or(policy::Outcome::Allow, policy::Outcome::Deny))])
+    Decision {
+        policies: [identity].into(),
+        operation: vec![denial.map_or(Verdict::Allow, Verdict::Deny)],
+        ..Decision::default()
+    }
 }
 
 pub async fn decide(
     log: &Log,
     request: &str,
     caller: &Caller,
-    action: &Action,
-    ruling: &Ruling,
+    action: &Operation,
+    ruling: &Decision,
 ) -> Result<(), Refusal> {
     let site = Site { workspace: "/workspace", home: "/home/sandbox" };
-    let effects = effects::of_action(action, site).ok();
-    let decision = Decision {
+    let effects = effects::analyze(action, site, &Default::default()).ok().map(|report| report.effects);
+    let decision = DecisionEntry {
         request,
         trace: None,
-        caller,
-        scope: &caller.scope,
-        session: Some("s1"),
+        principal: &caller.principal,
+        context: &caller.tenant.context(&caller.principal.subject, Some("s1"), &caller.scope),
         sandbox: None,
-        action: Some(action),
-        effects: effects.as_ref(),
-        ruling: Some(ruling),
-        opening: None,
-        denial: None,
+        operation: action,
+        decision: &Decision { effects, ..ruling.clone() },
     };
     log.decision(&decision)?.await
 }
 
 /// An allowed command and its outcome.
 pub async fn run(log: &Log, request: &str, command: &str) {
-    let action = Action::Execute(command.into());
+    let action = Operation::script(command);
     decide(log, request, &caller("acme", "alice"), &action, &ruling(Mode::Enforce, None)).await.unwrap();
     log.outcome(&Outcome { request, tenant: "acme", status: Some(200), exit_code: Some(0), ..Outcome::default() });
 }
 
 /// The record of one decision.
-pub async fn record_of(caller: &Caller, action: Action, ruling: &Ruling) -> (Record, String) {
+pub async fn record_of(caller: &Caller, action: Operation, ruling: &Decision) -> (Record, String) {
     let (log, folder) = Log::temporary();
     decide(&log, "r", caller, &action, ruling).await.unwrap();
     let text = fs::read_to_string(folder.path().join("audit.jsonl")).unwrap();

@@ -126,7 +126,7 @@ async fn each_filter_finds_its_records_and_no_mere_mention() {
         ("d", "beta", "git", r#"echo "alice" "acme" "no" '"decision":"deny"' > /etc/passwd.old"#, Mode::Monitor, None),
     ];
     for (request, tenant, user, command, mode, message) in requests {
-        decide(&log, request, &caller(tenant, user), &Action::Execute(command.into()), &ruling(mode, message))
+        decide(&log, request, &caller(tenant, user), &Operation::script(command), &ruling(mode, message))
             .await
             .unwrap();
         log.outcome(&Outcome { request, tenant, ..Outcome::default() });

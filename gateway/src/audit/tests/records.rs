@@ -1,4 +1,5 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
+use sandgate_model::HttpRequest;
 use serde_json::Value;
 
 use super::*;
@@ -7,13 +8,12 @@ use crate::audit::{
     encode::{MAX_EFFECTS, MAX_MESSAGE, MAX_SOURCE},
     record::Decided,
 };
-use crate::policy::world::types::HttpRequest;
 
 fn token() -> String {
     ["ghp", "_", "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"].concat()
 }
 
-async fn allowed(action: Action) -> (Record, String) {
+async fn allowed(action: Operation) -> (Record, String) {
     record_of(&caller("acme", "alice"), action, &ruling(Mode::Enforce, None)).await
 }
 
@@ -48,15 +48,15 @@ fn the_published_schema_is_current() {
 async fn every_field_that_is_written_is_in_the_schema() {
     let folder = Folder::new();
     let (log, caller) = (folder.open().await, caller("acme", "alice"));
-    let command = Action::Execute(format!("rm -r a; $x {}", token()));
+    let command = Operation::script(format!("rm -r a; $x {}", token()));
     decide(&log, "r", &caller, &command, &ruling(Mode::Enforce, Some("not that"))).await.unwrap();
-    let http = Action::Http(HttpRequest { method: "GET".into(), path: "/ws?a".into(), port: 80, upgrade: true });
+    let http = Operation::Http(HttpRequest { method: "GET".into(), path: "/ws?a".into(), port: 80, upgrade: true });
     decide(&log, "h", &caller, &http, &ruling(Mode::Monitor, Some("not that"))).await.unwrap();
     let some = Some("x");
     let outcome =
         Outcome { session: some, sandbox: some, claim_uid: some, error: some, caller_left: true, ..Outcome::default() };
     log.outcome(&Outcome { status: Some(200), exit_code: Some(-1), upload: Some((1, [0; 32])), ..outcome });
-    let scope = &caller.scope;
+    let scope = &caller.scope.values();
     let session = || Session {
         tenant: "acme",
         issuer: some,
@@ -106,7 +106,7 @@ async fn every_field_that_is_written_is_in_the_schema() {
 async fn any_text_comes_back_as_it_went_in_on_one_inert_line() {
     let command =
         "echo '\"\\ \u{1b}[2J \u{9b}2J \u{7f} \u{2028} \u{85} \u{202e} é 🙂 ,\"hash\":\"0\"}\n{\"v\":1,\"type\":\"x\"'";
-    let (record, text) = allowed(Action::Execute(command.into())).await;
+    let (record, text) = allowed(Operation::script(command)).await;
     assert_eq!(record.command.as_deref(), Some(command));
     assert!(!record.masked && !text.contains(|character| character != '\n' && crate::audit::is_active(character)));
     assert!(jiff::Timestamp::now().duration_since(record.time).as_secs() < 600);
@@ -117,14 +117,14 @@ async fn a_credential_is_masked_wherever_it_stands() {
     let (token, plain) = (token(), caller("acme", "alice"));
     let encoded = BASE64_STANDARD.encode(format!("TOKEN={token}\n"));
     let cases = [
-        (&plain, Action::Execute(format!("curl -H 'Authorization: {token}' x")), None),
-        (&plain, Action::Execute(format!("echo {encoded} | base64 -d > .env")), None),
-        (&plain, Action::Execute(format!("touch {token}; ./{token}")), None),
-        (&plain, Action::Execute(format!("echo {token} )")), None),
-        (&plain, Action::Upload(format!("keys/{token}.txt")), None),
-        (&plain, Action::Execute("true".into()), Some(format!("use {token} instead"))),
-        (&plain, Action::Execute(format!("echo {token}")), Some(format!("not with {}…", &token[2..30]))),
-        (&caller("acme", &token), Action::Execute("true".into()), None),
+        (&plain, Operation::script(format!("curl -H 'Authorization: {token}' x")), None),
+        (&plain, Operation::script(format!("echo {encoded} | base64 -d > .env")), None),
+        (&plain, Operation::script(format!("touch {token}; ./{token}")), None),
+        (&plain, Operation::script(format!("echo {token} )")), None),
+        (&plain, Operation::Upload { path: format!("keys/{token}.txt") }, None),
+        (&plain, Operation::script("true"), Some(format!("use {token} instead"))),
+        (&plain, Operation::script(format!("echo {token}")), Some(format!("not with {}…", &token[2..30]))),
+        (&caller("acme", &token), Operation::script("true"), None),
     ];
     for (caller, action, message) in cases {
         let (record, text) = record_of(caller, action, &ruling(Mode::Enforce, message.as_deref())).await;
@@ -137,7 +137,7 @@ async fn a_credential_is_masked_wherever_it_stands() {
 async fn a_credential_is_masked_in_a_path_that_lacks_the_words_that_gave_it_away() {
     let secret = "q7Zr2Lm9Xw4Tb8Nc1Vd6Hs3Jk5Pf0Gy7Ua2Ei9Ox";
     let (record, text) =
-        allowed(Action::Execute(format!("AWS_SECRET_ACCESS_KEY={secret}; cat $AWS_SECRET_ACCESS_KEY"))).await;
+        allowed(Operation::script(format!("AWS_SECRET_ACCESS_KEY={secret}; cat $AWS_SECRET_ACCESS_KEY"))).await;
     assert_eq!(record.files[0].path, "/workspace/[masked]");
     assert!(!text.contains(secret));
 }
@@ -145,16 +145,17 @@ async fn a_credential_is_masked_in_a_path_that_lacks_the_words_that_gave_it_away
 #[tokio::test]
 async fn only_what_passes_a_limit_is_cut() {
     for (length, truncated) in [(MAX_SOURCE, false), (MAX_SOURCE + 1, true)] {
-        let (record, _) = allowed(Action::Execute(" ".repeat(length))).await;
+        let (record, _) = allowed(Operation::script(" ".repeat(length))).await;
         assert_eq!((record.command.unwrap().len(), record.truncated), (MAX_SOURCE, truncated));
     }
     for (paths, truncated) in [(200, false), (300, true)] {
         let names: String = (0..paths).map(|name| format!(" {name}")).collect();
         let (record, _) =
-            allowed(Action::Execute(format!("cd /{} && touch{names}", "d.".repeat(MAX_EFFECTS / 512)))).await;
+            allowed(Operation::script(format!("cd /{} && touch{names}", "d.".repeat(MAX_EFFECTS / 512)))).await;
         assert_eq!((record.files.len() < paths, record.truncated), (truncated, truncated));
     }
     let wordy = ruling(Mode::Enforce, Some(&"é".repeat(MAX_MESSAGE)));
-    let (record, _) = record_of(&caller("acme", "a"), Action::List("/".into()), &wordy).await;
+    let (record, _) =
+        record_of(&caller("acme", "a"), Operation::List { path: "/".into(), recursive: false }, &wordy).await;
     assert_eq!(record.denial.unwrap().message.len(), MAX_MESSAGE);
 }

@@ -199,8 +199,14 @@ async fn a_flood_is_counted_exactly_in_few_records() {
 async fn a_sealed_log_takes_no_decision() {
     let (log, _folder) = Log::temporary();
     log.seal().await;
-    let refused =
-        decide(&log, "r", &caller("acme", "a"), &Action::List("/".into()), &ruling(Mode::Enforce, None)).await;
+    let refused = decide(
+        &log,
+        "r",
+        &caller("acme", "a"),
+        &Operation::List { path: "/".into(), recursive: false },
+        &ruling(Mode::Enforce, None),
+    )
+    .await;
     assert!(matches!(refused, Err(Refusal::Unavailable(_))));
 }
 
@@ -208,7 +214,8 @@ async fn a_sealed_log_takes_no_decision() {
 #[tokio::test]
 async fn the_queue_is_bounded_and_says_what_it_lost() {
     let (log, folder) = Log::temporary();
-    let (caller, action, ruling) = (caller("acme", "a"), Action::List("/".into()), ruling(Mode::Enforce, None));
+    let (caller, action, ruling) =
+        (caller("acme", "a"), Operation::List { path: "/".into(), recursive: false }, ruling(Mode::Enforce, None));
     let is_refused = || decide(&log, "r", &caller, &action, &ruling).now_or_never().is_some();
     let fill_to = |size: usize| {
         let batch = &mut log.shared.queue.lock().batch;

@@ -1,7 +1,9 @@
 //! The log's file: its lock, its rotation and the choice of what retention deletes.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    fs::{
+        DirBuilder, File, OpenOptions, TryLockError, {self},
+    },
     io,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},

@@ -6,10 +6,14 @@ mod resume;
 
 use std::{
     fs::File,
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     sync::{
         Arc,
-        mpsc::{self, RecvTimeoutError},
+        mpsc::{
+            RecvTimeoutError, {self},
+        },
     },
     thread,
     time::{Duration, Instant},

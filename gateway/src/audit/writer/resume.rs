@@ -7,7 +7,9 @@ use sha2::{Digest, Sha256};
 use super::{Head, file::LogFile};
 use crate::audit::{
     Record,
-    line::{self, Hash, Link},
+    line::{
+        Hash, Link, {self},
+    },
     series,
 };
 

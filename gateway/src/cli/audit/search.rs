@@ -1,13 +1,17 @@
 //! `sandgate audit search`.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use jiff::tz::TimeZone;
 use tabwriter::TabWriter;
 
 use super::{
     Filters, Source,
-    requests::{self, Entry},
+    requests::{
+        Entry, {self},
+    },
     text::{ending, monitored, subject},
     timeline::Timeline,
     watch::Watch,

@@ -1,7 +1,9 @@
 //! Where records come from: files, stdin or a gateway.
 
 use std::{
-    io::{self, IsTerminal},
+    io::{
+        IsTerminal, {self},
+    },
     path::PathBuf,
     sync::{Arc, LazyLock},
     time::Duration,

@@ -1,6 +1,8 @@
 //! A session as what it did: `wrote app.py`, not the Python that wrote it.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use jiff::tz::TimeZone;
 

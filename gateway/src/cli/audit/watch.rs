@@ -1,7 +1,9 @@
 //! What goes to stderr while logs are read: progress, and word of anything that is missing.
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     sync::Arc,
     time::Duration,
 };

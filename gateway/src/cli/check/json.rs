@@ -1,13 +1,9 @@
 //! A verdict as JSON. Effects have the names that they have in `wit/effects.wit`.
 
+use sandgate_model::{Certainty, Decision, Effects, File, Run, Word};
 use serde_json::{Value, json};
 
-use crate::{
-    effects::{Certainty, Effects, File, Run, Word},
-    policy::Judgement,
-};
-
-pub fn verdict(judgement: &Judgement, with_effects: bool) -> Value {
+pub fn verdict(judgement: &Decision, with_effects: bool) -> Value {
     let denial = judgement.denial();
     let mut line = json!({
         "decision": if denial.is_some() { "deny" } else { "allow" },
@@ -16,10 +12,7 @@ pub fn verdict(judgement: &Judgement, with_effects: bool) -> Value {
         "message": denial.map(|denial| &denial.message),
     });
     if with_effects {
-        line["effects"] = match judgement {
-            Judgement::Ruled { effects: found, .. } => effects(found),
-            Judgement::Refused(_) => Value::Null,
-        };
+        line["effects"] = judgement.effects.as_ref().map_or(Value::Null, effects);
     }
     line
 }

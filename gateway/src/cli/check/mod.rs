@@ -4,19 +4,20 @@ mod json;
 mod report;
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::{Context, anyhow, bail};
+use sandgate_model::{Access, Decision, Operation, Scope, ScopeSource, ScopeValues, TenantName};
 use serde::Deserialize;
 
 use crate::{
     config::{Config, Tenant},
-    effects::Access,
-    names::{Scope, TenantName},
-    policy::{Asker, Case, Policies, Snapshot},
+    policy::{Chain, Policies, Request},
 };
 
 #[derive(clap::Args)]
@@ -54,7 +55,7 @@ pub struct Args {
 struct Line {
     command: String,
     #[serde(default)]
-    scope: Scope,
+    scope: ScopeValues,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -66,18 +67,27 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let config = Config::load(args.config.as_deref())?;
     let tenant = tenant(&config, args.tenant.as_ref())?;
-    let scope = args.scope.into_iter().collect();
-    let asker = Asker { tenant: &tenant, subject: &args.subject, session: args.session.as_deref(), scope: &scope };
+    let scope = Scope::from_values(args.scope, ScopeSource::Credential);
+    let asker = tenant.context(&args.subject, args.session.as_deref(), &scope);
     super::block_on(async {
         let policies = Policies::offline(&config).await?;
         let Some(command) = &args.command else { return check_lines(&policies, asker, args.effects).await };
-        let judgement = policies.judge(&asker, &Case::command(command)).await;
+        let judgement = decide(&policies, asker, command).await;
         report::write(io::stdout().lock(), &judgement)?;
         Ok(if judgement.denial().is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     })
 }
 
-async fn check_lines(policies: &Snapshot, asker: Asker<'_>, with_effects: bool) -> anyhow::Result<ExitCode> {
+async fn decide(policies: &Chain, context: sandgate_model::Context<'_>, command: &str) -> Decision {
+    let operation = Operation::script(sandgate_effects::unwrap_shell(command).unwrap_or(command.into()));
+    policies.decide_offline(&Request { context, operation: &operation, opening: None }, &[]).await
+}
+
+async fn check_lines(
+    policies: &Chain,
+    asker: sandgate_model::Context<'_>,
+    with_effects: bool,
+) -> anyhow::Result<ExitCode> {
     for (index, text) in io::stdin().lines().enumerate() {
         let place = || format!("line {} of the input is not like {{\"command\": \"ls\"}}", index + 1);
         let text = text.with_context(place)?;
@@ -88,8 +98,8 @@ async fn check_lines(policies: &Snapshot, asker: Asker<'_>, with_effects: bool) 
         let line: Line = serde_json::from_str(text)
             .map_err(|error| anyhow!(error.to_string().replace(" at line 1 column", " at column")))
             .with_context(place)?;
-        let scope = asker.scope.clone().into_iter().chain(line.scope).collect();
-        let judgement = policies.judge(&Asker { scope: &scope, ..asker }, &Case::command(&line.command)).await;
+        let scope = Scope::from_values(asker.scope.values().into_iter().chain(line.scope), ScopeSource::Credential);
+        let judgement = decide(policies, sandgate_model::Context { scope: &scope, ..asker }, &line.command).await;
         writeln!(io::stdout(), "{}", json::verdict(&judgement, with_effects))?;
     }
     Ok(ExitCode::SUCCESS)

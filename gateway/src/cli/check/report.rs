@@ -1,17 +1,16 @@
 //! A verdict and its grounds, for a terminal.
 
-use std::io::{self, Write};
-
-use tabwriter::TabWriter;
-
-use crate::{
-    cli::text::{printable, shortened},
-    config::Mode,
-    effects::{Certainty, File, Run, Word, secrets},
-    policy::{Judgement, Outcome, Verdict},
+use std::io::{
+    Write, {self},
 };
 
-pub fn write(out: impl Write, judgement: &Judgement) -> io::Result<()> {
+use sandgate_effects::secrets;
+use sandgate_model::{Certainty, Decision, File, Mode, PolicyVerdict, Run, Verdict, Word};
+use tabwriter::TabWriter;
+
+use crate::cli::text::{printable, shortened};
+
+pub fn write(out: impl Write, judgement: &Decision) -> io::Result<()> {
     let mut out = TabWriter::new(out).padding(2);
     match judgement.denial() {
         Some(denial) => {
@@ -20,12 +19,12 @@ pub fn write(out: impl Write, judgement: &Judgement) -> io::Result<()> {
         }
         None => writeln!(out, "allow")?,
     }
-    if let Judgement::Ruled { effects, ruling } = judgement {
+    if let Some(effects) = &judgement.effects {
         section(&mut out, "Would run", effects.runs.iter().map(run))?;
         section(&mut out, "Would touch", effects.files.iter().map(file))?;
         section(&mut out, "Hidden code", effects.hidden.iter().map(|hidden| vec![hidden.reason.clone()]))?;
         section(&mut out, "Credentials", effects.secrets.iter().map(|kind| vec![kind.clone()]))?;
-        section(&mut out, "Policies", ruling.verdicts().map(verdict))?;
+        section(&mut out, "Policies", judgement.verdicts().map(verdict))?;
     }
     out.flush()
 }
@@ -74,9 +73,9 @@ fn file(file: &File) -> Vec<String> {
     vec![super::access_name(file.access).into(), file.path.clone(), notes.join(", ")]
 }
 
-fn verdict(Verdict { policy, outcome }: Verdict) -> Vec<String> {
-    let said = if *outcome == Outcome::Skipped { "not concerned" } else { outcome.as_str() };
+fn verdict(PolicyVerdict { policy, verdict: outcome, .. }: PolicyVerdict) -> Vec<String> {
+    let said = if *outcome == Verdict::Skipped { "not concerned" } else { outcome.into() };
     let mode = if policy.mode == Mode::Monitor { " (monitor)" } else { "" };
-    let rule = outcome.denial().map(|denial| denial.rule.clone());
+    let rule = outcome.reason().map(|denial| denial.rule.clone());
     vec![policy.name.to_string(), format!("{said}{mode}"), rule.unwrap_or_default()]
 }

@@ -3,7 +3,9 @@
 mod state;
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     net::SocketAddr,
     path::{Path, PathBuf},
     process::ExitCode,
@@ -18,7 +20,9 @@ use crate::{
     config::Config,
     gateway::Gateway,
     local,
-    policy::{self, Policies},
+    policy::{
+        Policies, {self},
+    },
     server::{Server, Source},
     telemetry::diagnostics,
 };

@@ -1,8 +1,12 @@
 //! What `dev` keeps between runs, and adds to a configuration.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    io::{self, Write},
+    fs::{
+        DirBuilder, File, {self},
+    },
+    io::{
+        Write, {self},
+    },
     net::SocketAddr,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -10,8 +14,8 @@ use std::{
 };
 
 use crate::{
-    auth::key,
     config::{Config, FilePath, Member, Role, Router, Tenant},
+    keys,
 };
 
 /// The state folder, and the members that its tokens stand for.
@@ -30,12 +34,12 @@ impl State {
         let member = |file: &str, subject: &str, role| {
             let file = folder.join(file);
             if fs::read(&file).unwrap_or_default().trim_ascii().is_empty() {
-                write_secret(&file, &key::generate())?;
+                write_secret(&file, &keys::generate())?;
             }
             let token = fs::read_to_string(&file)?;
             io::Result::Ok(Member {
                 subject: Some(subject.into()),
-                keys: vec![key::hash(token.trim_start_matches('\u{feff}').trim())],
+                keys: vec![keys::hash(token.trim_start_matches('\u{feff}').trim())],
                 role,
                 ..Member::default()
             })

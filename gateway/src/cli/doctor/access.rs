@@ -5,7 +5,9 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use super::report::Report;
 use crate::cluster::{
     Cluster,
-    doctor::{self, Rights},
+    doctor::{
+        Rights, {self},
+    },
 };
 
 pub async fn check_crds(cluster: &Cluster, rights: &Rights, report: &mut Report) {

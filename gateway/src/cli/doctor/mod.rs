@@ -13,17 +13,19 @@ use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::ensure;
 use futures_util::{StreamExt, stream};
+use sandgate_model::TenantName;
 
 use self::report::Report;
 use crate::{
     cluster::{
         Cluster,
-        claims::{self, Served, Version},
+        claims::{
+            Served, Version, {self},
+        },
         doctor::Rights,
     },
     config::{Config, Tenant},
     local,
-    names::TenantName,
     policy::Policies,
     session::Backend,
     upstream::Router,

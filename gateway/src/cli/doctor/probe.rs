@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
+use sandgate_model::Operation;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::Instant;
@@ -12,10 +13,11 @@ use tokio::time::Instant;
 use super::report::Report;
 use crate::{
     config::{Runtime, Tenant},
-    policy::{Permit, world::types::Action},
     protocol::{Call, Payload, command},
     session::{Backend, Claim, Key, Labels, NewClaim, Owner, Route, State},
-    upstream::{self, Head, Router},
+    upstream::{
+        Head, Router, {self},
+    },
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -96,8 +98,9 @@ async fn execute(router: &Router, tenant: &Tenant, route: &Route, script: &str) 
     let body = json!({ "command": script }).to_string();
     let (script, command) = command::decode(body.as_bytes(), Runtime::Shell, tenant.runtime)?;
     let timeout = Some(Duration::from_secs(SCRIPT_SECONDS.into()));
-    let call = Call { action: Action::Execute(script), payload: Payload::Command(command), port: tenant.port, timeout };
-    let outbound = router.prepare(Permit::for_doctor(), call, route, upstream::Labels::default()).await?;
+    let call =
+        Call { action: Operation::script(script), payload: Payload::Command(command), port: tenant.port, timeout };
+    let outbound = router.prepare(call, route, upstream::Labels::default()).await?;
     let answer = outbound.send(Head::Soon, upstream::Report::default()).await;
     let answer = Limited::new(answer.into_body(), OUTPUT_BYTES).collect().await.map_err(|error| anyhow!(error))?;
     let ran: Ran = serde_json::from_slice(&answer.to_bytes()).context("the runtime's answer is not a result")?;

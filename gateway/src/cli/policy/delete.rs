@@ -1,14 +1,17 @@
 //! `sandgate policy delete`.
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     process::ExitCode,
 };
 
 use http::Method;
+use sandgate_model::PolicyName;
 use serde::de::IgnoredAny;
 
-use crate::{cli::remote::Remote, names::PolicyName};
+use crate::cli::remote::Remote;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,19 +1,20 @@
 //! `sandgate policy list`.
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     process::ExitCode,
 };
 
 use http::Method;
+use sandgate_model::{Digest, PolicyName};
 use serde_json::Value;
 use tabwriter::TabWriter;
 
 use crate::{
     cli::{remote::Remote, text::printable},
-    names::PolicyName,
     policy::{
-        Digest,
         api::{Overview, View},
         store::{Revision, State},
     },

@@ -10,7 +10,9 @@ mod rollback;
 mod test;
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     process::ExitCode,
 };
 
@@ -20,7 +22,7 @@ use serde::de::DeserializeOwned;
 
 use super::{remote::Remote, text::printable};
 use crate::{
-    answer::Body,
+    http::response::Body,
     policy::{api::View, store::State},
 };
 

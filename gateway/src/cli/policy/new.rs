@@ -3,8 +3,7 @@
 use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, ensure};
-
-use crate::names::PolicyName;
+use sandgate_model::PolicyName;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,21 +1,25 @@
 //! `sandgate policy push`.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{
+        IsTerminal, Write, {self},
+    },
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use http::Method;
+use sandgate_model::{Digest, Mode, Namespace, PolicyName};
 use serde::Deserialize;
+use strum::VariantNames;
 
 use crate::{
-    answer,
     cli::remote::Remote,
     cluster::policies::manifest,
-    config::{self, Mode},
-    names::{Namespace, PolicyName},
-    policy::{Digest, Source, store::Spec},
+    config::{self},
+    http::response,
+    policy::{Source, store::Spec},
 };
 
 /// What is left out stays as it is. A new policy's module is the built-in of the same name.
@@ -31,6 +35,7 @@ pub struct Args {
     settings: Option<PathBuf>,
     /// What becomes of its verdicts; `enforce` for a new policy
     #[arg(long)]
+    #[arg(value_parser = PossibleValuesParser::new(Mode::VARIANTS).try_map(|mode| mode.parse::<Mode>()))]
     mode: Option<Mode>,
     /// Policies run from the lowest order to the highest, then by name
     #[arg(long, allow_negative_numbers = true)]
@@ -67,7 +72,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         value.inspect(|value| form.add(&format!("name=\"{name}\""), value.as_bytes()));
     }
     let (content_type, bytes) = form.finish();
-    let (path, body) = (format!("/{}", args.name), Some((content_type.as_str(), answer::full(bytes))));
+    let (path, body) = (format!("/{}", args.name), Some((content_type.as_str(), response::full(bytes))));
     if !args.stage {
         return super::report(&super::call(&args.remote, Method::PUT, &path, body)?);
     }

@@ -3,8 +3,9 @@
 use std::process::ExitCode;
 
 use http::Method;
+use sandgate_model::PolicyName;
 
-use crate::{cli::remote::Remote, names::PolicyName};
+use crate::cli::remote::Remote;
 
 #[derive(clap::Args)]
 pub struct Args {

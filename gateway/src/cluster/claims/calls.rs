@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
 use kube::core::{Status, WatchEvent, request};
+use sandgate_model::text::with_causes;
 use serde::de::DeserializeOwned;
 use tokio::{sync::Semaphore, time::timeout};
 
-use crate::{refusal::with_causes, session::BackendError};
+use crate::session::BackendError;
 
 /// Each call in flight is a TLS connection. At 10 ms a call, these still make thousands a second.
 pub(super) const IN_FLIGHT: usize = 32;

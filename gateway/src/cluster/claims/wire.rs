@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, num::ParseIntError, sync::Arc};
 
 use jiff::Timestamp;
+use sandgate_model::{ScopeValues, SessionId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -12,7 +13,6 @@ use super::{
 };
 use crate::{
     config::Tenant,
-    names::{Scope, SessionId},
     session::{Claim, NewClaim, Origin, Owner, State},
 };
 
@@ -86,7 +86,7 @@ struct SessionNote {
     issuer: Arc<str>,
     subject: Arc<str>,
     id: SessionId,
-    scope: Arc<Scope>,
+    scope: Arc<ScopeValues>,
     ttl_seconds: u32,
     #[serde(default)]
     replica: Arc<str>,
@@ -204,7 +204,7 @@ impl ClaimObject {
             None => {
                 let scoped =
                     |(key, value): (&String, &String)| Some((key.strip_prefix(&prefix)?.into(), value.clone()));
-                let mut scope: Scope = labels.iter().filter_map(scoped).collect();
+                let mut scope: ScopeValues = labels.iter().filter_map(scoped).collect();
                 (Origin::Client { session: scope.remove("session").map(Arc::from) }, Arc::new(scope))
             }
         };

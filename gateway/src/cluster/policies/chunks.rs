@@ -6,16 +6,14 @@ use kube::{
     Api, ResourceExt,
     api::{DeleteParams, ListParams, ObjectMeta, PartialObjectMeta, Patch, Preconditions},
 };
+use sandgate_model::Digest;
 use serde_json::json;
 
 use super::ask;
 use crate::{
     cluster::Cluster,
     config::Tenant,
-    policy::{
-        Digest,
-        store::{Holding, StoreError},
-    },
+    policy::store::{Holding, StoreError},
 };
 
 const TENANT: &str = "sandgate.dev/module-of";

@@ -11,16 +11,15 @@ use chunks::Chunks;
 use futures_util::stream::BoxStream;
 use resource::Resources;
 pub use resource::manifest;
+use sandgate_model::{Digest, PolicyName, text::with_causes};
 
 use super::Cluster;
 use crate::{
     config::Tenant,
-    names::PolicyName,
     policy::{
-        Digest, Store,
+        Store,
         store::{Holding, Listing, Spec, Status, StoreError, Stored},
     },
-    refusal::with_causes,
 };
 
 /// How long one call to the API server may take. A tenant's other changes wait behind it.

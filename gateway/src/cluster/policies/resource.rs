@@ -6,12 +6,12 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, GroupVersionKind, ListParams, Object, PostParams},
 };
+use sandgate_model::PolicyName;
 use tokio::sync::Mutex;
 
 use super::ask;
 use crate::{
     config::Tenant,
-    names::PolicyName,
     policy::store::{Listing, Spec, Status, StoreError, Stored},
 };
 

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures_util::{StreamExt, stream::BoxStream};
 use kube::{
     Api, ResourceExt,
-    runtime::watcher::{self, Event},
+    runtime::watcher::{
+        Event, {self},
+    },
 };
 
 use super::{

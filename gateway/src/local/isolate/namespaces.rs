@@ -1,7 +1,9 @@
 //! Enters new namespaces, and then gives up every privilege in them.
 
 use std::{
-    io::{self, Read, Write},
+    io::{
+        Read, Write, {self},
+    },
     os::{
         fd::AsRawFd,
         unix::net::{UnixDatagram, UnixStream},
@@ -12,7 +14,9 @@ use nix::{
     errno::Errno,
     sched::{CloneFlags, unshare},
     sys::{prctl, wait::waitpid},
-    unistd::{self, ForkResult},
+    unistd::{
+        ForkResult, {self},
+    },
 };
 
 use super::{User, mounts};

@@ -1,7 +1,9 @@
 //! `POST /execute`.
 
 use std::{
-    io::{self, PipeReader, Read},
+    io::{
+        PipeReader, Read, {self},
+    },
     process::{Command, Stdio},
     sync::Arc,
     time::Duration,
@@ -14,7 +16,9 @@ use tokio::{io::AsyncReadExt, net::unix::pipe};
 use tokio_util::sync::CancellationToken;
 
 use super::{Failure, Runtime, children};
-use crate::answer::{self, Request, Response};
+use crate::http::response::{
+    Request, Response, {self},
+};
 
 /// Bytes kept of stdout and of stderr: room for a 20 MiB file in base64, while `yes` cannot fill memory.
 const MAX_OUTPUT: usize = 32 << 20;
@@ -50,7 +54,7 @@ pub async fn handle(runtime: Arc<Runtime>, request: Request) -> Result<Response,
         exit_code: 1,
         ..Finished::default()
     });
-    Ok(answer::json(StatusCode::OK, &finished))
+    Ok(response::json(StatusCode::OK, &finished))
 }
 
 async fn run(runtime: &Runtime, script: &str, limit: Duration) -> io::Result<Finished> {

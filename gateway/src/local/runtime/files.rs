@@ -1,8 +1,12 @@
 //! The file endpoints. A relative path starts at the workspace, which is the working directory.
 
 use std::{
-    fs::{self, File, OpenOptions},
-    io::{self, ErrorKind, Seek},
+    fs::{
+        File, OpenOptions, {self},
+    },
+    io::{
+        ErrorKind, Seek, {self},
+    },
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
@@ -17,7 +21,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
 use super::Failure;
-use crate::answer::{self, BoxError, Request, Response};
+use crate::http::response::{
+    BoxError, Request, Response, {self},
+};
 
 /// Each read of a file crosses threads, so they are large.
 const CHUNK: usize = 256 << 10;
@@ -52,7 +58,7 @@ pub async fn upload(tmp: &Path, request: Request) -> Result<Response, Failure> {
         io::copy(&mut spool, &mut open(path, File::options().write(true).create(true).truncate(true))?.0)
     })
     .await?;
-    Ok(answer::json(StatusCode::OK, &json!({ "message": message })))
+    Ok(response::json(StatusCode::OK, &json!({ "message": message })))
 }
 
 pub async fn download(path: PathBuf) -> Result<Response, Failure> {
@@ -61,7 +67,7 @@ pub async fn download(path: PathBuf) -> Result<Response, Failure> {
     let content = tokio::fs::File::from_std(file).take(size.max(CHUNK as u64));
     let frames = ReaderStream::with_capacity(content, CHUNK).map_ok(Frame::data).map_err(BoxError::from);
     let content_type = HeaderValue::from_static("application/octet-stream");
-    Ok(answer::with_body(StatusCode::OK, content_type, StreamBody::new(frames).boxed_unsync()))
+    Ok(response::with_body(StatusCode::OK, content_type, StreamBody::new(frames).boxed_unsync()))
 }
 
 #[derive(Serialize)]
@@ -86,12 +92,12 @@ pub async fn list(path: PathBuf) -> Result<Response, Failure> {
     let read = move |path: &Path| fs::read_dir(path)?.filter_map(|entry| entry.map(describe).transpose()).collect();
     let mut entries: Vec<Entry> = blocking(path, read).await?;
     entries.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(answer::json(StatusCode::OK, &entries))
+    Ok(response::json(StatusCode::OK, &entries))
 }
 
 pub async fn exists(path: PathBuf) -> Response {
     let exists = tokio::fs::metadata(&path).await.is_ok();
-    answer::json(StatusCode::OK, &json!({ "path": path.to_string_lossy(), "exists": exists }))
+    response::json(StatusCode::OK, &json!({ "path": path.to_string_lossy(), "exists": exists }))
 }
 
 /// Opens a regular file, and gives its size. A FIFO or a device could hold the request for ever.

@@ -16,7 +16,9 @@ use serde_json::json;
 
 use self::children::Children;
 use super::sandbox::CONNECTION_WINDOW;
-use crate::answer::{self, Request, Response};
+use crate::http::response::{
+    Request, Response, {self},
+};
 
 struct Runtime {
     children: Children,
@@ -39,7 +41,7 @@ pub fn serve(gateway: std::os::unix::net::UnixStream, env: BTreeMap<String, Stri
     let service = service_fn(|request| {
         let runtime = runtime.clone();
         async move {
-            let failed = |Failure(status, message)| answer::json(status, &json!({ "message": message }));
+            let failed = |Failure(status, message)| response::json(status, &json!({ "message": message }));
             Ok::<_, Infallible>(route(runtime, request).await.unwrap_or_else(failed))
         }
     });

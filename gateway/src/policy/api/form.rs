@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use clap::ValueEnum;
 use http::header;
 use http_body_util::BodyExt;
+use sandgate_model::{Digest, Mode};
 
 use crate::{
-    answer::Request,
-    config::{Mode, Settings, parse_yaml},
-    policy::{Digest, Source, load::MAX_SETTINGS},
+    config::{Settings, parse_yaml},
+    http::response::Request,
+    policy::{Source, load::MAX_SETTINGS},
     protocol::body::{Bounded, Limit},
     refusal::Refusal,
 };
@@ -81,8 +81,7 @@ impl Form {
                 self.settings = Some(settings.unwrap_or_default());
             }
             "mode" => {
-                self.mode =
-                    Some(Mode::from_str(word, false).map_err(|_| bad("The mode must be enforce, monitor or off"))?)
+                self.mode = Some(word.parse::<Mode>().map_err(|_| bad("The mode must be enforce, monitor or off"))?)
             }
             "order" => self.order = Some(word.parse().map_err(|_| bad("The order must be a whole number"))?),
             "stage" => self.stage = word.parse().map_err(|_| bad("The field stage must be true or false"))?,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use form::{Form, Module};
 use http::{Method, StatusCode};
+use sandgate_model::{Mode, PolicyName};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
@@ -19,11 +20,12 @@ use super::{
     tenancy::{Standing, Tenancy},
 };
 use crate::{
-    answer::{self, Request, Response},
     audit::PolicyChange,
     auth::Caller,
-    config::{Mode, Role},
-    names::PolicyName,
+    config::Role,
+    http::response::{
+        Request, Response, {self},
+    },
     refusal::Refusal,
 };
 
@@ -49,14 +51,14 @@ pub async fn handle(
         if method != Method::GET {
             return Err(Refusal::MethodNotAllowed("Use GET, or name a policy".into()));
         }
-        return Ok(answer::json(StatusCode::OK, &Overview::of(&*loaded(tenancy)?)));
+        return Ok(response::json(StatusCode::OK, &Overview::of(&*loaded(tenancy)?)));
     };
-    let change = Change { tenancy, name, subject: &caller.subject };
+    let change = Change { tenancy, name, subject: &caller.principal.subject };
     match (method, &segments.collect::<Vec<_>>()[..]) {
         (Method::GET, []) => {
             let standing = loaded(tenancy)?;
             let slot = standing.slots.get(name).ok_or_else(|| unknown(name))?;
-            Ok(answer::json(StatusCode::OK, &View::of(&slot.stored, &standing)))
+            Ok(response::json(StatusCode::OK, &View::of(&slot.stored, &standing)))
         }
         (Method::PUT, []) => change.push(request, body_stall).await,
         (Method::DELETE, []) => change.delete().await,
@@ -121,7 +123,7 @@ impl Change<'_> {
         if form.stage {
             self.record("staged", proof.as_ref(), None);
             let namespace = &self.tenancy.tenant.namespace;
-            return Ok(answer::json(
+            return Ok(response::json(
                 StatusCode::OK,
                 &json!({ "name": self.name, "namespace": namespace, "spec": spec }),
             ));
@@ -160,7 +162,7 @@ impl Change<'_> {
             |standing: &Standing| standing.slots.get(self.name).is_none_or(|slot| slot.stored.uid != before.uid);
         let gone = timeout(PATIENCE, self.tenancy.until(is_gone)).await;
         let status = if gone.is_ok() { StatusCode::OK } else { StatusCode::ACCEPTED };
-        Ok(answer::json(status, &json!({ "deleted": self.name })))
+        Ok(response::json(status, &json!({ "deleted": self.name })))
     }
 
     /// The policy as it is stored, and how many the tenant has. Every change starts here, so none goes unrecorded.
@@ -218,7 +220,7 @@ impl Change<'_> {
             later.map(|later| stored.clone_from(later)).is_some()
         });
         let status = if timeout(PATIENCE, settled).await.is_ok() { StatusCode::OK } else { StatusCode::ACCEPTED };
-        Ok(answer::json(status, &View::of(&stored, &self.tenancy.standing())))
+        Ok(response::json(status, &View::of(&stored, &self.tenancy.standing())))
     }
 
     /// Makes a write and records who asked for it, also if its answer is lost or nobody waits for it.

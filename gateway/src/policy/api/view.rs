@@ -1,15 +1,11 @@
 //! Policies as the API shows them.
 
+use sandgate_model::{Digest, Mode, PolicyName};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    config::Mode,
-    names::PolicyName,
-    policy::{
-        Digest,
-        store::{Revision, Spec, State, Stored},
-        tenancy::Standing,
-    },
+use crate::policy::{
+    store::{Revision, Spec, State, Stored},
+    tenancy::Standing,
 };
 
 #[derive(Debug, Serialize, Deserialize)]

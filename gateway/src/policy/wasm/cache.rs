@@ -2,17 +2,21 @@
 
 use std::{
     cmp::Reverse,
-    fs::{self, DirBuilder},
+    fs::{
+        DirBuilder, {self},
+    },
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
+use sandgate_model::Digest;
 use wasmtime::component::Component;
 
 use super::{ENGINE, Module};
-use crate::policy::Digest;
 
 /// A dozen modules that carry an interpreter, or hundreds of others. Beyond it, the oldest files go.
 const MAX_BYTES: u64 = 512 << 20;

@@ -2,14 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use sandgate_model::Context;
 use wasmtime::{Store, UpdateDeadline};
 
 use super::{Allowance, ENGINE, Failure, Module, Pace, cpu_time, memory::Account, ticker::Ticking, wasi::Wasi};
-use crate::policy::world::{
-    Policy,
-    effects::Effects,
-    types::{Action, Context, Denial, Description, Pair, Setup, Verdict},
-};
+use crate::policy::adapter::{Answer, Call, Description, Exports, Labels, Reason, Setup};
 
 /// What one call may hand to the host: room for a large schema, or a message that quotes the longest command.
 pub(super) const MAX_ANSWER: usize = 1 << 20;
@@ -44,7 +41,7 @@ impl State {
 /// After a failure it is in an unknown state, and must be dropped.
 pub struct Instance {
     store: Store<State>,
-    exports: Policy,
+    exports: Exports,
 }
 
 impl Instance {
@@ -56,32 +53,26 @@ impl Instance {
         store.epoch_deadline_callback(|mut store| store.data_mut().on_tick());
         store.set_hostcall_fuel(MAX_ANSWER);
         store.set_max_component_handles(MAX_HANDLES);
-        let instance = timed(&mut store, time, |store| module.linked.instance_pre().instantiate(store))?;
-        let exports = Policy::new(&mut store, &instance).map_err(|e| Failure::Mismatch(super::other_world(&e)))?;
+        let instance = timed(&mut store, time, |store| module.linked.instantiate(store))?;
+        let exports = Exports::bind(&mut store, &instance).map_err(|e| Failure::Mismatch(super::other_world(&e)))?;
         Ok(Self { store, exports })
     }
 
     pub fn describe(&mut self, time: Allotment) -> Result<Description, Failure> {
-        timed(&mut self.store, time, |store| self.exports.call_describe(store))
+        timed(&mut self.store, time, |store| self.exports.describe(store))
     }
 
     pub fn configure(&mut self, settings: &str, time: Allotment) -> Result<Setup, Failure> {
-        let setup = timed(&mut self.store, time, |store| self.exports.call_configure(store, settings))?;
+        let setup = timed(&mut self.store, time, |store| self.exports.configure(store, settings))?;
         setup.map_err(Failure::Settings)
     }
 
-    pub fn check(
-        &mut self,
-        context: &Context,
-        action: &Action,
-        effects: &Effects,
-        time: Allotment,
-    ) -> Result<Verdict, Failure> {
-        timed(&mut self.store, time, |store| self.exports.call_check(store, context, action, effects))
+    pub fn check(&mut self, call: Call, time: Allotment) -> Result<Answer, Failure> {
+        timed(&mut self.store, time, |store| self.exports.check(store, call))
     }
 
-    pub fn open(&mut self, context: &Context, time: Allotment) -> Result<Result<Vec<Pair>, Denial>, Failure> {
-        timed(&mut self.store, time, |store| self.exports.call_open_session(store, context))
+    pub fn open(&mut self, context: &Context, time: Allotment) -> Result<Result<Labels, Reason>, Failure> {
+        timed(&mut self.store, time, |store| self.exports.open(store, context))
     }
 }
 

@@ -15,10 +15,14 @@ pub use cache::Cache;
 pub use failure::Failure;
 pub use instance::{Allotment, Instance};
 pub use memory::Allowance;
+use sandgate_model::Digest;
 pub use ticker::{Pace, cpu_time};
-use wasmtime::{Engine, component::Component};
+use wasmtime::{
+    Engine,
+    component::{Component, InstancePre},
+};
 
-use super::{Digest, world::PolicyPre};
+use super::adapter::Exports;
 
 static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
     let mut config = wasmtime::Config::new();
@@ -50,12 +54,13 @@ pub fn precompile(bytes: &[u8]) -> Result<Vec<u8>, String> {
 /// Machine code, linked against the policy world.
 pub struct Module {
     digest: Digest,
-    linked: PolicyPre<instance::State>,
+    linked: InstancePre<instance::State>,
 }
 
 impl Module {
     fn link(digest: &Digest, component: &Component) -> Result<Self, String> {
-        let linked = wasi::linker(component).and_then(|linker| PolicyPre::new(linker.instantiate_pre(component)?));
+        let linked = wasi::linker(component).and_then(|linker| linker.instantiate_pre(component));
+        let linked = linked.and_then(|linked| Exports::check_names(&linked).map(|()| linked));
         Ok(Self { digest: digest.clone(), linked: linked.map_err(|error| other_world(&error))? })
     }
 
@@ -65,5 +70,5 @@ impl Module {
 }
 
 fn other_world(error: &wasmtime::Error) -> String {
-    format!("the module does not implement the world sandgate:policy/policy@0.1.0 ({error:#}); {BUILD_ADVICE}")
+    format!("the module does not implement the world sandgate:policy/policy@0.2.0 ({error:#}); {BUILD_ADVICE}")
 }

@@ -5,7 +5,9 @@ use std::{
         LazyLock,
         atomic::{AtomicU8, AtomicU64, Ordering::SeqCst},
     },
-    thread::{self, Thread},
+    thread::{
+        Thread, {self},
+    },
     time::Duration,
 };
 

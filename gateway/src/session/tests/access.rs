@@ -28,7 +28,7 @@ async fn the_same_subject_of_another_issuer_is_a_stranger() {
     let rig = Rig::new().await;
     let own = rig.lease(session("a")).await.unwrap().route().clone();
     let mut stranger = rig.clone();
-    stranger.caller.issuer = "other".into();
+    stranger.caller.principal.issuer = "other".into();
     assert!(matches!(stranger.lease(sandbox(own.sandbox.as_str())).await, Err(Refusal::NotFound(_))));
     assert_ne!(stranger.visit("a").await.unwrap(), own.claim_uid);
     assert_eq!(*rig.lease(sandbox(own.sandbox.as_str())).await.unwrap().route(), own);
@@ -40,7 +40,7 @@ async fn policies_see_the_sandboxs_scope_and_the_callers_together() {
     rig.scoped(&[("user", "alice"), ("org", "x")]).visit("a").await.unwrap();
     let seen = async |scope| {
         let place = rig.sessions.look_up(&rig.scoped(scope).caller, &session("a")).await?;
-        Ok::<_, Refusal>(place.scope().values().cloned().collect::<Vec<_>>())
+        Ok::<_, Refusal>(place.scope().values().into_values().collect::<Vec<_>>())
     };
     assert_eq!(seen(&[]).await.unwrap(), ["x", "alice"]);
     assert_eq!(seen(&[("project", "p")]).await.unwrap(), ["x", "p", "alice"]);

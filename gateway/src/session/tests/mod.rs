@@ -9,6 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
+use sandgate_model::{Principal, Scope, ScopeSource};
 
 use self::memory::Memory;
 use super::{Lease, Milestone, Opening, Sessions, Target, api};
@@ -41,12 +42,20 @@ impl Rig {
         let (tenant, scope) = (Arc::new(tenant), Arc::default());
         sessions.set_tenants(std::slice::from_ref(&tenant));
         until(|| sessions.is_ready()).await;
-        let caller = Caller { tenant, issuer: "corp".into(), subject: "agent".into(), role: Role::Agent, scope };
+        let caller = Caller {
+            tenant,
+            principal: Principal { issuer: "corp".into(), subject: "agent".into(), credential: None },
+            role: Role::Agent,
+            scope,
+        };
         Self { backend, sessions, caller, milestones }
     }
 
     fn scoped(&self, scope: &[(&str, &str)]) -> Self {
-        let scope = Arc::new(scope.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect());
+        let scope = Arc::new(Scope::from_values(
+            scope.iter().map(|(key, value)| (key.to_string(), value.to_string())),
+            ScopeSource::Credential,
+        ));
         Self { caller: Caller { scope, ..self.caller.clone() }, ..self.clone() }
     }
 

@@ -1,6 +1,8 @@
 //! CSV that a spreadsheet shows as text.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use crate::{
     audit::record::{Kind, Touch},

@@ -8,7 +8,9 @@ mod summary;
 mod tests;
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{
+        IsTerminal, Write, {self},
+    },
     os::unix::fs::OpenOptionsExt,
     path::PathBuf,
 };

@@ -4,13 +4,16 @@ mod tally;
 
 use std::{
     collections::HashMap,
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::Context;
 use jiff::Timestamp;
+use sandgate_model::{Decision, Mode, Operation, PolicyName, Scope, ScopeSource};
 use tally::{Objection, Tally};
 
 use crate::{
@@ -20,9 +23,10 @@ use crate::{
         when,
     },
     cli::audit,
-    config::{self, Config, Mode, Tenant},
-    names::PolicyName,
-    policy::{Asker, Case, Judgement, Policies, Ruling, Snapshot, Source, Trial},
+    config::{
+        Config, Tenant, {self},
+    },
+    policy::{Chain, Policies, Request, SessionOpening, Source, Trial},
 };
 
 /// With --name or --module, one tenant's policy is compared with what the policy of that name said. Without, the
@@ -71,7 +75,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 struct Replay {
-    snapshot: Snapshot,
+    snapshot: Chain,
     /// The tenant's policy that `snapshot` is, unless it is the platform's chain.
     candidate: Option<String>,
     tenants: HashMap<String, Tenant>,
@@ -104,20 +108,16 @@ impl Replay {
         }
         let name = self.note_tenant(record)?;
         let (subject, session) = (record.subject.as_deref().unwrap_or_default(), record.session.as_deref());
-        let asker = Asker { tenant: &self.tenants[name], subject, session, scope: &record.scope };
-        let mut now = Vec::new();
-        if let Some(action) = record.asked() {
-            match self.snapshot.judge(&asker, &Case { action, secrets: record.secrets.clone() }).await {
-                Judgement::Ruled { ruling, .. } => now.extend(self.objections(&ruling)),
-                Judgement::Refused(denial) => {
-                    now.push(Objection { policy: denial.policy, rule: denial.rule, monitor: false })
-                }
-            }
-        }
+        let tenant = &self.tenants[name];
+        let scope = Scope::from_values(record.scope.clone(), ScopeSource::Credential);
         let opened = record.action == Some(ActionKind::Open) || record.verdicts.iter().any(|verdict| verdict.opening);
-        if opened && self.is_reached(record, true) {
-            now.extend(self.objections(&self.snapshot.open(&asker).await.0));
-        }
+        let opening = SessionOpening { scope_prefix: &tenant.scope.label_prefix };
+        let request = Request {
+            context: tenant.context(subject, session, &scope),
+            operation: &record.asked().unwrap_or(Operation::Open),
+            opening: (opened && self.is_reached(record, true)).then_some(opening),
+        };
+        let now = self.objections(&self.snapshot.decide_offline(&request, &record.secrets).await);
         tally.add(record, &self.recorded(record), &now);
         Ok(())
     }
@@ -160,8 +160,11 @@ impl Replay {
         replaced.filter_map(|it| Some(self.objection(&it.policy, it.rule.as_ref()?, it.mode == "monitor"))).collect()
     }
 
-    fn objections(&self, ruling: &Ruling) -> Vec<Objection> {
-        let denials = ruling.verdicts().filter_map(|verdict| Some((verdict.outcome.denial()?, verdict.policy.mode)));
+    fn objections(&self, decision: &Decision) -> Vec<Objection> {
+        if let Some(denial) = decision.gateway_denial.clone() {
+            return vec![Objection { policy: denial.policy, rule: denial.rule, monitor: false }];
+        }
+        let denials = decision.verdicts().filter_map(|it| Some((it.verdict.reason()?, it.policy.mode)));
         denials.map(|(denial, mode)| self.objection(&denial.policy, &denial.rule, mode == Mode::Monitor)).collect()
     }
 

@@ -3,7 +3,9 @@
 use std::{
     cmp::Reverse,
     collections::BTreeMap,
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
 };
 
 use serde::Serialize;

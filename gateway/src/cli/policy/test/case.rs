@@ -2,17 +2,13 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use sandgate_effects::secrets;
+use sandgate_model::{Denial, HttpRequest, Operation, Scope, ScopeSource, ScopeValues, TenantName, Verdict};
 use serde::Deserialize;
 
 use crate::{
     config::Tenant,
-    effects::secrets,
-    names::{Scope, TenantName},
-    policy::{
-        Asker, Case, Judgement, Outcome, Ruling, Snapshot,
-        world::types::{Action, HttpRequest},
-    },
-    refusal::Denial,
+    policy::{Chain, Request, SessionOpening},
 };
 
 type Labels = BTreeMap<String, String>;
@@ -23,11 +19,12 @@ pub struct TestCase {
     pub name: String,
     pub expected: Expected,
     /// None for a session that opens.
-    request: Option<Case>,
+    request: Option<Operation>,
+    secrets: Vec<String>,
     pub tenant: Tenant,
     subject: String,
     session: Option<String>,
-    scope: Scope,
+    scope: ScopeValues,
 }
 
 pub enum Expected {
@@ -61,7 +58,7 @@ struct Written {
     message: Option<String>,
     labels: Option<Labels>,
     #[serde(default)]
-    scope: Scope,
+    scope: ScopeValues,
     tenant: Option<TenantName>,
     subject: Option<String>,
     session: Option<String>,
@@ -98,16 +95,23 @@ impl TryFrom<Written> for TestCase {
             return Err("`content` belongs to an `upload`");
         }
         let secrets = secrets::kinds(written.content.unwrap_or_default().as_bytes());
-        let case = |action| Some(Case { action, secrets: secrets.clone() });
+        let case = Some;
         let requests = [
-            written.command.map(|command| (command.clone(), Some(Case::command(&command)))),
-            written.upload.map(|path| (format!("upload {path}"), case(Action::Upload(path)))),
-            written.download.map(|path| (format!("download {path}"), case(Action::Download(path)))),
-            written.list.map(|path| (format!("list {path}"), case(Action::List(path)))),
-            written.exists.map(|path| (format!("exists {path}"), case(Action::Exists(path)))),
+            written.command.map(|command| {
+                (
+                    command.clone(),
+                    Some(Operation::script(
+                        sandgate_effects::unwrap_shell(&command).unwrap_or(command.as_str().into()),
+                    )),
+                )
+            }),
+            written.upload.map(|path| (format!("upload {path}"), case(Operation::Upload { path }))),
+            written.download.map(|path| (format!("download {path}"), case(Operation::Download { path }))),
+            written.list.map(|path| (format!("list {path}"), case(Operation::List { path, recursive: false }))),
+            written.exists.map(|path| (format!("exists {path}"), case(Operation::Exists { path }))),
             written.http.map(|Http { method, path, port, upgrade }| {
                 let (method, port) = (method.unwrap_or_else(|| "GET".into()), port.unwrap_or(tenant.port));
-                (format!("{method} {path}"), case(Action::Http(HttpRequest { method, path, port, upgrade })))
+                (format!("{method} {path}"), case(Operation::Http(HttpRequest { method, path, port, upgrade })))
             }),
             written.open.as_ref().map(|session| (format!("open {session}"), None)),
         ];
@@ -126,6 +130,7 @@ impl TryFrom<Written> for TestCase {
             name: written.name.unwrap_or(name),
             expected,
             request,
+            secrets,
             tenant,
             subject: written.subject.unwrap_or_else(|| "agent".into()),
             session: written.open.or(written.session),
@@ -135,16 +140,22 @@ impl TryFrom<Written> for TestCase {
 }
 
 impl TestCase {
-    pub async fn ask(&self, policy: &Snapshot) -> Answer {
+    pub async fn ask(&self, policy: &Chain) -> Answer {
         let Self { tenant, subject, session, scope, .. } = self;
-        let asker = Asker { tenant, subject, session: session.as_deref(), scope };
-        let Some(request) = &self.request else {
-            let (ruling, labels) = policy.open(&asker).await;
-            return Answer::of(&ruling, labels);
+        let scope = Scope::from_values(scope.clone(), ScopeSource::Credential);
+        let request = Request {
+            context: tenant.context(subject, session.as_deref(), &scope),
+            operation: self.request.as_ref().unwrap_or(&Operation::Open),
+            opening: self.request.is_none().then_some(SessionOpening { scope_prefix: &tenant.scope.label_prefix }),
         };
-        match policy.judge(&asker, request).await {
-            Judgement::Ruled { ruling, .. } => Answer::of(&ruling, Labels::new()),
-            Judgement::Refused(denial) => Answer::Refused(denial),
+        let decision = policy.decide_offline(&request, &self.secrets).await;
+        match (decision.verdicts().next().map(|it| it.verdict), &decision.gateway_denial) {
+            (Some(Verdict::Failed(denial)), _) => Answer::Failed(Denial::clone(denial)),
+            (Some(verdict), _) => {
+                verdict.reason().cloned().map_or_else(|| Answer::Allow(decision.labels.clone()), Answer::Deny)
+            }
+            (None, Some(denial)) => Answer::Refused(denial.clone()),
+            (None, None) => Answer::Allow(Labels::new()),
         }
     }
 
@@ -156,16 +167,6 @@ impl TestCase {
                     && message.as_ref().is_none_or(|part| denial.message.contains(part))
             }
             _ => false,
-        }
-    }
-}
-
-impl Answer {
-    fn of(ruling: &Ruling, labels: Labels) -> Self {
-        match ruling.verdicts().next().map(|verdict| verdict.outcome) {
-            Some(Outcome::Deny(denial)) => Self::Deny(Denial::clone(denial)),
-            Some(Outcome::Failed(denial)) => Self::Failed(Denial::clone(denial)),
-            Some(Outcome::Allow | Outcome::Skipped) | None => Self::Allow(labels),
         }
     }
 }

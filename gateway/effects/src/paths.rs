@@ -1,0 +1,68 @@
+//! Paths, worked out from their text alone.
+
+/// Stands for a part of a path that is not known. No path that can be opened holds it.
+pub const UNKNOWN: &str = "\0";
+
+/// `path` as policies see it.
+pub fn shown(path: &str) -> String {
+    path.replace(UNKNOWN, "…")
+}
+
+/// Whether `path` is `folder`, or lies below it.
+pub fn holds(folder: &str, path: &str) -> bool {
+    path.strip_prefix(folder.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// The absolute, normalised form of `path` as seen from `directory`.
+pub fn resolve(directory: &str, path: &str) -> String {
+    let base = if path.starts_with('/') { "" } else { directory };
+    let mut resolved = String::with_capacity(base.len() + path.len() + 1);
+    if base.starts_with('/') && is_normal(&base[1..]) && (path.is_empty() || is_normal(path)) {
+        resolved.extend([base, if path.is_empty() { "" } else { "/" }, path]);
+        return resolved;
+    }
+    for name in base.split('/').chain(path.split('/')) {
+        match name {
+            "" | "." => {}
+            ".." => {
+                let parent = resolved.rfind('/').unwrap_or(0);
+                // An unknown part may be any number of folders deep, so its parent is unknown too.
+                if !resolved[parent..].contains(UNKNOWN) {
+                    resolved.truncate(parent);
+                }
+            }
+            _ => resolved.extend(["/", name]),
+        }
+    }
+    if resolved.is_empty() {
+        resolved.push('/');
+    }
+    resolved
+}
+
+/// Whether each name in a relative path is a real one, as in most paths.
+fn is_normal(path: &str) -> bool {
+    path.as_bytes().split(|byte| *byte == b'/').all(|name| !matches!(name, b"" | b"." | b".."))
+}
+
+/// Whether `path` names an open descriptor or the bit bucket, and so no file.
+pub fn is_stream(path: &str) -> bool {
+    path == "/dev/null" || is_descriptor(path)
+}
+
+/// Whether `path` opens one of the process's descriptors again.
+pub fn is_descriptor(path: &str) -> bool {
+    let Some(slash) = path.bytes().rposition(|byte| byte == b'/') else { return false };
+    let (folder, name) = (&path[..slash], &path[slash + 1..]);
+    folder.ends_with("/dev") && name.starts_with("std") || folder.ends_with("/fd") && name.parse::<u32>().is_ok()
+}
+
+/// Follows the links that `/proc` has to a process's root and working directory.
+pub fn without_process_links(path: String, directory: &str) -> String {
+    let Some((_, link)) = path.strip_prefix("/proc/").and_then(|rest| rest.split_once('/')) else { return path };
+    match link.split_once('/').unwrap_or((link, "")) {
+        ("root", rest) => resolve("/", rest),
+        ("cwd", rest) => resolve(directory, rest),
+        _ => path,
+    }
+}
