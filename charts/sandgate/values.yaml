@@ -3,10 +3,18 @@ image:
   repository: ""
   # By default, the chart's appVersion.
   tag: ""
+  # Pins the image, as in sha256:0123…. The tag is then only a label.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 replicas: 2
+
+# With true, pods name no user or group, so that OpenShift can assign them. `auto` looks for OpenShift's API.
+openShift: auto
+
+serviceAccount:
+  annotations: {}
 
 # agent-sandbox's router, which must already be installed.
 router:
@@ -16,18 +24,21 @@ router:
 
   # Other NetworkPolicy peers that may reach the router, such as the Prometheus that scrapes it.
   alsoAllow: []
-  namespace: default
+  # By default, `agent-sandbox-system` if the Service is found only there, and otherwise `default`.
+  namespace: ""
   service: sandbox-router-svc
   port: 8080
   # By default, made from the three above.
   url: ""
   # The labels of the router's pods. By default, the selector of its Service, which `helm template` cannot look up.
   podLabels: {}
-  # At most one of the next three. Secrets are given as {name, key}, in the release's namespace.
+  # At most one of the next four. Secrets are given as {name, key}, in the release's namespace.
   # The Python router's ROUTER_AUTH_TOKEN.
   tokenSecret: {}
-  # The Go router's key for scoped tokens.
+  # The Go router's key for scoped tokens of version 1.
   scopedTokenKeySecret: {}
+  # For scoped tokens of version 2, {keySecret, keyId}: an Ed25519 private key, and its id at the router.
+  scopedTokenV2: {}
   # For the Go router's TokenReview, the audience of the ServiceAccount token to send.
   tokenAudience: ""
   # For the Go router's mutual TLS, a Secret with ca.crt, tls.crt and tls.key.
@@ -48,11 +59,19 @@ sandbox:
   imagePullSecrets: []
   # Sandboxes kept ready.
   warm: 1
-  # With false, sandboxes reach the cluster's DNS and public addresses, but no private ones.
+  # With false, sandboxes reach the cluster's DNS and public IPv4 addresses, but no private ones.
   denyEgress: true
+  # With denyEgress: false, the CIDR ranges of your pods, Services and nodes. Sandboxes cannot reach these either.
+  # Public IPv6 addresses are opened only when this lists an IPv6 range, because pods may have global addresses.
+  clusterRanges: []
+  # With denyEgress: false, the addresses of NodeLocal DNS. The chart adds the address of the Service kube-dns.
+  dnsAddresses: [169.254.20.10, 169.254.25.10]
   # NetworkPolicy egress rules to allow in either case, such as DNS and a package mirror.
   allowEgress: []
+  # Not used on OpenShift.
   runAsUser: 1000
+  # Which of `home` and `workspace` start with the image's files at that path. The files must fit in the sizes below.
+  copyFromImage: [home]
   # gVisor or Kata, where the cluster has them.
   runtimeClassName: ""
   workspaceSize: 2Gi
@@ -62,14 +81,14 @@ sandbox:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {cpu: "1", memory: 1Gi}
   env: []
-  # A protected path is an empty folder, unless one of these mounts is at that path. It is read-only in both cases.
+  # A mount at or below a protected path is made read-only.
   volumes: []
   volumeMounts: []
   nodeSelector: {}
   tolerations: []
 
-# The platform's chain, as in the gateway's configuration. The literal `readOnly` paths of protected-paths are also
-# mounted read-only in the templates above.
+# The platform's chain, as in the gateway's configuration. The settings of protected-paths also decide the read-only
+# mounts in the templates above: see "Protected paths" in docs/install.md.
 policies: []
 
 # Accepts projected ServiceAccount tokens, from members with `issuer: kubernetes`.
@@ -77,6 +96,7 @@ serviceAccountTokens:
   # Turns this on. It is the `issuer` in: kubectl get --raw /.well-known/openid-configuration
   issuer: ""
   audience: sandgate
+  # Only the API server is sent the gateway's token. On EKS, give the issuer's URL followed by /keys.
   jwksUrl: https://kubernetes.default.svc/openid/v1/jwks
 
 tls:

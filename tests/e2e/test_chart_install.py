@@ -43,6 +43,7 @@ def test_install_upgrade_and_uninstall(lab, cluster, api):
     assert template["apiVersion"].endswith(api)
     assert template["metadata"]["name"] in notes
     assert "WARNING" not in notes
+    assert "a script can still change them: .cognition\n" in notes
     assert cluster.get("CustomResourceDefinition", None, "sandboxpolicies.sandgate.dev")
     assert only(manifest, "NetworkPolicy", "-router")["spec"]["podSelector"] == {"matchLabels": ROUTER_LABELS}
 
@@ -73,7 +74,7 @@ def test_install_upgrade_and_uninstall(lab, cluster, api):
 
 def test_both_pods_pass_the_restricted_level(lab, cluster):
     release = Release(lab)
-    release.apply("install", {"policies": [{"name": "protected-paths", "settings": {"readOnly": ["a/b", "~/.ssh"]}}]})
+    release.apply("install", {"policies": [{"name": "protected-paths", "settings": {"mounted": ["a/b", "~/.ssh"]}}]})
     namespace, manifest = release.namespace, release.manifest()
     cluster.patch(
         "Namespace", None, namespace, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
@@ -98,6 +99,51 @@ def test_another_policy_that_opens_the_router_is_pointed_out(lab, cluster):
     metadata = {"namespace": release.tenant_namespace, "name": "open"}
     cluster.create({"kind": "NetworkPolicy", "metadata": metadata, "spec": spec})
     assert re.search(r"WARNING: .*/open ", release.apply("install"))
+
+
+def test_a_misspelt_policy_setting_fails_the_upgrade_and_changes_nothing(lab):
+    release = Release(lab)
+    release.apply("install")
+    before = release.secret(f"{NAME}-config")
+    with pytest.raises(AssertionError, match="'readonly' not allowed"):
+        release.apply("upgrade", {"policies": [{"name": "protected-paths", "settings": {"readonly": ["vendor"]}}]})
+    assert release.secret(f"{NAME}-config") == before
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [ROUTER_LABELS, {"app.kubernetes.io/name": "sandbox-router", "app.kubernetes.io/component": "sandbox-router"}],
+    ids=["python", "go"],
+)
+def test_each_router_of_v1_is_found_where_upstream_installs_it(lab, cluster, selector):
+    namespace = "agent-sandbox-system"
+    if not cluster.get("Namespace", None, namespace):
+        cluster.create({"kind": "Namespace", "metadata": {"name": namespace}})
+    for each in ("default", namespace):
+        cluster.delete("Service", each, "sandbox-router-svc")
+    metadata = {"namespace": namespace, "name": "sandbox-router-svc"}
+    cluster.create({"kind": "Service", "metadata": metadata, "spec": {"selector": selector, "ports": [{"port": 8080}]}})
+
+    release = Release(lab)
+    release.apply("install", {"router": {"namespace": None, "url": None}})
+    lock = only(release.manifest(), "NetworkPolicy", "-router")
+    assert (lock["metadata"]["namespace"], lock["spec"]["podSelector"]["matchLabels"]) == (namespace, selector)
+    (peer,) = only(release.manifest(), "SandboxTemplate")["spec"]["networkPolicy"]["ingress"][0]["from"]
+    assert peer["podSelector"]["matchLabels"] == selector
+    assert peer["namespaceSelector"]["matchLabels"] == {"kubernetes.io/metadata.name": namespace}
+    assert f"http://sandbox-router-svc.{namespace}.svc:8080" in release.secret(f"{NAME}-config")["config.yaml"].decode()
+
+
+def test_open_egress_admits_node_local_dns_at_the_address_of_kube_dns(lab, cluster):
+    metadata = {"namespace": "kube-system", "name": "kube-dns"}
+    service = cluster.create({"kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 53}]}})
+    release = Release(lab)
+    release.apply("install", {"sandbox": {"denyEgress": False, "clusterRanges": ["2001:db8::/56", "fd00::/108"]}})
+    network = only(release.manifest(), "SandboxTemplate")["spec"]["networkPolicy"]
+    assert {"ipBlock": {"cidr": f"{service['spec']['clusterIP']}/32"}} in network["egress"][1]["to"]
+    # The controller copies these rules into a NetworkPolicy, which the API server checks more strictly.
+    metadata = {"namespace": release.tenant_namespace, "name": "copy"}
+    cluster.create({"kind": "NetworkPolicy", "metadata": metadata, "spec": {"podSelector": {}, **network}})
 
 
 def granted(release):
@@ -153,9 +199,9 @@ def test_the_installed_gateway_works_and_uses_every_right(lab, cluster, monkeypa
     namespace = release.tenant_namespace
     caller = {"issuer": "kubernetes", "subject": f"system:serviceaccount:{namespace}:agent", "scope": {"user": "alice"}}
     release.tenant["members"] = [caller]
-    release.apply(
-        "install", {"serviceAccountTokens": {"issuer": cluster.url, "jwksUrl": f"{cluster.url}/openid/v1/jwks"}}
-    )
+    tokens = {"issuer": cluster.url, "jwksUrl": f"{cluster.url}/openid/v1/jwks"}
+    policies = [{"name": "protected-paths", "settings": {"mounted": [".cognition"]}}]
+    release.apply("install", {"serviceAccountTokens": tokens, "policies": policies})
 
     with closing(Replica(release, 0)) as gateway:
         gateway.start()

@@ -1,30 +1,23 @@
 """What the chart makes of its values. These need no cluster."""
 
 import json
-from pathlib import PurePosixPath
+import subprocess
+from functools import partial
+from ipaddress import ip_address, ip_network
 
 import pytest
 import yaml
 
-from support import guides
+from support import guides, tools
 from support.gateway import merge
-from support.release import CHART, NAME, ROUTER_LABELS, documents, helm, only
+from support.release import CHART, ROUTER_LABELS, SANDBOX, documents, only, render, sandbox_pod
 
-LEAST = {
-    "image": {"repository": "stand-in/sandgate"},
-    "router": {"lockDown": True, "podLabels": ROUTER_LABELS},
-    "audit": {"signingKeySecret": "audit-key"},
-    "tenants": [{"name": "default", "namespace": "default"}],
-}
-SANDBOX = {"sandbox": {"image": "stand-in/shell"}}
+DIGEST = "sha256:" + "ab" * 32
 
 
 @pytest.fixture
 def template(tmp_path):
-    def template(values, apis="extensions.agents.x-k8s.io/v1beta1"):
-        return helm(tmp_path, "template", NAME, CHART, f"--api-versions={apis}", values=merge(LEAST, values))
-
-    return template
+    return partial(render, tmp_path)
 
 
 @pytest.fixture
@@ -41,13 +34,14 @@ def load(sandgate, tmp_path):
     return load
 
 
-def protecting(*paths, **entry):
-    return {**SANDBOX, "policies": [{"name": "protected-paths", "settings": {"readOnly": paths}, **entry}]}
+def policy(name, **entry):
+    return {"policies": [{"name": name, **entry}]}
 
 
-def sandbox_mounts(done):
-    (container,) = only(documents(done), "SandboxTemplate")["spec"]["podTemplate"]["spec"]["containers"]
-    return {mount["mountPath"]: mount.get("readOnly", False) for mount in container["volumeMounts"]}
+def pods(done):
+    """The gateway's pod and the sandbox's."""
+    manifest = documents(done)
+    return only(manifest, "StatefulSet")["spec"]["template"]["spec"], sandbox_pod(manifest)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +63,16 @@ def sandbox_mounts(done):
         ({"service": {"type": "LoadBalancer"}}, "set tls.secret"),
         ({"tenants": [{"name": "a", "namespace": "a", "members": [{"subject": "a", "key": "a"}]}]}, "'key'"),
         ({"config": {"auth": {"auditors": [{"subject": "a", "keys": ["sgk_1"]}]}}}, "sha256"),
-        ({**SANDBOX, "policies": [{"name": "protected-paths", "settings": {"readOnly": "a"}}]}, "must be a list"),
+        ({**SANDBOX, **policy("protected-paths", settings={"readOnly": "a"})}, "readOnly': got string, want array"),
+        (policy("protected-paths", settings={"readonly": ["a"]}), "'readonly' not allowed"),
+        (policy("more", module="protected-paths", settings={"readonly": ["a"]}), "'readonly' not allowed"),
+        (policy("command-filter", settings={"rules": [{"name": "a", "program": "a", "flag": "-a"}]}), "'flag'"),
+        (policy("command-filter", settings={"ruleSets": ["clouds"]}), "'cloud'"),
+        (policy("protected-path"), "'protected-paths'"),
+        ({"config": {"limits": {"conections": 1}}}, "'conections'"),
+        ({"tenants": [{"name": "a", "namespace": "a", "limits": {"session": 1}}]}, "'session'"),
+        ({"image": {"digest": "abc"}}, "digest"),
+        ({"router": {"scopedTokenV2": {"keyId": "a"}}}, "keySecret"),
     ],
 )
 def test_a_mistake_is_named(template, values, said):
@@ -82,36 +85,11 @@ def test_a_template_needs_the_crds(template):
     assert "install agent-sandbox" in template(SANDBOX, apis="v1").stderr
 
 
-def test_protected_paths_are_mounted_so_that_none_can_be_moved_aside(template):
-    mounts = sandbox_mounts(template(protecting("a/b/", "~/.ssh", "/tmp/x/../y", "/etc", "*.pem", "a/b/c")))
-    writable = {"/workspace", "/workspace/a", "/home/sandbox", "/tmp", "/large_tool_results", "/conversation_history"}
-    read_only = {"/workspace/.cognition", "/workspace/a/b", "/home/sandbox/.ssh", "/tmp/y"}
-    assert mounts == dict.fromkeys(writable, False) | dict.fromkeys(read_only, True)
-    assert list(mounts) == sorted(mounts, key=PurePosixPath)
-
-
-def test_a_second_entry_of_the_module_adds_its_mounts(template):
-    mounts = sandbox_mounts(template(protecting("a", name="more-paths", module="protected-paths")))
-    assert mounts["/workspace/a"] and mounts["/workspace/.cognition"]
-
-
-def test_a_monitored_policy_gets_no_mount(template):
-    assert not any(sandbox_mounts(template(protecting("a", mode="monitor"))).values())
-
-
 def test_an_unquoted_off_and_empty_settings_mean_what_they_say(template, load):
     values = yaml.safe_load("policies:\n- name: protected-paths\n  mode: off\n- name: secrets\n  settings:\n")
     done = template({**SANDBOX, **values})
-    assert not any(sandbox_mounts(done).values())
+    assert not any(mount.get("readOnly") for mount in sandbox_pod(documents(done))["containers"][0]["volumeMounts"])
     assert load(documents(done))["policies"] == [{"name": "protected-paths", "mode": "off"}, {"name": "secrets"}]
-
-
-def test_a_volume_at_a_protected_path_is_read_only(template):
-    own = {
-        "volumes": [{"name": "skills", "configMap": {"name": "skills"}}],
-        "volumeMounts": [{"name": "skills", "mountPath": "/workspace/.cognition"}],
-    }
-    assert sandbox_mounts(template(merge(SANDBOX, {"sandbox": own})))["/workspace/.cognition"]
 
 
 def test_egress_is_closed_in_the_template_itself(template):
@@ -127,6 +105,103 @@ def test_egress_is_closed_in_the_template_itself(template):
     assert "169.254.0.0/16" in network(denyEgress=False)["egress"][0]["to"][0]["ipBlock"]["except"]
 
 
+def reachable(template, address, port, **sandbox):
+    """Whether an address block of the rendered policy lets a sandbox with open egress connect."""
+    values = merge(SANDBOX, {"sandbox": {"denyEgress": False, **sandbox}})
+    rules = only(documents(template(values)), "SandboxTemplate")["spec"]["networkPolicy"]["egress"]
+    rules = [rule for rule in rules if "ports" not in rule or port in [each["port"] for each in rule["ports"]]]
+    blocks = [peer["ipBlock"] for rule in rules for peer in rule["to"] if "ipBlock" in peer]
+    for block in blocks:
+        assert all(ip_network(each).subnet_of(ip_network(block["cidr"])) for each in block.get("except", []))
+
+    def holds(ranges):
+        return any(ip_address(address) in ip_network(each) for each in ranges)
+
+    return any(holds([block["cidr"]]) and not holds(block.get("except", [])) for block in blocks)
+
+
+RANGES = {"clusterRanges": ["2001:db8:1::/56", "fd00:1::/108", "198.51.100.0/24"]}
+
+
+@pytest.mark.parametrize(
+    ("address", "port", "sandbox", "expected"),
+    [
+        ("203.0.113.10", 443, {}, True),
+        ("169.254.20.10", 53, {}, True),
+        ("169.254.20.10", 80, {}, False),
+        ("169.254.169.254", 53, {}, False),
+        ("168.63.129.16", 80, {}, False),
+        ("10.1.2.3", 443, {}, False),
+        ("2001:db8:1::5", 8888, {}, False),
+        ("2001:db8:1::5", 8888, RANGES, False),
+        ("2001:db8:2::5", 443, RANGES, True),
+        ("64:ff9b::10.1.2.3", 443, RANGES, False),
+        ("198.51.100.7", 443, RANGES, False),
+        ("fd00::a", 53, {"dnsAddresses": ["fd00::a"]}, True),
+    ],
+)
+def test_open_egress_admits_dns_and_public_addresses_alone(template, address, port, sandbox, expected):
+    assert reachable(template, address, port, **sandbox) == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "apis", "assigned"),
+    [
+        ({}, "v1", False),
+        ({}, "security.openshift.io/v1", True),
+        ({"openShift": True}, "v1", True),
+        ({"openShift": False}, "security.openshift.io/v1", False),
+    ],
+)
+def test_openshift_assigns_the_users(template, values, apis, assigned):
+    for pod in pods(template(SANDBOX | values, apis=f"extensions.agents.x-k8s.io/v1beta1,{apis}")):
+        named = {"runAsUser", "runAsGroup", "fsGroup"} & set(pod["securityContext"])
+        assert len(named) == (0 if assigned else 3)
+        assert pod["securityContext"]["runAsNonRoot"]
+
+
+def test_the_image_is_pinned_by_digest(template):
+    gateway, _ = pods(template(SANDBOX | {"image": {"tag": "1", "digest": DIGEST}}))
+    assert gateway["containers"][0]["image"] == f"stand-in/sandgate:1@{DIGEST}"
+
+
+def test_the_service_account_takes_annotations(template):
+    annotations = {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/a"}
+    account = only(documents(template({"serviceAccount": {"annotations": annotations}})), "ServiceAccount")
+    assert account["metadata"]["annotations"] == annotations
+
+
+def test_the_gateway_listens_on_every_address_of_both_families(template, load):
+    config = load(documents(template({})))
+    assert (config["listen"], config["admin"]["listen"]) == ("[::]:8080", "[::]:9090")
+
+
+@pytest.mark.parametrize(
+    ("url", "is_api_server"),
+    [
+        ("https://kubernetes.default.svc/openid/v1/jwks", True),
+        ("https://10.0.0.1:6443/openid/v1/jwks", True),
+        ("https://oidc.eks.example/id/ABC/keys", False),
+        ("https://bucket.example/openid/v1/jwks", False),
+        ("https://kubernetes.default.example/openid/v1/jwks", False),
+    ],
+)
+def test_only_the_api_server_is_sent_the_gateways_token(template, load, url, is_api_server):
+    values = {"serviceAccountTokens": {"issuer": "https://cluster.example", "jwksUrl": url}}
+    (issuer,) = load(documents(template(values)))["auth"]["issuers"]
+    assert ("tokenFile" in issuer, "caFile" in issuer) == (is_api_server, is_api_server)
+
+
+def test_a_module_of_your_own_takes_any_settings(template):
+    assert template(policy("secrets", module="/modules/own.wasm", settings={"anything": 1})).returncode == 0
+
+
+def test_the_values_schema_is_up_to_date(binary, tmp_path):
+    subprocess.run([tools.ROOT / "scripts/chart-schema", binary, tmp_path / "schema.json"], check=True)
+    generated, committed = (file.read_text() for file in (tmp_path / "schema.json", CHART / "values.schema.json"))
+    assert json.loads(generated) == json.loads(committed), "Run: scripts/chart-schema target/debug/sandgate"
+
+
 def test_audit_records_are_deleted_only_when_asked(template, load):
     assert "retention" not in load(documents(template({})))["audit"]
     assert load(documents(template({"audit": {"deleteOldest": True}})))["audit"]["retention"] == {"bytes": 8 << 30}
@@ -136,7 +211,8 @@ def test_only_what_cannot_be_reloaded_restarts_the_replicas(template):
     def pod(values):
         return only(documents(template(values)), "StatefulSet")["spec"]["template"]
 
-    reloaded = {**protecting("a"), "tenants": [{"name": "a", "namespace": "a"}], "config": {"auth": {"issuers": []}}}
+    reloaded = {"tenants": [{"name": "a", "namespace": "a"}], "config": {"auth": {"issuers": []}}}
+    reloaded |= SANDBOX | policy("protected-paths", settings={"readOnly": ["a"]})
     assert pod(reloaded) == pod({})
     assert pod({"config": {"policyLimits": {"policies": 4}}}) != pod({})
 

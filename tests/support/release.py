@@ -16,6 +16,14 @@ from support.lab import Lab
 CHART = tools.ROOT / "charts/sandgate"
 NAME = "sandgate"
 ROUTER_LABELS = {"app": "sandbox-router"}
+# The fewest values that render without a cluster.
+LEAST = {
+    "image": {"repository": "stand-in/sandgate"},
+    "router": {"lockDown": True, "podLabels": ROUTER_LABELS},
+    "audit": {"signingKeySecret": "audit-key"},
+    "tenants": [{"name": "default", "namespace": "default"}],
+}
+SANDBOX = {"sandbox": {"image": "stand-in/shell"}}
 
 
 def helm(folder: Path, *arguments: str | Path, values: Object | None = None) -> subprocess.CompletedProcess[str]:
@@ -23,6 +31,12 @@ def helm(folder: Path, *arguments: str | Path, values: Object | None = None) -> 
     command = [tools.program("helm"), *arguments, *(["--values=-"] if values else [])]
     env = {"PATH": os.environ["PATH"], "HOME": str(folder)}
     return subprocess.run(command, input=json.dumps(values), env=env, capture_output=True, text=True, check=False)
+
+
+def render(
+    folder: Path, values: Object, apis: str = "extensions.agents.x-k8s.io/v1beta1"
+) -> subprocess.CompletedProcess[str]:
+    return helm(folder, "template", NAME, CHART, f"--api-versions={apis}", values=merge(LEAST, values))
 
 
 def documents(done: subprocess.CompletedProcess[str]) -> Objects:
@@ -34,6 +48,10 @@ def only(manifest: Objects, kind: str, name: str = "") -> Object:
     """The one object of that kind whose name ends with `name`."""
     (found,) = [each for each in manifest if each["kind"] == kind and each["metadata"]["name"].endswith(name)]
     return found
+
+
+def sandbox_pod(manifest: Objects) -> Object:
+    return dict(only(manifest, "SandboxTemplate")["spec"]["podTemplate"]["spec"])
 
 
 def loopback(lab: Lab) -> Object:

@@ -3,8 +3,13 @@
 {{- $settings := mergeOverwrite (include "sandgate.ownSettings" . | fromYaml) (deepCopy .Values.config) -}}
 {{- with .Values.serviceAccountTokens -}}
 {{- if .issuer -}}
+{{- $issuer := merge (dict "name" "kubernetes") . -}}
+{{- /* Only the API server gets the gateway's token. An outside host, as on EKS, has a public certificate too. */ -}}
+{{- $apiServer := `^https://(kubernetes\.default(\.svc[^/]*)?|[0-9.]+|[^/]+:[0-9]+)(/openid/v1/jwks)?$` -}}
+{{- if regexMatch $apiServer (.jwksUrl | default .issuer) -}}
 {{- $account := "/var/run/secrets/kubernetes.io/serviceaccount" -}}
-{{- $issuer := merge (dict "name" "kubernetes" "caFile" (print $account "/ca.crt") "tokenFile" (print $account "/token")) . -}}
+{{- $issuer = merge $issuer (dict "caFile" (print $account "/ca.crt") "tokenFile" (print $account "/token")) -}}
+{{- end -}}
 {{- $auth := $settings.auth | default dict -}}
 {{- $_ := set $settings "auth" (set $auth "issuers" (append ($auth.issuers | default list) $issuer)) -}}
 {{- end -}}
@@ -13,21 +18,24 @@
 {{- end -}}
 
 {{- define "sandgate.ownSettings" -}}
-listen: 0.0.0.0:8080
-admin: {listen: "0.0.0.0:9090"}
+# These take both IPv4 and IPv6.
+listen: "[::]:8080"
+admin: {listen: "[::]:9090"}
 namespace: {{ .Release.Namespace | quote }}
 cacheDir: /var/cache/sandgate
 shutdown: {{ toJson .Values.shutdown }}
 {{- with .Values.router }}
-{{- if gt (list .tokenSecret .scopedTokenKeySecret .tokenAudience | compact | len) 1 }}
-{{- fail "give at most one of router.tokenSecret, router.scopedTokenKeySecret and router.tokenAudience" }}
+{{- if gt (list .tokenSecret .scopedTokenKeySecret .scopedTokenV2 .tokenAudience | compact | len) 1 }}
+{{- fail "give at most one of router.tokenSecret, router.scopedTokenKeySecret, router.scopedTokenV2 and router.tokenAudience" }}
 {{- end }}
 router:
-  url: {{ .url | default (printf "%s://%s.%s.svc:%v" (ternary "http" "https" (empty .tlsSecret)) .service .namespace .port) | quote }}
+  url: {{ .url | default (printf "%s://%s.%s.svc:%v" (ternary "http" "https" (empty .tlsSecret)) .service (include "sandgate.routerNamespace" $) .port) | quote }}
   {{- if or .tokenSecret .tokenAudience }}
   tokenFile: /etc/sandgate/router-token
   {{- else if .scopedTokenKeySecret }}
   scopedTokenKeyFile: /etc/sandgate/router-token
+  {{- else if .scopedTokenV2 }}
+  scopedTokenV2: {keyFile: /etc/sandgate/router-token, keyId: {{ quote .scopedTokenV2.keyId }}}
   {{- end }}
   {{- if .tlsSecret }}
   caFile: /etc/sandgate/router-ca.crt
@@ -83,7 +91,7 @@ audit:
     name: {{ quote . }}
     items: [{key: ca.crt, path: client-ca.crt}]
 {{- end }}
-{{- with .Values.router.tokenSecret | default .Values.router.scopedTokenKeySecret }}
+{{- with .Values.router.tokenSecret | default .Values.router.scopedTokenKeySecret | default (.Values.router.scopedTokenV2).keySecret }}
 - secret:
     name: {{ quote .name }}
     items: [{key: {{ quote .key }}, path: router-token}]

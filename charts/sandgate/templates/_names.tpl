@@ -24,12 +24,25 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- .Values.audit.signingKeySecret | default (printf "%s-audit-key" (include "sandgate.name" .)) -}}
 {{- end -}}
 
-{{/* A guess would select no pod and so protect nothing, without a sign. */}}
+{{/* agent-sandbox installs its routers in `default` before v1.0, and in `agent-sandbox-system` from v1.0. */}}
+{{- define "sandgate.routerNamespace" -}}
+{{- $router := .Values.router -}}
+{{- if $router.namespace -}}
+{{- $router.namespace -}}
+{{- else if and (not (lookup "v1" "Service" "default" $router.service)) (lookup "v1" "Service" "agent-sandbox-system" $router.service) -}}
+agent-sandbox-system
+{{- else -}}
+default
+{{- end -}}
+{{- end -}}
+
+{{/* The two routers have different labels. A guess would select no pod and so protect nothing, without a sign. */}}
 {{- define "sandgate.routerLabels" -}}
 {{- $router := .Values.router -}}
-{{- $labels := $router.podLabels | default (lookup "v1" "Service" $router.namespace $router.service | dig "spec" "selector" dict) -}}
+{{- $namespace := include "sandgate.routerNamespace" . -}}
+{{- $labels := $router.podLabels | default (lookup "v1" "Service" $namespace $router.service | dig "spec" "selector" dict) -}}
 {{- if not $labels -}}
-{{- fail (printf "cannot find the router's pods through the Service %s/%s: install the router, correct router.namespace and router.service, or set router.podLabels" $router.namespace $router.service) -}}
+{{- fail (printf "cannot find the router's pods through the Service %s/%s: install the router, correct router.namespace and router.service, or set router.podLabels" $namespace $router.service) -}}
 {{- end -}}
 {{- toYaml $labels -}}
 {{- end -}}

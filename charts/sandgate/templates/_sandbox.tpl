@@ -21,58 +21,57 @@ v1alpha1
 {{- end -}}
 {{- end -}}
 
-{{/* The entries of protected-paths' `readOnly` that a mount can back, with its default, as a JSON list. */}}
-{{- define "sandgate.readOnly" -}}
-{{- $entries := dict "protected-paths" (dict "name" "protected-paths") -}}
-{{- range include "sandgate.policies" . | fromJsonArray -}}{{- $_ := set $entries .name . -}}{{- end -}}
-{{- $paths := list -}}
-{{- range $entry := $entries -}}
-{{- if and (eq (.module | default .name) "protected-paths") (eq (.mode | default "enforce") "enforce") -}}
-{{- if not (kindIs "slice" (dig "settings" "readOnly" list $entry)) -}}
-{{- fail (printf "policy %s: readOnly must be a list, such as [vendor]" .name) -}}
+{{/* Takes (list $ sandbox). The egress rules of a sandbox's NetworkPolicy. */}}
+{{- define "sandgate.sandboxEgress" -}}
+{{- $sandbox := last . -}}
+{{- $rules := list -}}
+{{- if not $sandbox.denyEgress -}}
+  {{- $rules = list (include "sandgate.publicEgress" . | fromYaml) (include "sandgate.dnsEgress" . | fromYaml) -}}
 {{- end -}}
-{{- $defaults := ternary (list ".cognition") list (dig "settings" "defaults" true $entry) -}}
-{{- range concat $defaults (dig "settings" "readOnly" list $entry) -}}
-{{- if not (regexMatch "[*?\\[{]" .) -}}{{- $paths = append $paths . -}}{{- end -}}
-{{- end -}}
-{{- end -}}
-{{- end -}}
-{{- toJson $paths -}}
+{{- concat $rules $sandbox.allowEgress | default list | toYaml -}}
 {{- end -}}
 
-{{/* Takes (list $ workspace home extraMounts). A sandbox's volumeMounts, each after the one that it lies in. */}}
-{{- define "sandgate.sandboxMounts" -}}
-{{- $workspace := index . 1 -}}
-{{- $home := index . 2 -}}
-{{- $mounts := dict -}}
-{{- range $name, $path := dict "tmp" "/tmp" "home" $home "tool-results" "/large_tool_results" "history" "/conversation_history" "workspace" $workspace -}}
-{{- $_ := set $mounts $path (dict "name" $name "mountPath" $path) -}}
-{{- end -}}
-{{- range index . 3 -}}
-{{- $_ := set $mounts (clean .mountPath) (deepCopy .) -}}
-{{- end -}}
-
-{{- range include "sandgate.readOnly" (first .) | fromJsonArray -}}
-  {{- $path := ternary . (printf "%s/%s" $workspace .) (isAbs .) -}}
-  {{- if regexMatch "^~(/|$)" . -}}{{- $path = printf "%s/%s" $home (trimPrefix "~" .) -}}{{- end -}}
-  {{- $path = clean $path -}}
-  {{- /* A mount point cannot be renamed, so with each writable parent made one, nothing can move the path aside. */ -}}
-  {{- $at := "" -}}
-  {{- $outer := dict "readOnly" true -}}
-  {{- range $part := splitList "/" $path | compact -}}
-    {{- $at = printf "%s/%s" $at $part -}}
-    {{- if and (not (hasKey $mounts $at)) (not $outer.readOnly) -}}
-      {{- $subPath := list $outer.subPath $part | compact | join "/" -}}
-      {{- $_ := set $mounts $at (dict "name" $outer.name "mountPath" $at "subPath" $subPath) -}}
-    {{- end -}}
-    {{- $outer = get $mounts $at | default $outer -}}
-  {{- end -}}
-  {{- range $at, $mount := $mounts -}}
-    {{- if hasPrefix (printf "%s/" (trimSuffix "/" $path)) (printf "%s/" $at) -}}{{- $_ := set $mount "readOnly" true -}}{{- end -}}
+{{/* Takes (list $ sandbox). IPv6 pods often have global addresses, so IPv6 opens only once their ranges are known. */}}
+{{- define "sandgate.publicEgress" -}}
+{{- $ipv4 := (first .).Files.Get "files/private-ranges.yaml" | fromYamlArray -}}
+{{- $ipv6 := list -}}
+{{- $opensIpv6 := false -}}
+{{- range (last .).clusterRanges -}}
+  {{- if contains ":" . -}}
+    {{- $opensIpv6 = true -}}
+    {{- /* Kubernetes refuses an exception that lies outside its block. */ -}}
+    {{- if regexMatch "^[23][0-9a-fA-F]{3}:" . }}{{ $ipv6 = append $ipv6 . }}{{ end -}}
+  {{- else -}}
+    {{- $ipv4 = append $ipv4 . -}}
   {{- end -}}
 {{- end -}}
+to:
+  - ipBlock: {cidr: 0.0.0.0/0, except: {{ toJson $ipv4 }}}
+  {{- if $opensIpv6 }}
+  - ipBlock: {cidr: "2000::/3"{{ with $ipv6 }}, except: {{ toJson . }}{{ end }}}
+  {{- end }}
+{{- end -}}
 
-{{- $sorted := list -}}
-{{- range $mounts -}}{{- $sorted = append $sorted . -}}{{- end -}}
-{{- toYaml $sorted -}}
+{{/* Takes (list $ sandbox). NodeLocal DNS runs on the node, at a link-local address or at kube-dns's own. */}}
+{{- define "sandgate.dnsEgress" -}}
+{{- $service := lookup "v1" "Service" "kube-system" "kube-dns" | dig "spec" "clusterIPs" list -}}
+to:
+  - namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: kube-system}
+    podSelector:
+      matchExpressions: [{key: k8s-app, operator: In, values: [kube-dns, node-local-dns]}]
+  {{- range concat ((last .).dnsAddresses | default list) (without $service "None") | uniq }}
+  - ipBlock: {cidr: "{{ . }}/{{ ternary 128 32 (contains ":" .) }}"}
+  {{- end }}
+  {{- if include "sandgate.onOpenShift" (first .) }}
+  - namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: openshift-dns}
+  {{- end }}
+ports:
+  - {protocol: UDP, port: 53}
+  - {protocol: TCP, port: 53}
+  {{- if include "sandgate.onOpenShift" (first .) }}
+  - {protocol: UDP, port: 5353}
+  - {protocol: TCP, port: 5353}
+  {{- end }}
 {{- end -}}

@@ -26,7 +26,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: {{ include "sandgate.uniqueName" . }}-router
-  namespace: {{ .Values.router.namespace | quote }}
+  namespace: {{ include "sandgate.routerNamespace" . | quote }}
   labels: {{- include "sandgate.labels" . | nindent 4 }}
 spec:
   podSelector:

@@ -11,6 +11,9 @@ metadata:
   name: {{ include "sandgate.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "sandgate.labels" . | nindent 4 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- range $roles }}
 {{- $metadata := set (pick . "name" "namespace") "labels" (include "sandgate.labels" $ | fromYaml) }}
 ---

@@ -1,8 +1,9 @@
 {{- range $tenant := .Values.tenants }}
 {{- with include "sandgate.sandbox" (list $ $tenant) | fromYaml }}
 {{- $api := include "sandgate.sandboxApi" $ }}
-{{- $workspace := $tenant.workspace | default "/workspace" | clean }}
-{{- $home := $tenant.home | default "/home/sandbox" | clean }}
+{{- $workspace := include "sandgate.workspace" $tenant }}
+{{- $home := include "sandgate.home" $tenant }}
+{{- $layout := include "sandgate.sandboxLayout" (list $ $tenant .) | fromYaml }}
 {{- $port := $tenant.port | default 8888 }}
 ---
 apiVersion: extensions.agents.x-k8s.io/{{ $api }}
@@ -22,11 +23,10 @@ spec:
     ingress:
       - from:
           - namespaceSelector:
-              matchLabels: {kubernetes.io/metadata.name: {{ $.Values.router.namespace | quote }}}
+              matchLabels: {kubernetes.io/metadata.name: {{ include "sandgate.routerNamespace" $ | quote }}}
             podSelector:
               matchLabels: {{- include "sandgate.routerLabels" $ | nindent 16 }}
-    {{- $public := ternary list ($.Files.Get "files/public-egress.yaml" | fromYamlArray) .denyEgress }}
-    egress: {{- concat $public .allowEgress | default list | toYaml | nindent 6 }}
+    egress: {{- include "sandgate.sandboxEgress" (list $ .) | nindent 6 }}
   podTemplate:
     spec:
       automountServiceAccountToken: false
@@ -36,12 +36,14 @@ spec:
       {{ $key }}: {{ toJson $value }}
       {{- end }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: {{ int64 .runAsUser }}
-        runAsGroup: {{ int64 .runAsUser }}
-        fsGroup: {{ int64 .runAsUser }}
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{- include "sandgate.podSecurity" (list $ .runAsUser) | nindent 8 }}
+      initContainers:
+        - name: prepare
+          image: {{ .image | quote }}
+          command: [sh, -c, {{ $.Files.Get "files/prepare-sandbox.sh" | toJson }}, prepare-sandbox]
+          {{- include "sandgate.sandboxPreparation" (list $layout .) | nindent 10 }}
+          resources: {{- toYaml .resources | nindent 12 }}
+          securityContext: {{- include "sandgate.containerSecurity" $ | nindent 12 }}
       containers:
         - name: sandbox
           image: {{ .image | quote }}
@@ -60,15 +62,15 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
           resources: {{- toYaml .resources | nindent 12 }}
-          securityContext:
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-          volumeMounts: {{- include "sandgate.sandboxMounts" (list $ $workspace $home .volumeMounts) | nindent 12 }}
+          securityContext: {{- include "sandgate.containerSecurity" $ | nindent 12 }}
+          volumeMounts:
+            {{- range $layout.mounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - {name: workspace, emptyDir: {sizeLimit: {{ .workspaceSize | quote }}}}
         {{- $scratchSize := .scratchSize }}
-        {{- range list "home" "tmp" "tool-results" "history" }}
+        {{- range ($.Files.Get "files/mounts.yaml" | fromYaml).scratch | keys | concat (list "home") | sortAlpha }}
         - {name: {{ . }}, emptyDir: {sizeLimit: {{ $scratchSize | quote }}}}
         {{- end }}
         {{- with .volumes }}

@@ -48,16 +48,13 @@ spec:
             matchLabels: {{- include "sandgate.selector" $ | nindent 14 }}
         {{- end }}
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
+        {{- include "sandgate.podSecurity" (list . 65532) | nindent 8 }}
         fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: sandgate
           {{- $repository := required "set image.repository to where you pushed the image built from the Dockerfile" .Values.image.repository }}
-          image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          {{- $image := printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) }}
+          image: {{ list $image .Values.image.digest | compact | join "@" | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [serve]
           env:
@@ -84,10 +81,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+          securityContext: {{- include "sandgate.containerSecurity" $ | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/sandgate, readOnly: true}
             - {name: audit, mountPath: /var/lib/sandgate}

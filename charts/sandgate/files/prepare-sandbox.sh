@@ -1,0 +1,9 @@
+# Prepares a sandbox's volumes as the sandbox's user, who then owns the folders. Git refuses a workspace of root's.
+# A step that fails does not stop the pod: the image may hold files that this user cannot read.
+while [ "$1" ]; do
+  case $1 in
+    copy) [ ! -d "$2" ] || cp -RPp "$2/." "$3"; shift 3 ;;
+    folder) [ -e "$2" ] || mkdir -p "$2"; shift 2 ;;
+    file) [ -e "$2" ] || { mkdir -p "${2%/*}" && touch "$2"; }; shift 2 ;;
+  esac
+done
