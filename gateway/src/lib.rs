@@ -9,6 +9,7 @@ pub mod gateway;
 pub mod http;
 pub mod keys;
 pub mod local;
+mod mounts;
 pub mod pipeline;
 pub mod policy;
 pub mod protocol;

@@ -127,8 +127,7 @@ def test_a_live_cognition_moves_behind_the_gateway(lab, cluster, terminal):
         return cognition.run(terminal.pods.replicas[0].url, "mkdir .cognition").split()[0]
 
     terminal.add_values("cutover.md#1. Install")
-    with pytest.raises(AssertionError, match=r"FAIL +/home/cognition/\.cognition is not mounted read-only"):
-        terminal.follow("cutover.md#1. Install")
+    assert "/home/cognition/.cognition has no mount" in terminal.follow("cutover.md#1. Install")
     pods = list(terminal.pods.replicas)
 
     terminal.add_values("cutover.md#2. Monitor")
@@ -147,6 +146,7 @@ def test_a_live_cognition_moves_behind_the_gateway(lab, cluster, terminal):
     terminal.add_values("cutover.md#4. Enforce")
     terminal.follow("cutover.md#2. Monitor")
     until(lambda: protected_write() == "126", "enforcement")
+    assert "FAIL  /home/cognition/.cognition is not mounted read-only" in terminal.run(f"{DOCTOR} || true")
     terminal.run(terminal.run(f"{DOCTOR} | grep -o 'kubectl .* patch sandboxtemplate .*' || true"))
     assert "Failed checks: 0" in terminal.run(DOCTOR)
 

@@ -53,7 +53,8 @@ def paste_fixes(cluster, done):
 @pytest.mark.parametrize("api", ["v1beta1", "v1alpha1"])
 def test_its_patch_mends_a_template_that_lacks_the_mounts(lab, cluster, doctor):
     namespace = lab.new_namespace(runtime="argv", service=False)
-    config = {"policies": [{"name": "protected-paths", "settings": {"readOnly": ["~/it's", "*.pem"]}}]}
+    paths = {"mounted": [".cognition"], "readOnly": ["~/it's", "*.pem", "vendor"]}
+    config = {"policies": [{"name": "protected-paths", "settings": paths}]}
     done = doctor(namespace, config=config)
     assert failures(done) == [
         f"{path} is not mounted read-only" for path in ("/home/sandbox/it's", "/workspace/.cognition")
@@ -64,6 +65,7 @@ def test_its_patch_mends_a_template_that_lacks_the_mounts(lab, cluster, doctor):
     done = doctor(namespace, config=config)
     assert failures(done) == []
     assert "no Service" not in done.stdout
+    assert "note  /workspace/vendor has no mount" in done.stdout
     until(lambda: not cluster.claims(namespace), "the doctor's sandboxes to end")
 
 
@@ -73,6 +75,43 @@ def test_a_wrong_workspace_is_corrected(lab, doctor):
     assert len(failures(done)) == 1
     assert "set `workspace: /home/cognition`" in done.stdout
     assert failures(doctor(namespace, workspace="/home/cognition")) == []
+
+
+def test_a_volume_at_a_protected_path_must_be_read_only(lab, doctor):
+    namespace = hardened(lab, "/workspace", "/tmp", "/workspace/vendor")
+    config = {"policies": [{"name": "protected-paths", "settings": {"readOnly": ["vendor"]}}]}
+    assert failures(doctor(namespace, config=config)) == ["/workspace/vendor is not mounted read-only"]
+
+
+@pytest.mark.parametrize(
+    ("real", "configured", "said"),
+    [
+        ("shell", "shell", "ok    the runtime runs commands in a shell"),
+        ("argv", "argv", "ok    the runtime splits commands into words"),
+        ("shell", "argv", "FAIL  .*\n +fix: set `runtime: shell`"),
+        ("argv", "shell", "warn  .*\n +fix: set `runtime: argv`"),
+    ],
+)
+def test_the_runtime_setting_is_compared_with_the_real_runtime(lab, doctor, real, configured, said):
+    done = doctor(lab.new_namespace(runtime=real), runtime=configured)
+    assert re.search(said, done.stdout), done.stdout
+    assert len(failures(done)) == said.count("FAIL")
+
+
+@pytest.mark.parametrize("api", ["v1beta1", "v1alpha1"])
+@pytest.mark.parametrize("workspace", ["/workspace", "/app"])
+def test_a_pool_with_no_ready_sandbox_fails_and_a_hidden_runtime_is_named(lab, cluster, doctor, workspace):
+    namespace = hardened(lab, workspace, "/tmp")
+    cluster.controller.pause(namespace)
+    cluster.patch("SandboxWarmPool", namespace, TEMPLATE, {"spec": {"replicas": 1}})
+    pool, *causes = failures(doctor(namespace, workspace=workspace, warmPool=TEMPLATE, readySeconds=2))
+    assert "has no ready sandbox" in pool
+    assert ["/app hides" in cause for cause in causes] == [True] * (workspace == "/app")
+
+
+def test_advice_to_work_in_app_keeps_the_runtimes_code(lab, doctor):
+    done = doctor(lab.new_namespace(workspace="/app"))
+    assert re.search("set `workspace: /app`.*sandbox.copyFromImage", done.stdout), done.stdout
 
 
 def test_its_patch_adds_the_folders_that_must_be_writable(lab, cluster, doctor):

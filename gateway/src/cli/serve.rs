@@ -36,6 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut source = Source::new(Some(args.config.clone()));
     let config = source.load()?;
     ensure!(!config.tenants.is_empty(), "{} lists no tenants, so nobody could call the gateway", args.config.display());
+    crate::mounts::log_unmounted(&config);
     super::block_on(async {
         let server = Server::bind(&config, config.admin.listen.or(Some(ADMIN)))?;
         let cluster = Cluster::connect(config.namespace.as_ref().map(|namespace| namespace.as_str())).await?;

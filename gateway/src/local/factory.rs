@@ -19,14 +19,17 @@ use super::{
     layout,
     sandbox::remove,
 };
-use crate::config::Tenant;
+use crate::{
+    config::Tenant,
+    mounts::{ProtectedPaths, log_unmounted},
+};
 
 /// What all sandboxes have in common.
 pub struct Factory {
     folder: PathBuf,
     env: BTreeMap<String, String>,
     isolation: Option<Isolation>,
-    read_only: Vec<String>,
+    protected: ProtectedPaths,
     _lock: File,
 }
 
@@ -56,14 +59,14 @@ impl Factory {
             return Err(io::Error::other(format!("dev.env: {name:?} cannot be set; it holds `=` or a NUL")));
         }
         let isolation = options.isolation.then(|| isolation(options, &folder)).transpose()?;
-        Ok(Self { folder, env, isolation, read_only: options.read_only.clone(), _lock: lock })
+        Ok(Self { folder, env, isolation, protected: ProtectedPaths::of(options.config), _lock: lock })
     }
 
     pub fn plan(&self, tenant: &Tenant, name: &str) -> io::Result<Spec> {
         let (workspace, home) = (PathBuf::from(&tenant.workspace), PathBuf::from(&tenant.home));
         let mut isolation = self.isolation.clone();
         if let Some(Isolation { mounts, .. }) = &mut isolation {
-            layout::add_own(mounts, &workspace, &home, &self.read_only)?;
+            layout::add_own(mounts, &workspace, &home, &self.protected.locate(tenant))?;
         }
         Ok(Spec {
             folder: self.folder.join(format!("{name}.sandbox")),
@@ -76,10 +79,8 @@ impl Factory {
 }
 
 fn isolation(options: &Options, folder: &Path) -> io::Result<Isolation> {
-    for glob in options.read_only.iter().filter(|path| !layout::is_literal(path)) {
-        tracing::warn!("no mount can back the protected path {glob:?}, so a script could still write there");
-    }
     let config = options.config;
+    log_unmounted(config);
     let account = nix::unistd::User::from_uid(geteuid()).ok().flatten().map(|user| user.dir);
     let cache = config.cache_dir.as_deref().map(Path::to_owned);
     let private: Vec<_> =

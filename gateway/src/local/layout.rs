@@ -3,16 +3,15 @@
 use std::{
     collections::BTreeMap,
     fs, io,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
 
 use super::Context;
+use crate::mounts::{ProtectedPath, normalise, scratch_folders};
 
 const SYSTEM: [&str; 8] = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
-/// Writable beside the workspace and home. deepagents offloads long results to the last two.
-const SCRATCH: [&str; 4] = ["/tmp", "/var/tmp", "/large_tool_results", "/conversation_history"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mount {
@@ -24,6 +23,8 @@ pub enum Mount {
     Writable,
     /// A folder of the sandbox's own that stays empty.
     Protected,
+    /// A file of the sandbox's own that stays empty.
+    ProtectedFile,
     Link(PathBuf),
 }
 
@@ -48,9 +49,9 @@ pub fn of_host(folders: &[&Path], private: &[PathBuf]) -> io::Result<Mounts> {
     Ok(mounts)
 }
 
-/// Adds a sandbox's own folders, and makes the `read_only` ones among them so.
-pub fn add_own(mounts: &mut Mounts, workspace: &Path, home: &Path, read_only: &[String]) -> io::Result<()> {
-    for folder in [workspace, home].into_iter().chain(SCRATCH.iter().map(Path::new)).map(normalise) {
+/// Adds a sandbox's own folders, and read-only mounts for the protected paths that need one.
+pub fn add_own(mounts: &mut Mounts, workspace: &Path, home: &Path, protected: &[ProtectedPath]) -> io::Result<()> {
+    for folder in [workspace, home, Path::new("/var/tmp")].into_iter().chain(scratch_folders()).map(normalise) {
         let shown = mounts.iter().find(|(path, mount)| **mount != Mount::Writable && folder.starts_with(path));
         if let Some(outer) = shown.map(|(path, _)| path).or(folder.parent().is_none().then_some(&folder)) {
             let (folder, outer) = (folder.display(), outer.display());
@@ -60,27 +61,18 @@ pub fn add_own(mounts: &mut Mounts, workspace: &Path, home: &Path, read_only: &[
         }
         mounts.insert(folder, Mount::Writable);
     }
-    for entry in read_only.iter().filter(|entry| is_literal(entry)) {
-        protect(mounts, &mount_point(entry, workspace, home));
-    }
+    protected.iter().filter(|each| each.needs_mount).for_each(|each| protect(mounts, each));
     Ok(())
 }
 
-/// Where a literal protected path is in a sandbox.
-pub fn mount_point(entry: &str, workspace: &Path, home: &Path) -> PathBuf {
-    normalise(&Path::new(entry).strip_prefix("~").map_or_else(|_| workspace.join(entry), |rest| home.join(rest)))
-}
-
-/// Whether a mount can stand for this protected path.
-pub fn is_literal(path: &str) -> bool {
-    !path.contains(['*', '?', '[', '{'])
-}
-
-fn protect(mounts: &mut Mounts, path: &Path) {
+fn protect(mounts: &mut Mounts, ProtectedPath { path, is_file, .. }: &ProtectedPath) {
     if let Some((outer, Mount::Writable)) = enclosing(mounts, path) {
         // A mount point cannot be renamed, so with each parent made one, nothing can move the path aside.
         let parents = path.ancestors().take_while(|parent| *parent != outer);
         mounts.extend(parents.map(|parent| (parent.into(), Mount::Writable)));
+        if *is_file && path != outer {
+            mounts.insert(path.clone(), Mount::ProtectedFile);
+        }
     }
     for (_, mount) in mounts.iter_mut().filter(|(own, mount)| own.starts_with(path) && **mount == Mount::Writable) {
         *mount = Mount::Protected;
@@ -90,18 +82,6 @@ fn protect(mounts: &mut Mounts, path: &Path) {
 /// The mount that `path` is on.
 fn enclosing<'a>(mounts: &Mounts, path: &'a Path) -> Option<(&'a Path, Mount)> {
     path.ancestors().find_map(|outer| Some((outer, mounts.get(outer)?.clone())))
-}
-
-fn normalise(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::from("/");
-    for component in path.components() {
-        match component {
-            Component::Normal(name) => normal.push(name),
-            Component::ParentDir => drop(normal.pop()),
-            _ => {}
-        }
-    }
-    normal
 }
 
 /// Where the absolute `path` is in a tree that starts at `root`.

@@ -19,7 +19,6 @@ use std::{fmt::Display, io, net::Ipv4Addr, path::Path, sync::Arc};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::layout::{is_literal, mount_point};
 use self::{backend::Claims, factory::Factory};
 use crate::{config::Config, keys::random_hex, session::Backend};
 
@@ -28,8 +27,6 @@ pub struct Options<'a> {
     pub state: &'a Path,
     pub isolation: bool,
     pub network: bool,
-    /// Protected paths: absolute, under `~`, or under the workspace.
-    pub read_only: Vec<String>,
     pub config: &'a Config,
 }
 

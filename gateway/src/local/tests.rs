@@ -5,27 +5,29 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::layout::{
-    Mount, Mounts, {self},
-};
+use super::layout::{self, Mount, Mounts};
+use crate::{config::Tenant, mounts::ProtectedPaths};
 
-fn planned(read_only: &[&str]) -> Mounts {
+fn planned(mounted: &[&str]) -> Mounts {
     let mut mounts = Mounts::from([("/usr".into(), Mount::Host)]);
-    let read_only: Vec<_> = read_only.iter().map(ToString::to_string).collect();
-    layout::add_own(&mut mounts, "/workspace".as_ref(), "/home/sandbox".as_ref(), &read_only).unwrap();
+    let paths = ProtectedPaths { mounted: mounted.iter().map(ToString::to_string).collect(), ..Default::default() };
+    let protected = paths.locate(&Tenant::named(&"acme".parse().unwrap()));
+    layout::add_own(&mut mounts, "/workspace".as_ref(), "/home/sandbox".as_ref(), &protected).unwrap();
     mounts
 }
 
 #[test]
 fn a_protected_path_adds_or_changes_just_these_mounts() {
-    use Mount::{Protected, Writable};
+    use Mount::{Protected, ProtectedFile, Writable};
     type Case<'a> = (&'a [&'a str], &'a [(&'a str, Mount)]);
     let cases: &[Case] = &[
         (&[".cognition/"], &[("/workspace/.cognition", Protected)]),
         (&["~/.ssh"], &[("/home/sandbox/.ssh", Protected)]),
         (&["./a/../b"], &[("/workspace/b", Protected)]),
         (&["/tmp/a/b"], &[("/tmp/a", Writable), ("/tmp/a/b", Protected)]),
-        (&["a/b", "a"], &[("/workspace/a", Protected), ("/workspace/a/b", Protected)]),
+        (&["a/b", "a"], &[("/workspace/a", Protected)]),
+        (&["~/.gitconfig"], &[("/home/sandbox/.gitconfig", ProtectedFile)]),
+        (&["v1.2", "v1.2/a"], &[("/workspace/v1.2", Protected)]),
         (&["a", "a/b"], &[("/workspace/a", Protected)]),
         (&["/home"], &[("/home/sandbox", Protected)]),
         (&["/app/.cognition", "/usr/x", "*.pem"], &[]),

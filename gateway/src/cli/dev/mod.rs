@@ -68,7 +68,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             state: &state.folder,
             isolation: !args.no_isolation,
             network: args.network,
-            read_only: policies.read_only_paths(),
             config: &config,
         })
         .await?;

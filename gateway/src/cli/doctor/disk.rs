@@ -8,19 +8,22 @@ use std::{
 use super::{
     patch::Patch,
     report::{Report, quoted},
+    runtime::{CODE_ADVICE, CODE_FILE, CODE_FOLDER},
     template::Template,
 };
-use crate::{config::Tenant, local};
+use crate::{
+    config::Tenant,
+    mounts::{ProtectedPath, ProtectedPaths, scratch_folders},
+};
 
-/// deepagents moves long results here. Where it cannot, they land whole in the model's context.
-const OFFLOAD: [&str; 2] = ["/large_tool_results", "/conversation_history"];
 const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 const PATCH_BELOW: &str = "the patch below";
+const FILE_FIX: &str = "mount a ConfigMap's key there with subPath and readOnly; an emptyDir would make it a folder";
 
 pub struct Layout {
     workspace: PathBuf,
     home: PathBuf,
-    protected: BTreeSet<PathBuf>,
+    protected: Vec<ProtectedPath>,
 }
 
 /// The answer to `Layout::script`.
@@ -29,27 +32,31 @@ pub struct Seen {
     cwd: PathBuf,
     home: PathBuf,
     exists: BTreeSet<PathBuf>,
+    files: BTreeSet<PathBuf>,
     writable: BTreeSet<PathBuf>,
     /// Whether each mount is read-only.
     mounts: BTreeMap<PathBuf, bool>,
 }
 
 impl Layout {
-    pub fn of(tenant: &Tenant, read_only: &[String]) -> Self {
-        let (workspace, home) = (PathBuf::from(&tenant.workspace), PathBuf::from(&tenant.home));
-        let protected = read_only.iter().map(|path| local::mount_point(path, &workspace, &home)).collect();
-        Self { workspace, home, protected }
+    pub fn of(tenant: &Tenant, protected: &ProtectedPaths) -> Self {
+        Self {
+            workspace: PathBuf::from(&tenant.workspace),
+            home: PathBuf::from(&tenant.home),
+            protected: protected.locate(tenant),
+        }
     }
 
     /// It needs only a POSIX shell and `cat`, and writes nothing.
     pub fn script(&self) -> String {
-        let parents = self.protected.iter().flat_map(|path| path.ancestors());
-        let paths: BTreeSet<_> = self.scratch().map(|(path, _)| path).chain(parents).chain([TOKEN.as_ref()]).collect();
+        let parents = self.protected.iter().flat_map(|each| each.path.ancestors());
+        let paths: BTreeSet<_> = self.scratch().chain(parents).chain([TOKEN, CODE_FILE].map(Path::new)).collect();
         let paths: Vec<_> = paths.iter().map(|path| quoted(&path.to_string_lossy())).collect();
         format!(
             r#"printf 'cwd %s\nhome %s\n' "$(pwd -P)" "$HOME"
 for path in {}; do
     [ -e "$path" ] && printf 'exists %s\n' "$path"
+    [ -f "$path" ] && printf 'file %s\n' "$path"
     [ -w "$path" ] && printf 'writable %s\n' "$path"
 done
 echo mounts; cat /proc/self/mounts"#,
@@ -58,68 +65,100 @@ echo mounts; cat /proc/self/mounts"#,
     }
 
     pub fn judge(&self, seen: &Seen, template: &Template, report: &mut Report) {
-        let mut placed = true;
-        for (key, configured, real) in [("workspace", &self.workspace, &seen.cwd), ("home", &self.home, &seen.home)] {
-            if configured == real {
-                report.pass(format!("{key} is {}", real.display()));
-            } else {
-                placed = false;
-                report.fail(
-                    format!("{key} is configured as {configured:?} but is {real:?}, so policies judge the wrong paths"),
-                    format!("set `{key}: {}` for this tenant", real.display()),
-                );
-            }
-        }
-        if !placed {
+        if !self.check_locations(seen, report) {
             return;
         }
-
-        let mut patch = Patch::of(template);
-        let exposed: Vec<_> = self.protected.iter().map(|path| (path, seen.exposure(path))).collect();
         // An empty folder over a part of the image would hide it, so that part is protected with the whole image.
-        let locks_root = exposed.iter().any(|(path, exposure)| exposure.is_some() && seen.rests_on_image(path));
+        let locks_root = self.protected.iter().any(|each| self.needs_locked_root(each, seen));
+        let mut patch = Patch::of(template);
         if locks_root {
             patch.lock_root();
         }
-        for (folder, required) in self.scratch() {
-            let writable = seen.writable.contains(folder);
-            match (writable, required) {
-                (true, _) => report.pass(format!("{} is writable", folder.display())),
-                (false, true) => report.fail(format!("{} is not writable", folder.display()), PATCH_BELOW),
-                (false, false) => report.warn(format!("{} is not writable", folder.display()), PATCH_BELOW),
-            }
-            if !writable || locks_root && seen.is_on_root(folder) {
-                patch.make_writable(folder);
-            }
-        }
-        for (path, exposure) in exposed {
-            let shown = path.display();
-            match exposure {
-                None => report.pass(format!("{shown} is mounted read-only")),
-                Some(at) if at == path => report.fail(format!("{shown} is not mounted read-only"), PATCH_BELOW),
-                Some(at) => report.fail(format!("{shown} can be changed through {}", at.display()), PATCH_BELOW),
-            }
+        let new_volumes = self.check_scratch(seen, locks_root, report);
+        new_volumes.iter().for_each(|folder| patch.make_writable(folder));
+        for protected in &self.protected {
+            self.check_protected(protected, seen, report);
             // Also when it is safe now, since the patch may put a writable volume over it.
-            patch.protect(path, exposure.is_some() && !locks_root);
+            if seen.expects_mount(protected) && !seen.is_file(protected) {
+                patch.protect(&protected.path, seen.exposure(&protected.path).is_some() && !locks_root);
+            }
         }
         if seen.exists.contains(Path::new(TOKEN)) {
             report.fail("the sandbox holds a ServiceAccount token", PATCH_BELOW);
             patch.drop_token();
         }
-        if let Some(operations) = patch.operations() {
+        if new_volumes.contains(&Path::new(CODE_FOLDER)) && seen.exists.contains(Path::new(CODE_FILE)) {
+            report.fail(format!("there is no patch: a volume at {CODE_FOLDER} would hide the runtime"), CODE_ADVICE);
+        } else if let Some(operations) = patch.operations() {
             let caution =
                 "This patches the template for new sandboxes. An emptyDir hides what the image has at its path.";
             report.heading(format!("  {caution}\n{}", template.patch_command(&operations)));
         }
     }
 
-    /// The folders that should be writable, and whether commands fail without each.
-    fn scratch(&self) -> impl Iterator<Item = (&Path, bool)> {
-        let required = [&*self.workspace, Path::new("/tmp")].map(|folder| (folder, true));
-        let useful = std::iter::once(&*self.home).chain(OFFLOAD.map(Path::new)).map(|folder| (folder, false));
-        let mut listed = BTreeSet::new();
-        let is_protected = |folder: &Path| self.protected.iter().any(|path| folder.starts_with(path));
-        required.into_iter().chain(useful).filter(move |(folder, _)| !is_protected(folder) && listed.insert(*folder))
+    /// Whether the workspace and home are where the tenant's settings say.
+    fn check_locations(&self, seen: &Seen, report: &mut Report) -> bool {
+        let mut correct = true;
+        for (key, configured, real) in [("workspace", &self.workspace, &seen.cwd), ("home", &self.home, &seen.home)] {
+            if configured == real {
+                report.pass(format!("{key} is {}", real.display()));
+                continue;
+            }
+            correct = false;
+            let mut fix = format!("set `{key}: {}` for this tenant", real.display());
+            if real == Path::new(CODE_FOLDER) {
+                fix += &format!(", and add `{key}` to the chart's sandbox.copyFromImage to keep the runtime's code");
+            }
+            let fact =
+                format!("{key} is configured as {configured:?} but is {real:?}, so policies judge the wrong paths");
+            report.fail(fact, fix);
+        }
+        correct
+    }
+
+    /// Gives the folders that need a new volume to be writable.
+    fn check_scratch(&self, seen: &Seen, locks_root: bool, report: &mut Report) -> Vec<&Path> {
+        let mut new_volumes = Vec::new();
+        for folder in self.scratch() {
+            let writable = seen.writable.contains(folder);
+            let commands_need_it = folder == self.workspace || folder == Path::new("/tmp");
+            match (writable, commands_need_it) {
+                (true, _) => report.pass(format!("{} is writable", folder.display())),
+                (false, true) => report.fail(format!("{} is not writable", folder.display()), PATCH_BELOW),
+                (false, false) => report.warn(format!("{} is not writable", folder.display()), PATCH_BELOW),
+            }
+            if !writable || locks_root && seen.is_on_root(folder) {
+                new_volumes.push(folder);
+            }
+        }
+        new_volumes
+    }
+
+    fn check_protected(&self, protected: &ProtectedPath, seen: &Seen, report: &mut Report) {
+        let shown = protected.path.display();
+        let is_patched = !seen.is_file(protected) || self.needs_locked_root(protected, seen);
+        let fix = if is_patched { PATCH_BELOW } else { FILE_FIX };
+        match seen.exposure(&protected.path) {
+            None => report.pass(format!("{shown} is mounted read-only")),
+            Some(_) if !seen.expects_mount(protected) => report.note(format!(
+                "{shown} has no mount, so a script can still change it; list it under `mounted` to add one"
+            )),
+            Some(at) if at == protected.path => report.fail(format!("{shown} is not mounted read-only"), fix),
+            Some(at) => report.fail(format!("{shown} can be changed through {}", at.display()), fix),
+        }
+    }
+
+    fn needs_locked_root(&self, protected: &ProtectedPath, seen: &Seen) -> bool {
+        let path = &protected.path;
+        // A locked root would not help such a file, because its folder would get a writable volume.
+        let is_scratch_file = seen.is_file(protected) && self.scratch().any(|folder| path.starts_with(folder));
+        seen.expects_mount(protected) && seen.exposure(path).is_some() && seen.rests_on_image(path) && !is_scratch_file
+    }
+
+    /// The folders that should be writable.
+    fn scratch(&self) -> impl Iterator<Item = &Path> {
+        let folders: BTreeSet<_> = [&*self.workspace, &*self.home].into_iter().chain(scratch_folders()).collect();
+        folders.into_iter().filter(|folder| !self.protected.iter().any(|each| folder.starts_with(&each.path)))
     }
 }
 
@@ -132,6 +171,7 @@ impl Seen {
                 "cwd" => seen.cwd = path.into(),
                 "home" => seen.home = path.into(),
                 "exists" => drop(seen.exists.insert(path.into())),
+                "file" => drop(seen.files.insert(path.into())),
                 "writable" => drop(seen.writable.insert(path.into())),
                 _ => {}
             }
@@ -143,6 +183,15 @@ impl Seen {
             }
         }
         seen
+    }
+
+    /// Whether the path needs a mount, or a volume fills it.
+    fn expects_mount(&self, protected: &ProtectedPath) -> bool {
+        protected.needs_mount || self.mounts.keys().any(|point| point.starts_with(&protected.path))
+    }
+
+    fn is_file(&self, protected: &ProtectedPath) -> bool {
+        if self.exists.contains(&protected.path) { self.files.contains(&protected.path) } else { protected.is_file }
     }
 
     /// Where a script could change `path`: at the path itself, in a mount inside it, or by renaming a parent.

@@ -5,6 +5,7 @@ mod disk;
 mod patch;
 mod probe;
 mod report;
+mod runtime;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,7 @@ use crate::{
         doctor::Rights,
     },
     config::{Config, Tenant},
-    local,
+    mounts::ProtectedPaths,
     policy::Policies,
     session::Backend,
     upstream::Router,
@@ -74,10 +75,14 @@ async fn examine(config: &Config) -> anyhow::Result<usize> {
     report.pass(format!("claims are made as {}", served.claims.as_str()));
     access::check_crds(&cluster, &rights, &mut report).await;
     access::check_rights(&cluster, cluster.namespace(), &rights.gateway, &mut report).await;
-    let read_only = Policies::start(config, None, None).await?.read_only_paths();
-    let (read_only, patterns): (Vec<_>, Vec<_>) = read_only.into_iter().partition(|path| local::is_literal(path));
-    for pattern in patterns {
+    // This fails for settings that the gateway would refuse at its next start.
+    Policies::start(config, None, None).await?;
+    let protected = ProtectedPaths::of(config);
+    for pattern in protected.globs() {
         report.warn(format!("no mount can back the pattern {pattern}"), "list literal paths too, to stop scripts");
+    }
+    for path in &protected.conditional {
+        report.note(format!("{path} has no mount, because its rule may allow some changes"));
     }
     let mut failures = show(report)?;
 
@@ -87,7 +92,7 @@ async fn examine(config: &Config) -> anyhow::Result<usize> {
         version: served.claims,
         cluster,
         rights,
-        read_only,
+        protected,
     };
     let mut reports = stream::iter(&config.tenants).map(|tenant| doctor.tenant(tenant)).buffered(TENANTS_AT_ONCE);
     while let Some(report) = reports.next().await {
@@ -115,7 +120,7 @@ struct Doctor {
     backend: Arc<dyn Backend>,
     /// None when the router is down.
     router: Option<Router>,
-    read_only: Vec<String>,
+    protected: ProtectedPaths,
 }
 
 impl Doctor {
@@ -125,9 +130,17 @@ impl Doctor {
         access::check_rights(&self.cluster, tenant.namespace.as_str(), &self.rights.tenant, &mut report).await;
         let template = template::check(&self.cluster, self.version, tenant, &mut report).await;
         let (Some(template), Some(router)) = (template, &self.router) else { return report };
-        let layout = disk::Layout::of(tenant, &self.read_only);
-        if let Some(output) = probe::run(&*self.backend, router, tenant, &layout.script(), &mut report).await {
-            layout.judge(&disk::Seen::parse(&output), &template, &mut report);
+        if !template::wait_for_pool(&self.cluster, self.version, tenant, &mut report).await {
+            runtime::explain_failure(&template, &mut report);
+            return report;
+        }
+        let layout = disk::Layout::of(tenant, &self.protected);
+        match probe::run(&*self.backend, router, tenant, &layout.script(), &mut report).await {
+            Some(output) => {
+                runtime::check_setting(tenant.runtime, &output.test_command, &mut report);
+                layout.judge(&disk::Seen::parse(&output.script), &template, &mut report);
+            }
+            None => runtime::explain_failure(&template, &mut report),
         }
         report
     }

@@ -1,4 +1,4 @@
-//! Running one script in a sandbox that is claimed for the purpose.
+//! Running a script and a test command in a sandbox that is claimed for the purpose.
 
 use std::time::Duration;
 
@@ -10,10 +10,13 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::report::Report;
+use super::{
+    report::{Report, quoted},
+    runtime::TEST_COMMAND,
+};
 use crate::{
-    config::{Runtime, Tenant},
-    protocol::{Call, Payload, command},
+    config::Tenant,
+    protocol::{Call, Payload, command::Command},
     session::{Backend, Claim, Key, Labels, NewClaim, Owner, Route, State},
     upstream::{
         Head, Router, {self},
@@ -27,20 +30,26 @@ const OUTPUT_BYTES: usize = 1 << 20;
 const UNREACHABLE_FIX: &str =
     "check the router's credential, the tenant's `port`, and that the template's networkPolicy admits the router";
 
-/// Gives what the script printed. The claim expires by itself if the doctor is interrupted.
+/// What the sandbox printed.
+pub struct ProbeOutput {
+    pub script: String,
+    pub test_command: String,
+}
+
+/// The claim expires by itself if the doctor is interrupted.
 pub async fn run(
     backend: &dyn Backend,
     router: &Router,
     tenant: &Tenant,
     script: &str,
     report: &mut Report,
-) -> Option<String> {
+) -> Option<ProbeOutput> {
     let fix = format!("kubectl -n {} get events; it says why the controller or the pod is stuck", tenant.namespace);
     let made = backend.create(tenant, &new_claim(tenant)).await;
     let claim = made.map_err(|error| report.fail(format!("cannot claim a sandbox: {error}"), &fix)).ok()?;
     let output = match ready(backend, tenant, &claim).await.context("the sandbox did not become ready") {
         Ok(route) => {
-            let ran = execute(router, tenant, &route, script).await.context("cannot run a command in a sandbox");
+            let ran = examine(router, tenant, &route, script).await.context("cannot run a command in a sandbox");
             ran.map_err(|error| (error, UNREACHABLE_FIX))
         }
         Err(error) => Err((error, fix.as_str())),
@@ -55,7 +64,7 @@ pub async fn run(
 
 fn new_claim(tenant: &Tenant) -> NewClaim {
     let name = format!("sandgate-doctor-{:08x}", fastrand::u32(..));
-    let ttl_seconds = tenant.ready_seconds.saturating_add(2 * SCRIPT_SECONDS);
+    let ttl_seconds = tenant.ready_seconds.saturating_add(3 * SCRIPT_SECONDS);
     NewClaim {
         owner: Owner {
             issuer: "sandgate".into(),
@@ -87,7 +96,15 @@ async fn ready(backend: &dyn Backend, tenant: &Tenant, claim: &Claim) -> anyhow:
     }
 }
 
-async fn execute(router: &Router, tenant: &Tenant, route: &Route, script: &str) -> anyhow::Result<String> {
+async fn examine(router: &Router, tenant: &Tenant, route: &Route, script: &str) -> anyhow::Result<ProbeOutput> {
+    Ok(ProbeOutput {
+        script: execute(router, tenant, route, &format!("sh -c {}", quoted(script))).await?,
+        test_command: execute(router, tenant, route, TEST_COMMAND).await?,
+    })
+}
+
+/// Sends `line` to the runtime unchanged, whatever the tenant's `runtime` setting says.
+async fn execute(router: &Router, tenant: &Tenant, route: &Route, line: &str) -> anyhow::Result<String> {
     #[derive(Deserialize)]
     struct Ran {
         stdout: String,
@@ -95,11 +112,14 @@ async fn execute(router: &Router, tenant: &Tenant, route: &Route, script: &str) 
         exit_code: i32,
     }
 
-    let body = json!({ "command": script }).to_string();
-    let (script, command) = command::decode(body.as_bytes(), Runtime::Shell, tenant.runtime)?;
+    let command = Command { json: json!({ "command": line }).to_string().into() };
     let timeout = Some(Duration::from_secs(SCRIPT_SECONDS.into()));
-    let call =
-        Call { action: Operation::script(script), payload: Payload::Command(command), port: tenant.port, timeout };
+    let call = Call {
+        action: Operation::script(line.to_owned()),
+        payload: Payload::Command(command),
+        port: tenant.port,
+        timeout,
+    };
     let outbound = router.prepare(call, route, upstream::Labels::default()).await?;
     let answer = outbound.send(Head::Soon, upstream::Report::default()).await;
     let answer = Limited::new(answer.into_body(), OUTPUT_BYTES).collect().await.map_err(|error| anyhow!(error))?;

@@ -19,6 +19,11 @@ impl Report {
         self.line("  ok    ", fact);
     }
 
+    /// Something that the operator should know, but that may well be intended.
+    pub fn note(&mut self, fact: impl Display) {
+        self.line("  note  ", fact);
+    }
+
     pub fn warn(&mut self, fact: impl Display, fix: impl Display) {
         self.line("  warn  ", fact);
         self.fix(fix);

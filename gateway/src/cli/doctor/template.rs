@@ -1,12 +1,17 @@
 //! A tenant's warm pool and template.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
 use super::report::{Report, quoted};
 use crate::{
     cluster::{Cluster, claims::Version, doctor},
     config::Tenant,
 };
+
+const POOL_POLL: Duration = Duration::from_millis(500);
 
 pub struct Template {
     pub namespace: String,
@@ -37,9 +42,6 @@ pub async fn check(cluster: &Cluster, version: Version, tenant: &Tenant, report:
     let mut name = tenant.template.clone();
     if let Some(pool_name) = pool_of(version, tenant) {
         let pool = read("SandboxWarmPool", pool_name, &new_pool(version, tenant, pool_name), report).await?;
-        let count = |value: &Value| value.as_u64().unwrap_or(0);
-        let (ready, wanted) = (count(&pool["status"]["readyReplicas"]), count(&pool["spec"]["replicas"]));
-        report.pass(format!("the SandboxWarmPool {pool_name} has {ready} of {wanted} sandboxes ready"));
         if version == Version::V1beta1 {
             name = pool["spec"]["sandboxTemplateRef"]["name"].as_str().unwrap_or_default().into();
         }
@@ -55,6 +57,32 @@ pub async fn check(cluster: &Cluster, version: Version, tenant: &Tenant, report:
         );
     }
     Some(template)
+}
+
+/// Whether the tenant's pool has a ready sandbox, or needs none. A new pool gets `readySeconds` to start one.
+pub async fn wait_for_pool(cluster: &Cluster, version: Version, tenant: &Tenant, report: &mut Report) -> bool {
+    let Some(name) = pool_of(version, tenant) else { return true };
+    let namespace = tenant.namespace.as_str();
+    let deadline = Instant::now() + Duration::from_secs(tenant.ready_seconds.into());
+    loop {
+        // The pool was read a moment ago, so a failed read is tried again.
+        if let Ok(Some(pool)) = doctor::extension(cluster, version, "SandboxWarmPool", namespace, name).await {
+            let ready = pool["status"]["readyReplicas"].as_u64().unwrap_or(0);
+            let wanted = pool["spec"]["replicas"].as_u64().unwrap_or(0);
+            if ready > 0 || wanted == 0 {
+                report.pass(format!("the SandboxWarmPool {name} has {ready} of {wanted} sandboxes ready"));
+                return true;
+            }
+        }
+        if Instant::now() >= deadline {
+            report.fail(
+                format!("the SandboxWarmPool {name} has no ready sandbox after {} seconds", tenant.ready_seconds),
+                format!("kubectl -n {namespace} get pods,events; then read the logs of a pod that is not ready"),
+            );
+            return false;
+        }
+        sleep(POOL_POLL).await;
+    }
 }
 
 fn pool_of(version: Version, tenant: &Tenant) -> Option<&str> {

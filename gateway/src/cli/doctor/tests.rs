@@ -5,13 +5,13 @@ use super::{
     report::Report,
     template::Template,
 };
-use crate::config::Tenant;
+use crate::{config::Tenant, mounts::ProtectedPaths};
 
 const PLACED: &str = "cwd /workspace\nhome /home/sandbox\nwritable /workspace\nwritable /tmp\nwritable /home/sandbox
 writable /large_tool_results\nwritable /conversation_history\n";
 
 /// Each of `mounts` is a mount point and `ro` or `rw`. The template has a volume at the workspace.
-fn judge(read_only: &str, facts: &str, mounts: &[(&str, &str)]) -> Report {
+fn judge(mounted: &str, facts: &str, mounts: &[(&str, &str)]) -> Report {
     let mounts: String =
         mounts.iter().map(|(point, mode)| format!("tmpfs {point} tmpfs {mode},nosuid 0 0\n")).collect();
     let container = json!({ "volumeMounts": [{ "name": "work", "mountPath": "/workspace" }] });
@@ -19,7 +19,8 @@ fn judge(read_only: &str, facts: &str, mounts: &[(&str, &str)]) -> Report {
     let template =
         Template { namespace: "a".into(), name: "t".into(), spec: json!({ "podTemplate": { "spec": pod } }) };
     let mut report = Report::default();
-    let layout = Layout::of(&Tenant::named(&"acme".parse().unwrap()), &[read_only.into()]);
+    let protected = ProtectedPaths { mounted: vec![mounted.into()], ..Default::default() };
+    let layout = Layout::of(&Tenant::named(&"acme".parse().unwrap()), &protected);
     layout.judge(&Seen::parse(&format!("{PLACED}{facts}mounts\n{mounts}")), &template, &mut report);
     report
 }
@@ -65,6 +66,15 @@ fn a_part_of_the_image_is_never_covered() {
     assert_eq!(patched(&report, "securityContext"), json!({ "readOnlyRootFilesystem": true }));
     let mounts = patched(&report, "volumeMounts").to_string();
     assert!(mounts.contains("/tmp") && !mounts.contains("/etc"), "{mounts}");
+}
+
+#[test]
+fn a_file_is_never_replaced_by_a_folder() {
+    for (path, facts) in [("~/.gitconfig", ""), ("~/notes", "exists /home/sandbox/notes\nfile /home/sandbox/notes\n")] {
+        let report = judge(path, facts, &[("/", "rw"), ("/workspace", "rw")]);
+        assert_eq!(report.failures, 1);
+        assert!(report.text.contains("ConfigMap") && !report.text.contains("kubectl"), "{}", report.text);
+    }
 }
 
 #[test]

@@ -70,6 +70,11 @@ fn planned(kind: &Mount, path: &Path, own: &Path, target: &Path, id: u32) -> io:
             chown(own, Some(id), Some(id))?;
             if *kind == Mount::Writable { bind(own, target) } else { bind_read_only(own, target) }
         }
+        Mount::ProtectedFile => {
+            make_parent(own)?;
+            fs::write(own, "")?;
+            bind_read_only(own, target)
+        }
         Mount::Link(_) => Ok(()),
     }
 }

@@ -1,0 +1,1 @@
+../../../charts/sandgate/files/mounts.yaml
