@@ -14,9 +14,7 @@ use crate::{
         Call, headers, {self},
     },
     refusal::Refusal,
-    session::{
-        Lease, Opening, Target, {self},
-    },
+    session::{Lease, Opening, Target},
     upstream::{Head, Outbound},
 };
 
@@ -52,7 +50,7 @@ pub async fn open_session(
     let ttl_seconds = protocol::session_ttl(request, settings.body_stall()).await?;
     let lease = clear(gateway, caller, &target, None, ttl_seconds, trail).await?;
     trail.hold(lease);
-    session::api::inspect(&gateway.sessions, caller, &session).await
+    Ok(crate::http::response::json(http::StatusCode::OK, &gateway.sessions.inspect(caller, &session).await?))
 }
 
 /// Nothing is made for a request before it has been allowed and that is on record.
@@ -64,7 +62,7 @@ async fn clear(
     ttl_seconds: Option<u32>,
     trail: &mut Trail,
 ) -> Result<Lease, Refusal> {
-    let place = gateway.sessions.look_up(caller, target).await?;
+    let place = gateway.sessions.resolve(caller, target).await?;
     trail.looked_up(&place);
     let context = caller.tenant.context(&caller.principal.subject, place.session(), place.scope());
     let decision = decide::decide(&gateway.policies, caller, context, &place, call).await?;

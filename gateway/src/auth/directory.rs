@@ -5,24 +5,28 @@ use std::{borrow::Cow, collections::HashMap, sync::Arc};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dashmap::DashMap;
 use http::{HeaderMap, header::AUTHORIZATION};
-use sandgate_model::{Principal, Scope, ScopeSource, ScopeValues};
+use sandgate_model::{Principal, Scope, ScopeSource, ScopeValues, text::one_line};
 
 use super::{
-    Caller, Identity,
+    AuthError, Caller, Identity,
     issuer::{Issuer, KeysError},
     jwt::{
         Validity, {self},
     },
-    rejected, scope,
+    scope,
 };
 use crate::{
-    config::{Config, Member, Tenant},
+    config::{Config, Member, Role, Tenant},
     keys,
-    refusal::Refusal,
 };
 
 /// Two tokens for each of 10,000 sessions, in about 25 MB. A token that is not cached costs one verification.
 const MAX_CACHED: usize = 20_000;
+
+/// `sha256:` and the first 12 digits of a key's hash name the key in the audit log.
+const KEY_NAME_LENGTH: usize = 19;
+/// Longer token ids are truncated in the audit log.
+const MAX_TOKEN_ID: usize = 128;
 
 /// Everyone whom one configuration admits.
 pub struct Directory {
@@ -33,28 +37,23 @@ pub struct Directory {
     verified: Cache<(Identity, Validity)>,
 }
 
-/// Every member with its tenant. The platform's auditors have none.
+/// Every member with its tenant. The platform's auditors and approvers have none.
 fn members(config: &Config) -> impl Iterator<Item = (Option<&Arc<Tenant>>, &Member)> {
     let of_tenants =
         config.tenants.iter().flat_map(|tenant| tenant.members.iter().map(move |member| (Some(tenant), member)));
-    of_tenants.chain(config.auth.auditors.iter().map(|member| (None, member)))
+    of_tenants.chain(config.auth.platform_members().map(|member| (None, member)))
 }
 
-fn identity(
-    tenant: Option<&Arc<Tenant>>,
-    member: &Member,
-    issuer: &str,
-    subject: &str,
-    mut scope: ScopeValues,
-) -> Identity {
-    let Some(tenant) = tenant.cloned() else { return Identity::PlatformAuditor };
-    scope.extend(member.scope.clone());
-    Identity::Member(Caller {
-        tenant,
-        principal: Principal { issuer: issuer.into(), subject: subject.into(), credential: None },
-        role: member.role,
-        scope: Scope::from_values(scope, ScopeSource::Credential).into(),
-    })
+fn identity(tenant: Option<&Arc<Tenant>>, member: &Member, principal: Principal, mut scope: ScopeValues) -> Identity {
+    match tenant.cloned() {
+        None if member.role == Role::Approver => Identity::PlatformApprover(principal),
+        None => Identity::PlatformAuditor(principal),
+        Some(tenant) => {
+            scope.extend(member.scope.clone());
+            let scope = Scope::from_values(scope, ScopeSource::Credential).into();
+            Identity::Member(Caller { tenant, principal, role: member.role, scope })
+        }
+    }
 }
 
 impl Directory {
@@ -69,35 +68,43 @@ impl Directory {
             }
             issuers.push(issuer);
         }
-        let (mut keys, mut certificates) = (HashMap::new(), HashMap::new());
+        let mut keys = HashMap::new();
+        let mut certificates = HashMap::new();
         for (tenant, member) in members(&config) {
             let subject = member.subject.as_ref().or(member.certificate.as_ref()).map_or("", String::as_str);
-            let by = |issuer| identity(tenant, member, issuer, subject, ScopeValues::new());
-            keys.extend(member.keys.iter().filter_map(|hash| Some((keys::parse_hash(hash)?, by("key")))));
-            certificates.extend(member.certificate.clone().map(|name| (name, by("certificate"))));
+            let identify = |issuer: &str, credential: &str| {
+                let principal =
+                    Principal { issuer: issuer.into(), subject: subject.into(), credential: Some(credential.into()) };
+                identity(tenant, member, principal, ScopeValues::new())
+            };
+            for hash in &member.keys {
+                keys.extend(keys::parse_hash(hash).map(|digest| (digest, identify("key", &hash[..KEY_NAME_LENGTH]))));
+            }
+            certificates.extend(member.certificate.as_ref().map(|name| (name.clone(), identify("certificate", name))));
         }
         Ok(Self { config, issuers, keys, certificates, verified: DashMap::default() })
     }
 
     /// `certified` holds the names in the connection's verified client certificate. A header goes before them.
-    pub async fn authenticate(&self, headers: &HeaderMap, certified: &[String]) -> Result<Identity, Refusal> {
+    pub async fn authenticate(&self, headers: &HeaderMap, certified: &[String]) -> Result<Identity, AuthError> {
         let mut identity = match secret(headers)? {
             Some(secret) => self.holder(&secret).await?,
             None if certified.is_empty() => {
-                return Err(rejected("Send an API key or a JWT, as a Bearer token or as the Basic password"));
+                return Err(AuthError::invalid("Send an API key or a JWT, as a Bearer token or as the Basic password"));
             }
             None => {
                 let known = certified.iter().find_map(|name| self.certificates.get(name));
-                known.cloned().ok_or_else(|| rejected("The client certificate belongs to no tenant"))?
+                known.cloned().ok_or_else(|| AuthError::invalid("The client certificate belongs to no tenant"))?
             }
         };
         if let Identity::Member(caller) = &mut identity {
-            scope::assert(caller, headers)?;
+            let refused = |problem| AuthError::Scope { caller: Box::new(caller.clone()), problem };
+            caller.scope = scope::with_headers(caller, headers).map_err(refused)?;
         }
         Ok(identity)
     }
 
-    async fn holder(&self, secret: &[u8]) -> Result<Identity, Refusal> {
+    async fn holder(&self, secret: &[u8]) -> Result<Identity, AuthError> {
         if let Some(cached) = self.verified.get(secret).filter(|cached| cached.1.holds()) {
             return Ok(cached.0.clone());
         }
@@ -107,16 +114,28 @@ impl Directory {
         }
     }
 
-    async fn verify(&self, secret: &[u8]) -> Result<Identity, Refusal> {
+    async fn verify(&self, secret: &[u8]) -> Result<Identity, AuthError> {
         let token = jwt::verify(secret, &self.issuers).await?;
         let mut matches = members(&self.config).filter(|(_, member)| token.is(member));
-        let (tenant, member) = matches.next().ok_or_else(|| rejected("The token's subject belongs to no tenant"))?;
+        let (tenant, member) =
+            matches.next().ok_or_else(|| AuthError::invalid("The token's subject belongs to no tenant"))?;
         let name = |tenant: Option<&Arc<Tenant>>| tenant.map(|tenant| tenant.name.clone());
         if matches.any(|(other, _)| name(other) != name(tenant)) {
-            return Err(rejected("The token matches members of two tenants, or a tenant and the platform's auditors"));
+            return Err(AuthError::invalid(
+                "The token matches members of two tenants, or of a tenant and the platform",
+            ));
         }
         let scope = tenant.map(|tenant| scope::from_claims(tenant, &token.claims)).transpose()?.unwrap_or_default();
-        let identity = identity(tenant, member, &token.issuer.config.issuer, &token.subject, scope);
+        let credential = match token.claims.get("jti").and_then(|id| id.as_str()) {
+            Some(id) => one_line(id, MAX_TOKEN_ID).into(),
+            None => sandgate_model::Digest::of(secret).as_str()[..KEY_NAME_LENGTH].into(),
+        };
+        let principal = Principal {
+            issuer: token.issuer.config.issuer.as_str().into(),
+            subject: token.subject.into(),
+            credential: Some(credential),
+        };
+        let identity = identity(tenant, member, principal, scope);
         remember(&self.verified, secret, (identity.clone(), token.validity));
         Ok(identity)
     }
@@ -133,7 +152,7 @@ fn remember<T>(cache: &Cache<T>, token: &[u8], verified: T) {
 }
 
 /// The Bearer token or the Basic password.
-fn secret(headers: &HeaderMap) -> Result<Option<Cow<'_, [u8]>>, Refusal> {
+fn secret(headers: &HeaderMap) -> Result<Option<Cow<'_, [u8]>>, AuthError> {
     let Some(value) = headers.get(AUTHORIZATION) else { return Ok(None) };
     let after = |scheme: &[u8]| {
         let (start, rest) = value.as_bytes().split_at_checked(scheme.len())?;
@@ -144,7 +163,9 @@ fn secret(headers: &HeaderMap) -> Result<Option<Cow<'_, [u8]>>, Refusal> {
         Some(Cow::Owned(pair.split_off(memchr::memchr(b':', &pair)? + 1)))
     };
     let secret = after(b"bearer ").map(Cow::Borrowed).or_else(password);
-    secret.map(Some).ok_or_else(|| rejected("The Authorization header is neither Bearer nor well-formed Basic"))
+    secret
+        .map(Some)
+        .ok_or_else(|| AuthError::invalid("The Authorization header is neither Bearer nor well-formed Basic"))
 }
 
 #[cfg(test)]

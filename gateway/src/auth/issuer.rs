@@ -13,14 +13,13 @@ use sandgate_model::text::with_causes;
 use serde::Deserialize;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::rejected;
+use super::AuthError;
 use crate::{
     config,
     http::{
         client,
         response::{Body, BoxError},
     },
-    refusal::Refusal,
 };
 
 /// How long a withdrawn key may stay trusted.
@@ -33,12 +32,12 @@ const MAX_DOCUMENT: usize = 1 << 20;
 /// The library takes a key of any size, and then calls every signature wrong unless it has 2,048 to 8,192 bits.
 const RSA_BYTES: RangeInclusive<usize> = 256..=1024;
 
-pub(super) struct Key {
+pub(super) struct SigningKey {
     jwk: Jwk,
     pub decoding: DecodingKey,
 }
 
-impl Key {
+impl SigningKey {
     /// A public signing key. Anyone who can read a shared secret could sign with it, so those are left out.
     fn from_json(json: serde_json::Value) -> Option<Self> {
         let jwk: Jwk = serde_json::from_value(json).ok()?;
@@ -76,7 +75,7 @@ pub struct KeysError {
 
 pub(super) struct Issuer {
     pub config: config::Issuer,
-    keys: ArcSwapOption<Vec<Arc<Key>>>,
+    keys: ArcSwapOption<Vec<Arc<SigningKey>>>,
     /// When the last load ended. Held during a load, so that there is one at a time.
     loaded: Mutex<Option<Instant>>,
 }
@@ -100,14 +99,16 @@ impl Issuer {
     pub async fn find_signer<T>(
         self: &Arc<Self>,
         header: &Header,
-        check: impl Fn(&Arc<Key>) -> Option<T>,
-    ) -> Result<T, Refusal> {
+        check: impl Fn(&Arc<SigningKey>) -> Option<T>,
+    ) -> Result<T, AuthError> {
         let among_known = || {
-            let unloaded = || Refusal::Unavailable(format!("The keys of issuer {} cannot be loaded", self.config.name));
+            let unloaded = || AuthError::KeysUnavailable(self.config.name.clone());
             let keys = self.keys.load_full().ok_or_else(unloaded)?;
             let mut fitting = keys.iter().filter(|key| key.fits(header)).peekable();
-            fitting.peek().ok_or_else(|| rejected("The token's key and algorithm match none of its issuer's keys"))?;
-            fitting.find_map(&check).ok_or_else(|| rejected("The token's signature is wrong"))
+            fitting
+                .peek()
+                .ok_or_else(|| AuthError::invalid("The token's key and algorithm match none of its issuer's keys"))?;
+            fitting.find_map(&check).ok_or_else(|| AuthError::invalid("The token's signature is wrong"))
         };
         if let Ok(answer) = among_known() {
             return Ok(answer);
@@ -137,12 +138,13 @@ impl Issuer {
             read.map_err(|_| failed("no answer in time".into()))?.map_err(|error| failed(with_causes(&*error)))?;
         // A key that stays keeps its identity, and with it the tokens cached under it.
         let old = self.keys.load_full().unwrap_or_default();
-        let keep = |key: Key| old.iter().find(|old| old.jwk == key.jwk).cloned().unwrap_or_else(|| Arc::new(key));
+        let keep =
+            |key: SigningKey| old.iter().find(|old| old.jwk == key.jwk).cloned().unwrap_or_else(|| Arc::new(key));
         self.keys.store(Some(Arc::new(found.into_iter().map(keep).collect())));
         Ok(())
     }
 
-    async fn read(&self) -> Result<Vec<Key>, BoxError> {
+    async fn read(&self) -> Result<Vec<SigningKey>, BoxError> {
         #[derive(Deserialize)]
         struct Set {
             keys: Vec<serde_json::Value>,
@@ -152,7 +154,7 @@ impl Issuer {
             None => serde_json::from_slice(&self.download().await?)?,
         };
         let listed = set.keys.len();
-        let keys: Vec<_> = set.keys.into_iter().filter_map(Key::from_json).collect();
+        let keys: Vec<_> = set.keys.into_iter().filter_map(SigningKey::from_json).collect();
         if listed > 0 && keys.is_empty() {
             return Err("none of them is a signing key of RSA (2,048 to 8,192 bits), P-256, P-384 or Ed25519".into());
         }

@@ -9,10 +9,10 @@ use jsonwebtoken::{AlgorithmFamily, Validation, errors::ErrorKind};
 use serde_json::Value;
 
 use super::{
-    issuer::{Issuer, Key},
-    rejected,
+    AuthError,
+    issuer::{Issuer, SigningKey},
 };
-use crate::{config::Member, refusal::Refusal};
+use crate::config::Member;
 
 pub(super) type Claims = serde_json::Map<String, Value>;
 
@@ -30,7 +30,7 @@ pub(super) struct Verified<'a> {
 /// A verification holds until the token expires or its key goes.
 pub(super) struct Validity {
     expires: SystemTime,
-    key: Weak<Key>,
+    key: Weak<SigningKey>,
 }
 
 impl Validity {
@@ -59,15 +59,15 @@ fn holds(claim: &Value, wanted: &str) -> bool {
     }
 }
 
-pub(super) async fn verify<'a>(token: &[u8], issuers: &'a [Arc<Issuer>]) -> Result<Verified<'a>, Refusal> {
+pub(super) async fn verify<'a>(token: &[u8], issuers: &'a [Arc<Issuer>]) -> Result<Verified<'a>, AuthError> {
     // The unverified claims only choose whose keys to try.
     let unverified = jsonwebtoken::dangerous::insecure_decode_claims::<Claims>(token)
-        .map_err(|_| rejected("The credential is neither a known API key nor a signed JWT"))?;
+        .map_err(|_| AuthError::invalid("The credential is neither a known API key nor a signed JWT"))?;
     let header = jsonwebtoken::decode_header(token).ok().filter(|header| header.alg.family() != AlgorithmFamily::Hmac);
-    let header = header.ok_or_else(|| rejected(UNSUPPORTED))?;
+    let header = header.ok_or_else(|| AuthError::invalid(UNSUPPORTED))?;
     let named = unverified.get("iss").and_then(Value::as_str);
     let issuer = issuers.iter().find(|issuer| Some(&*issuer.config.issuer) == named);
-    let issuer = issuer.ok_or_else(|| rejected("The token's issuer is not trusted"))?;
+    let issuer = issuer.ok_or_else(|| AuthError::invalid("The token's issuer is not trusted"))?;
 
     let mut validation = Validation::new(header.alg);
     validation.set_issuer(&[&issuer.config.issuer]);
@@ -75,10 +75,10 @@ pub(super) async fn verify<'a>(token: &[u8], issuers: &'a [Arc<Issuer>]) -> Resu
     validation.set_required_spec_claims(&["iss", "aud", "sub", "exp"]);
     validation.validate_nbf = true;
 
-    let check = |key: &Arc<Key>| match jsonwebtoken::decode::<Claims>(token, &key.decoding, &validation) {
+    let check = |key: &Arc<SigningKey>| match jsonwebtoken::decode::<Claims>(token, &key.decoding, &validation) {
         Ok(token) => Some(accept(issuer, key, token.claims)),
         Err(error) if *error.kind() == ErrorKind::InvalidSignature => None,
-        Err(error) => Some(Err(rejected(explain(error.kind(), &unverified)))),
+        Err(error) => Some(Err(AuthError::invalid(explain(error.kind(), &unverified)))),
     };
     issuer.find_signer(&header, check).await?
 }
@@ -99,15 +99,15 @@ fn explain(failure: &ErrorKind, claims: &Claims) -> String {
     }
 }
 
-fn accept<'a>(issuer: &'a Issuer, key: &Arc<Key>, claims: Claims) -> Result<Verified<'a>, Refusal> {
+fn accept<'a>(issuer: &'a Issuer, key: &Arc<SigningKey>, claims: Claims) -> Result<Verified<'a>, AuthError> {
     let subject = claims.get("sub").and_then(Value::as_str).filter(|subject| !subject.is_empty());
-    let subject = subject.ok_or_else(|| rejected("The token has no sub claim"))?.to_owned();
+    let subject = subject.ok_or_else(|| AuthError::invalid("The token has no sub claim"))?.to_owned();
     let seconds = claims.get("exp").and_then(Value::as_f64).and_then(|exp| Duration::try_from_secs_f64(exp).ok());
     let expires = seconds.and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(seconds));
-    let expires = expires.ok_or_else(|| rejected("The token's exp claim is not a time"))?;
+    let expires = expires.ok_or_else(|| AuthError::invalid("The token's exp claim is not a time"))?;
     // The library's minute of leeway is kept for `nbf` alone.
     if expires <= SystemTime::now() {
-        return Err(rejected(EXPIRED));
+        return Err(AuthError::invalid(EXPIRED));
     }
     Ok(Verified { issuer, subject, claims, validity: Validity { expires, key: Arc::downgrade(key) } })
 }

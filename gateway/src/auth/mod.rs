@@ -1,6 +1,7 @@
 //! Who is calling.
 
 mod directory;
+mod error;
 mod issuer;
 mod jwt;
 mod scope;
@@ -10,6 +11,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use directory::Directory;
+pub use error::{AuthError, ScopeHeaderError};
 pub use issuer::KeysError;
 use sandgate_model::{Principal, Scope};
 
@@ -31,29 +33,45 @@ pub struct Caller {
 #[derive(Clone, Debug)]
 pub enum Identity {
     Member(Caller),
-    PlatformAuditor,
+    /// May read every tenant's audit records.
+    PlatformAuditor(Principal),
+    /// May answer the approvals that the platform's policies ask for.
+    PlatformApprover(Principal),
 }
 
 impl Identity {
+    pub fn principal(&self) -> &Principal {
+        match self {
+            Self::Member(caller) => &caller.principal,
+            Self::PlatformAuditor(principal) | Self::PlatformApprover(principal) => principal,
+        }
+    }
+
     /// The caller, if it belongs to a tenant.
     pub fn member(self) -> Result<Caller, Refusal> {
         match self {
             Self::Member(caller) => Ok(caller),
-            Self::PlatformAuditor => Err(only_audits()),
+            Self::PlatformAuditor(_) => Err(only_audits()),
+            Self::PlatformApprover(_) => Err(only_approves()),
         }
     }
 
     /// The caller, if its role may use sandboxes.
     pub fn agent(self) -> Result<Caller, Refusal> {
-        Some(self.member()?).filter(|caller| caller.role != Role::Auditor).ok_or_else(only_audits)
+        let caller = self.member()?;
+        match caller.role {
+            Role::Agent | Role::Admin => Ok(caller),
+            Role::Auditor => Err(only_audits()),
+            Role::Approver => Err(only_approves()),
+        }
     }
 
     /// The tenant whose audit records the caller may read, or `None` for all of them.
     pub fn audits(self) -> Result<Option<Arc<Tenant>>, Refusal> {
         match self {
-            Self::PlatformAuditor => Ok(None),
-            Self::Member(caller) if caller.role != Role::Agent => Ok(Some(caller.tenant)),
-            Self::Member(_) => Err(Refusal::Forbidden("Reading the audit log needs the role admin or auditor".into())),
+            Self::PlatformAuditor(_) => Ok(None),
+            Self::Member(caller) if matches!(caller.role, Role::Admin | Role::Auditor) => Ok(Some(caller.tenant)),
+            _ => Err(Refusal::Forbidden("Reading the audit log needs the role admin or auditor".into())),
         }
     }
 }
@@ -62,6 +80,6 @@ fn only_audits() -> Refusal {
     Refusal::Forbidden("An auditor may only read the audit log".into())
 }
 
-fn rejected(why: impl Into<String>) -> Refusal {
-    Refusal::Unauthenticated(why.into())
+fn only_approves() -> Refusal {
+    Refusal::Forbidden("An approver may only answer approvals".into())
 }

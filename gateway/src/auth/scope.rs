@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
-use sandgate_model::{ScopeSource, ScopeValues};
+use sandgate_model::{Scope, ScopeSource, ScopeValues};
 use serde_json::Value;
 
-use super::{Caller, jwt::Claims, rejected};
-use crate::{config::Tenant, refusal::Refusal};
+use super::{AuthError, Caller, ScopeHeaderError, jwt::Claims};
+use crate::config::Tenant;
 
 /// Room for any e-mail address. Scope is stored on every claim and in every record.
-const MAX_VALUE: usize = 256;
+pub(super) const MAX_VALUE: usize = 256;
 
 fn usable(value: &str) -> bool {
     (1..=MAX_VALUE).contains(&value.len()) && !value.chars().any(char::is_control)
 }
 
-pub(super) fn from_claims(tenant: &Tenant, claims: &Claims) -> Result<ScopeValues, Refusal> {
+pub(super) fn from_claims(tenant: &Tenant, claims: &Claims) -> Result<ScopeValues, AuthError> {
     let mut scope = ScopeValues::new();
     for (key, claim) in &tenant.scope.claims {
         let value = match claims.get(claim) {
@@ -24,7 +24,7 @@ pub(super) fn from_claims(tenant: &Tenant, claims: &Claims) -> Result<ScopeValue
             Some(Value::String(text)) if usable(text) => text.clone(),
             Some(Value::Number(number)) => number.to_string(),
             Some(_) => {
-                return Err(rejected(format!(
+                return Err(AuthError::invalid(format!(
                     "The token's {claim} claim must be a number or 1 to {MAX_VALUE} bytes of text to serve as scope; \
                      the tenant's scope.claims can name another claim"
                 )));
@@ -35,25 +35,21 @@ pub(super) fn from_claims(tenant: &Tenant, claims: &Claims) -> Result<ScopeValue
     Ok(scope)
 }
 
-/// Adds what the caller asserts in `X-Scope-<key>` headers.
-pub(super) fn assert(caller: &mut Caller, headers: &HeaderMap) -> Result<(), Refusal> {
+/// The caller's scope with the values that it asserts in `X-Scope-<key>` headers.
+pub(super) fn with_headers(caller: &Caller, headers: &HeaderMap) -> Result<Arc<Scope>, ScopeHeaderError> {
+    let mut scope = caller.scope.clone();
     for (name, value) in headers {
         let Some(key) = name.as_str().strip_prefix("x-scope-") else { continue };
-        let Some(value) = str::from_utf8(value.as_bytes()).ok().filter(|value| usable(value)) else {
-            return Err(Refusal::BadRequest(format!("{name} must be 1 to {MAX_VALUE} bytes of UTF-8 text")));
-        };
-        match caller.scope.get(key) {
+        let value = str::from_utf8(value.as_bytes()).ok().filter(|value| usable(value));
+        let value = value.ok_or_else(|| ScopeHeaderError::Malformed(key.into()))?;
+        match scope.get(key) {
             Some(known) if known == value => {}
-            Some(_) => return Err(Refusal::Forbidden(format!("{name} contradicts the caller's own {key}"))),
+            Some(_) => return Err(ScopeHeaderError::Contradicts(key.into())),
             None if caller.tenant.scope.headers.iter().any(|allowed| allowed == key) => {
-                Arc::make_mut(&mut caller.scope).insert(key.into(), value.into(), ScopeSource::Header);
+                Arc::make_mut(&mut scope).insert(key.into(), value.into(), ScopeSource::Header);
             }
-            None => {
-                return Err(Refusal::Forbidden(format!(
-                    "{name} is refused: the tenant's scope.headers does not list {key}"
-                )));
-            }
+            None => return Err(ScopeHeaderError::NotAllowed(key.into())),
         }
     }
-    Ok(())
+    Ok(scope)
 }

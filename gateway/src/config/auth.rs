@@ -17,6 +17,16 @@ pub struct Auth {
     /// Those who may read every tenant's audit records. Their role must be `auditor`.
     #[serde(deserialize_with = "or_default")]
     pub auditors: Vec<Member>,
+    /// Those who may answer the approvals that the platform's policies ask for. Their role must be `approver`.
+    #[serde(deserialize_with = "or_default")]
+    pub approvers: Vec<Member>,
+}
+
+impl Auth {
+    /// The members that belong to no tenant.
+    pub fn platform_members(&self) -> impl Iterator<Item = &Member> {
+        self.auditors.iter().chain(&self.approvers)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -64,8 +74,10 @@ pub enum Role {
     /// Uses sandboxes.
     #[default]
     Agent,
-    /// Uses sandboxes, changes the tenant's policies and reads its audit records.
+    /// Uses sandboxes, changes the tenant's policies, reads its audit records and answers its approvals.
     Admin,
     /// Reads the tenant's audit records.
     Auditor,
+    /// Answers the tenant's approvals.
+    Approver,
 }

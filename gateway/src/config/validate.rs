@@ -20,7 +20,7 @@ pub(super) fn problems(config: &Config) -> Vec<String> {
     found.unique("tenant", config.tenants.iter().map(|tenant| tenant.name.as_str()));
     found.unique("namespace", config.tenants.iter().map(|tenant| tenant.namespace.as_str()));
     found.unique("policy", config.policies.iter().map(|policy| policy.name.as_str()));
-    let members = || config.tenants.iter().flat_map(|tenant| &tenant.members).chain(&config.auth.auditors);
+    let members = || config.tenants.iter().flat_map(|tenant| &tenant.members).chain(config.auth.platform_members());
     found.unique("key", members().flat_map(|member| &member.keys).map(String::as_str));
     found.unique("certificate", members().filter_map(|member| member.certificate.as_deref()));
     for tenant in &config.tenants {
@@ -30,6 +30,11 @@ pub(super) fn problems(config: &Config) -> Vec<String> {
         let at = format!("auth.auditors[{index}]");
         found.require(auditor.role == Role::Auditor, &at, "role must be auditor");
         found.member(config, auditor, &at);
+    }
+    for (index, approver) in config.auth.approvers.iter().enumerate() {
+        let at = format!("auth.approvers[{index}]");
+        found.require(approver.role == Role::Approver, &at, "role must be approver");
+        found.member(config, approver, &at);
     }
     found.0
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, io, sync::Arc};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use sandgate_model::TenantName;
+use sandgate_model::{Marks, TenantName};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
 use crate::{
     config::Tenant,
     keys::random_hex,
-    session::{Backend, BackendError, Change, Claim, Key, NewClaim, Reporter, State},
+    session::{Backend, BackendError, Claim, ClaimChange, ClaimKey, ClaimState, NewClaim, PodIdentity, Reporter},
 };
 
 pub struct Claims {
@@ -32,11 +32,11 @@ pub struct Claims {
 struct Table {
     version: u64,
     /// By UID, which also names the sandbox.
-    entries: HashMap<Arc<str>, Entry>,
+    entries: HashMap<Arc<str>, ClaimEntry>,
     watchers: HashMap<TenantName, Reporter>,
 }
 
-struct Entry {
+struct ClaimEntry {
     tenant: TenantName,
     claim: Claim,
     sender: Option<Sender>,
@@ -66,9 +66,9 @@ impl Claims {
 
     /// A claim's whole life. One whose sandbox has failed stays, with the reason, until it is ended.
     async fn tend(self: Arc<Self>, uid: Arc<str>, plan: io::Result<Spec>, ending: CancellationToken) {
-        let set = |state: State, sender: Option<Sender>| {
+        let set = |state: ClaimState, sender: Option<Sender>| {
             self.table.lock().update(&uid, |entry| {
-                if entry.claim.state != State::Terminating {
+                if entry.claim.state != ClaimState::Terminating {
                     (entry.claim.state, entry.sender) = (state, sender);
                 }
             })
@@ -77,19 +77,19 @@ impl Claims {
         let serve = async {
             let cause = match &mut running {
                 Ok(running) => {
-                    set(State::Ready { pod_ip: None }, Some(running.sender.clone()));
+                    set(ClaimState::Ready { pod_ip: None }, Some(running.sender.clone()));
                     running.failure().await
                 }
                 Err(error) => error.to_string(),
             };
-            set(State::Failed(cause.into()), None);
+            set(ClaimState::Failed(cause.into()), None);
             std::future::pending().await
         };
         tokio::select! {
             () = serve => {}
             () = ending.cancelled() => {}
         }
-        set(State::Terminating, None);
+        set(ClaimState::Terminating, None);
         if let Ok(running) = running {
             running.stop().await;
         }
@@ -97,9 +97,9 @@ impl Claims {
     }
 }
 
-impl Entry {
+impl ClaimEntry {
     fn end(&mut self) {
-        (self.claim.state, self.sender) = (State::Terminating, None);
+        (self.claim.state, self.sender) = (ClaimState::Terminating, None);
         self.ending.cancel();
     }
 }
@@ -110,12 +110,12 @@ impl Table {
     }
 
     /// Changes a claim, tells the watchers and returns its new version.
-    fn update(&mut self, uid: &str, change: impl FnOnce(&mut Entry)) -> u64 {
+    fn update(&mut self, uid: &str, change: impl FnOnce(&mut ClaimEntry)) -> u64 {
         self.version += 1;
         if let Some(entry) = self.entries.get_mut(uid) {
             change(entry);
             entry.claim.version = self.version;
-            self.report(&self.entries[uid], Change::Changed);
+            self.report(&self.entries[uid], ClaimChange::Changed);
         }
         self.version
     }
@@ -124,7 +124,7 @@ impl Table {
         &mut self,
         uid: &str,
         version: Option<u64>,
-        change: impl FnOnce(&mut Entry),
+        change: impl FnOnce(&mut ClaimEntry),
     ) -> Result<u64, BackendError> {
         match self.entries.get(uid) {
             Some(entry) if version.is_none_or(|version| version == entry.claim.version) => Ok(self.update(uid, change)),
@@ -136,11 +136,11 @@ impl Table {
         self.version += 1;
         if let Some(mut entry) = self.entries.remove(uid) {
             entry.claim.version = self.version;
-            self.report(&entry, Change::Removed);
+            self.report(&entry, ClaimChange::Removed);
         }
     }
 
-    fn report(&self, entry: &Entry, change: fn(Claim) -> Change) {
+    fn report(&self, entry: &ClaimEntry, change: fn(Claim) -> ClaimChange) {
         if let Some(report) = self.watchers.get(&entry.tenant) {
             report(change(entry.claim.clone()));
         }
@@ -151,8 +151,8 @@ impl Table {
 impl Backend for Arc<Claims> {
     async fn watch(&self, tenant: &Tenant, report: Reporter) {
         let mut table = self.table.lock();
-        report(Change::Listed { claims: table.of(tenant).cloned().collect(), version: table.version });
-        report(Change::Current);
+        report(ClaimChange::Listed { claims: table.of(tenant).cloned().collect(), version: table.version });
+        report(ClaimChange::Current);
         table.watchers.insert(tenant.name.clone(), report);
     }
 
@@ -170,25 +170,28 @@ impl Backend for Arc<Claims> {
             name: new.name.clone(),
             uid: uid.clone(),
             version: 0,
-            origin: new.origin(),
+            creator: new.creator(),
             scope: new.scope.clone(),
             created: Timestamp::now(),
             expires: Some(new.expires),
             sandbox: Some(uid.parse().expect("hex digits are a DNS label")),
-            state: State::Pending("the sandbox is starting".into()),
+            state: ClaimState::Pending("the sandbox is starting".into()),
+            pod: Some(PodIdentity::permanent(uid.clone()).into()),
+            marks: None,
         };
         let ending = self.stopping.child_token();
-        let entry = Entry { tenant: tenant.name.clone(), claim: claim.clone(), sender: None, ending: ending.clone() };
+        let entry =
+            ClaimEntry { tenant: tenant.name.clone(), claim: claim.clone(), sender: None, ending: ending.clone() };
         table.entries.insert(uid.clone(), entry);
         claim.version = table.update(&uid, |_| ());
         self.tasks.spawn(self.clone().tend(uid, plan, ending));
         Ok(claim)
     }
 
-    async fn get(&self, tenant: &Tenant, key: Key<'_>) -> Result<Option<Claim>, BackendError> {
+    async fn get(&self, tenant: &Tenant, key: ClaimKey<'_>) -> Result<Option<Claim>, BackendError> {
         let wanted = |claim: &&Claim| match key {
-            Key::Name(name) => *claim.name == *name,
-            Key::Sandbox(sandbox) => claim.sandbox.as_ref() == Some(sandbox),
+            ClaimKey::Name(name) => *claim.name == *name,
+            ClaimKey::Sandbox(sandbox) => claim.sandbox.as_ref() == Some(sandbox),
         };
         Ok(self.table.lock().of(tenant).find(wanted).cloned())
     }
@@ -197,7 +200,13 @@ impl Backend for Arc<Claims> {
         self.table.lock().update_if(&claim.uid, Some(claim.version), |entry| entry.claim.expires = Some(until))
     }
 
+    async fn set_marks(&self, _: &Tenant, claim: &Claim, marks: &Marks) -> Result<u64, BackendError> {
+        self.table
+            .lock()
+            .update_if(&claim.uid, Some(claim.version), |entry| entry.claim.marks = Some(marks.clone().into()))
+    }
+
     async fn delete(&self, _: &Tenant, claim: &Claim, version: Option<u64>) -> Result<(), BackendError> {
-        self.table.lock().update_if(&claim.uid, version, Entry::end).map(drop)
+        self.table.lock().update_if(&claim.uid, version, ClaimEntry::end).map(drop)
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     policy::{Policies, Request, SessionOpening},
     protocol::{Call, Payload},
     refusal::Refusal,
-    session::Place,
+    session::ResolvedTarget,
 };
 
 /// Scanning for credentials is about a hundred times as fast as analysing a command.
@@ -22,7 +22,7 @@ pub async fn decide(
     policies: &Policies,
     caller: &Caller,
     context: Context<'_>,
-    place: &Place,
+    place: &ResolvedTarget,
     call: Option<&Call>,
 ) -> Result<Decision, Refusal> {
     let effects = match call {

@@ -21,7 +21,7 @@ use crate::{
     protocol::{Call, headers},
     quota::Slot,
     refusal::Refusal,
-    session::{Lease, Place, Route, Target},
+    session::{Lease, ResolvedTarget, Route, Target},
     shutdown,
     telemetry::{
         Objection, Observation, Trace, {self},
@@ -96,7 +96,7 @@ impl Trail {
         self.target = Some(target.clone());
     }
 
-    pub(super) fn looked_up(&mut self, place: &Place) {
+    pub(super) fn looked_up(&mut self, place: &ResolvedTarget) {
         if let Some(Target::Sandbox(_)) = self.target {
             self.labelled_session = place.session().map(Into::into);
         }
@@ -107,7 +107,7 @@ impl Trail {
         &mut self,
         caller: &Caller,
         context: &Context<'_>,
-        place: &Place,
+        place: &ResolvedTarget,
         call: Option<&Call>,
         judgement: &Decision,
     ) -> Result<(), Refusal> {

@@ -26,7 +26,6 @@ use crate::{
     policy,
     protocol::{Endpoint, body, headers},
     refusal::Refusal,
-    session,
     telemetry::Action,
     upstream::{Head, Outbound},
 };
@@ -111,7 +110,11 @@ async fn identify(
     peer: &Peer,
     trail: &mut Trail,
 ) -> Result<Identity, Refusal> {
-    let identity = settings.directory.authenticate(headers, &peer.certified).await?;
+    let identity = settings.directory.authenticate(headers, &peer.certified).await;
+    if let Some(caller) = identity.as_ref().err().and_then(|error| error.caller()) {
+        trail.admit(caller, settings.quotas.admit(&caller.tenant))?;
+    }
+    let identity = identity?;
     if let Identity::Member(caller) = &identity {
         trail.admit(caller, settings.quotas.admit(&caller.tenant))?;
     }
@@ -161,10 +164,15 @@ impl Gateway {
         let id = percent_decode_str(request.uri().path()[SESSIONS.len()..].trim_start_matches('/')).decode_utf8_lossy();
         let id = (!id.is_empty()).then(|| id.parse::<SessionId>()).transpose();
         match (request.method().clone(), id.map_err(|error| Refusal::BadRequest(error.to_string()))?) {
-            (Method::GET, None) => session::api::list(&self.sessions, caller).await,
-            (Method::GET, Some(id)) => session::api::inspect(&self.sessions, caller, &id).await,
+            (Method::GET, None) => Ok(response::json(StatusCode::OK, &self.sessions.list(caller).await?)),
+            (Method::GET, Some(id)) => Ok(response::json(StatusCode::OK, &self.sessions.inspect(caller, &id).await?)),
             (Method::PUT, Some(id)) => pipeline::open_session(self, settings, caller, id, request, trail).await,
-            (Method::DELETE, Some(id)) => session::api::end(&self.sessions, caller, &id).await,
+            (Method::DELETE, Some(id)) => {
+                self.sessions.end(caller, &id).await?;
+                let mut response = Response::default();
+                *response.status_mut() = StatusCode::NO_CONTENT;
+                Ok(response)
+            }
             _ => {
                 Err(Refusal::MethodNotAllowed(format!("Use GET on {SESSIONS}, or GET, PUT or DELETE on {SESSIONS}/ID")))
             }

@@ -4,14 +4,19 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use sandgate_model::SandboxName;
+use sandgate_model::{Marks, SandboxName};
 
 use super::{Claim, NewClaim};
-use crate::{config::Tenant, refusal::Refusal};
+use crate::config::Tenant;
 
 /// Every call but `watch` returns within seconds, and may be dropped half-way.
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
+    /// The time on the clock that expires claims, which may differ from this machine's.
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
     /// Reports `Listed`, then `Current`, then every change to the tenant's claims in the order of their versions,
     /// those made through this trait included. The future is dropped when the reports are no longer wanted.
     async fn watch(&self, tenant: &Tenant, report: Reporter);
@@ -20,10 +25,13 @@ pub trait Backend: Send + Sync + 'static {
     async fn create(&self, tenant: &Tenant, claim: &NewClaim) -> Result<Claim, BackendError>;
 
     /// Reads a claim past any cache.
-    async fn get(&self, tenant: &Tenant, key: Key<'_>) -> Result<Option<Claim>, BackendError>;
+    async fn get(&self, tenant: &Tenant, key: ClaimKey<'_>) -> Result<Option<Claim>, BackendError>;
 
     /// Moves the expiry and returns the claim's new version. `Conflict` unless its UID and version are still these.
     async fn extend(&self, tenant: &Tenant, claim: &Claim, until: Timestamp) -> Result<u64, BackendError>;
+
+    /// Replaces the marks and returns the claim's new version. `Conflict` unless its UID and version are still these.
+    async fn set_marks(&self, tenant: &Tenant, claim: &Claim, marks: &Marks) -> Result<u64, BackendError>;
 
     /// Ends a claim, whose name stays taken until its sandbox has gone. `Conflict` unless the claim of that name
     /// has this UID and, if one is given, this version.
@@ -31,10 +39,10 @@ pub trait Backend: Send + Sync + 'static {
 }
 
 /// Never blocks and never calls the backend, so it may be called under a lock.
-pub type Reporter = Arc<dyn Fn(Change) + Send + Sync>;
+pub type Reporter = Arc<dyn Fn(ClaimChange) + Send + Sync>;
 
 #[derive(Debug)]
-pub enum Change {
+pub enum ClaimChange {
     /// All the claims that there were at `version`.
     Listed {
         claims: Vec<Claim>,
@@ -50,7 +58,7 @@ pub enum Change {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Key<'a> {
+pub enum ClaimKey<'a> {
     Name(&'a str),
     /// The claim that holds this sandbox.
     Sandbox(&'a SandboxName),
@@ -67,13 +75,4 @@ pub enum BackendError {
     /// The call may have taken effect.
     #[error("{0}")]
     Unavailable(String),
-}
-
-impl From<BackendError> for Refusal {
-    fn from(error: BackendError) -> Self {
-        match error {
-            BackendError::OverQuota(cause) => Self::OverQuota(cause),
-            other => Self::Unavailable(other.to_string()),
-        }
-    }
 }

@@ -6,26 +6,30 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use sandgate_model::{SandboxName, TenantName};
 
-use super::{Change, Claim, Owner, State, entry::Entry};
+use super::{
+    Claim, ClaimChange, ClaimState, Owner,
+    entry::{ClaimEntry, Phase},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Health {
+pub(super) enum WatchHealth {
     Starting,
     Current,
     Stale(String),
 }
 
-pub(super) struct Cache {
+pub(super) struct ClaimCache {
     tenant: TenantName,
-    pub health: Health,
+    pub health: WatchHealth,
     /// The watch has reported everything up to this version.
-    watched: Option<u64>,
-    pub by_name: HashMap<Arc<str>, Arc<Entry>>,
-    pub by_owner: HashMap<Owner, Arc<Entry>>,
-    pub by_sandbox: HashMap<SandboxName, Arc<Entry>>,
-    /// For the ledger to announce once it has let go of the lock.
+    pub watched: Option<u64>,
+    pub by_name: HashMap<Arc<str>, Arc<ClaimEntry>>,
+    pub by_owner: HashMap<Owner, Arc<ClaimEntry>>,
+    pub by_sandbox: HashMap<SandboxName, Arc<ClaimEntry>>,
+    /// `TenantSessions` reports these after it has released the lock.
     pub arrivals: Vec<Arrival>,
     pub departures: Vec<Departure>,
+    pub replacements: Vec<Replacement>,
 }
 
 pub(super) struct Arrival {
@@ -34,23 +38,30 @@ pub(super) struct Arrival {
     pub is_new: bool,
 }
 
+/// A claim whose workspace has changed.
+pub(super) struct Replacement {
+    pub claim: Arc<Claim>,
+    pub previous_id: Arc<str>,
+}
+
 /// An entry that has left or begun to terminate.
 pub(super) struct Departure {
-    pub entry: Arc<Entry>,
+    pub entry: Arc<ClaimEntry>,
     pub gone: bool,
 }
 
-impl Cache {
+impl ClaimCache {
     pub fn new(tenant: TenantName) -> Self {
         Self {
             tenant,
-            health: Health::Starting,
+            health: WatchHealth::Starting,
             watched: None,
             by_name: HashMap::default(),
             by_owner: HashMap::default(),
             by_sandbox: HashMap::default(),
             arrivals: Vec::new(),
             departures: Vec::new(),
+            replacements: Vec::new(),
         }
     }
 
@@ -62,34 +73,58 @@ impl Cache {
         self.by_owner.iter().filter_map(move |(owner, entry)| Some((owner, entry.live(now)?)))
     }
 
-    pub fn apply(&mut self, change: Change) {
+    pub fn apply(&mut self, change: ClaimChange) {
         let version = match change {
-            Change::Listed { claims, version } => {
-                let listed: HashSet<_> = claims.iter().map(|claim| &claim.uid).collect();
-                let vanished = |claim: &Arc<Claim>| claim.version <= version && !listed.contains(&claim.uid);
-                let gone: Vec<_> = self.by_name.values().map(|entry| entry.claim()).filter(vanished).collect();
-                gone.iter().for_each(|claim| self.remove(claim));
-                claims.into_iter().for_each(|claim| self.put(claim));
-                version
-            }
-            Change::Changed(claim) => {
+            ClaimChange::Listed { claims, version } => return self.apply_listing(claims, version),
+            ClaimChange::Changed(claim) => {
                 let version = claim.version;
                 self.put(claim);
                 version
             }
-            Change::Removed(claim) => {
+            ClaimChange::Removed(claim) => {
                 self.remove(&claim);
                 claim.version
             }
-            Change::Current => return self.health = Health::Current,
-            Change::Stale(cause) => return self.health = Health::Stale(cause),
+            ClaimChange::Current => return self.health = WatchHealth::Current,
+            ClaimChange::Stale(cause) => return self.health = WatchHealth::Stale(cause),
         };
         self.watched = self.watched.max(Some(version));
     }
 
-    /// Takes in the answer to a direct call, unless newer news has overtaken it. `None` if the claim has since gone.
-    pub fn learn(&mut self, claim: Claim) -> Option<Arc<Entry>> {
-        let (name, uid) = (claim.name.clone(), claim.uid.clone());
+    fn apply_listing(&mut self, claims: Vec<Claim>, version: u64) {
+        // Versions go back only when the store is restored from a backup, and then nothing in the cache is valid.
+        let restored = Some(version) < self.watched;
+        let is_superseded = |cached: &Claim| restored || cached.version <= version;
+        let listed: HashSet<_> = claims.iter().map(|claim| &claim.uid).collect();
+        let vanished = |claim: &Arc<Claim>| is_superseded(claim) && !listed.contains(&claim.uid);
+        let gone: Vec<_> = self.by_name.values().map(|entry| entry.claim()).filter(vanished).collect();
+        gone.iter().for_each(|claim| self.remove(claim));
+        for claim in claims {
+            let cached = self.by_name.get(&claim.name).map(|entry| (entry.phase(), entry.claim()));
+            if let Some((phase, cached)) = cached {
+                if !is_superseded(&cached) {
+                    continue;
+                }
+                // A restore can bring back a claim that was being deleted, and an entry never reopens.
+                if phase != Phase::Open && (restored || claim.version < cached.version) {
+                    self.remove(&cached);
+                }
+            }
+            self.replace(claim);
+        }
+        self.watched = Some(version);
+    }
+
+    /// Whether `claim` shows that the store's versions went back. The call that returned it started at `watched`.
+    pub fn is_contradicted_by(&self, claim: &Claim, watched: Option<u64>) -> bool {
+        let cached = self.by_name.get(&claim.name).map(|entry| entry.claim().version);
+        self.watched == watched && Some(claim.version) <= watched && cached <= watched && cached != Some(claim.version)
+    }
+
+    /// Stores the result of a direct call, unless the cache is newer. Returns `None` if the claim has since gone.
+    pub fn insert_read(&mut self, claim: Claim) -> Option<Arc<ClaimEntry>> {
+        let name = claim.name.clone();
+        let uid = claim.uid.clone();
         let cached = self.by_name.get(&name).map(|entry| entry.claim().version);
         if Some(claim.version) > cached.max(self.watched) {
             self.put(claim);
@@ -97,24 +132,33 @@ impl Cache {
         self.by_name.get(&name).filter(|entry| entry.claim().uid == uid).cloned()
     }
 
-    fn put(&mut self, mut claim: Claim) {
-        let terminating = claim.state == State::Terminating;
+    fn put(&mut self, claim: Claim) {
+        if self.by_name.get(&claim.name).is_none_or(|entry| entry.claim().version <= claim.version) {
+            self.replace(claim);
+        }
+    }
+
+    fn replace(&mut self, mut claim: Claim) {
+        let terminating = claim.state == ClaimState::Terminating;
         let cached = self.by_name.get(&claim.name).map(|entry| (entry.clone(), entry.claim()));
         let entry = match cached {
-            Some((_, before)) if before.version > claim.version => return,
             Some((entry, before)) if before.uid == claim.uid => {
                 // Expiry clears the name and deletion hides a failure, but a caller should still hear of either.
                 claim.sandbox = claim.sandbox.or_else(|| before.sandbox.clone());
-                if terminating && (before.is_broken() || before.state == State::Expired) {
+                claim.pod = claim.pod.or_else(|| before.pod.clone());
+                if terminating && (before.is_broken() || before.state == ClaimState::Expired) {
                     claim.state = before.state.clone();
                 }
                 self.unindex(&entry);
+                let previous_id = before.workspace_id().filter(|id| Some(*id) != claim.workspace_id()).cloned();
                 entry.set_claim(claim);
+                self.replacements
+                    .extend(previous_id.map(|previous_id| Replacement { claim: entry.claim(), previous_id }));
                 entry
             }
             other => {
                 other.inspect(|(_, before)| self.remove(before));
-                let entry = Entry::new(claim);
+                let entry = ClaimEntry::new(claim);
                 self.arrivals.push(Arrival { claim: entry.claim(), is_new: self.is_listed() });
                 entry
             }
@@ -132,7 +176,7 @@ impl Cache {
         }
     }
 
-    fn index(&mut self, entry: Arc<Entry>) {
+    fn index(&mut self, entry: Arc<ClaimEntry>) {
         let claim = entry.claim();
         // A copy of a session's claim under another name is no session.
         if let Some(owner) = claim.owner().filter(|owner| owner.claim_name(&self.tenant) == claim.name) {
@@ -140,7 +184,7 @@ impl Cache {
         }
         if let Some(sandbox) = &claim.sandbox {
             // A dead claim can go on naming a sandbox that is now another's.
-            let is_ready = |claim: &Claim| matches!(claim.state, State::Ready { .. });
+            let is_ready = |claim: &Claim| matches!(claim.state, ClaimState::Ready { .. });
             if is_ready(&claim) || !self.by_sandbox.get(sandbox).is_some_and(|rival| is_ready(&rival.claim())) {
                 self.by_sandbox.insert(sandbox.clone(), entry.clone());
             }
@@ -148,9 +192,9 @@ impl Cache {
         self.by_name.insert(claim.name.clone(), entry);
     }
 
-    fn unindex(&mut self, entry: &Arc<Entry>) {
+    fn unindex(&mut self, entry: &Arc<ClaimEntry>) {
         let claim = entry.claim();
-        let is_it = |found: Option<&Arc<Entry>>| found.is_some_and(|found| Arc::ptr_eq(found, entry));
+        let is_it = |found: Option<&Arc<ClaimEntry>>| found.is_some_and(|found| Arc::ptr_eq(found, entry));
         self.by_name.remove(&claim.name);
         if let Some(owner) = claim.owner().filter(|owner| is_it(self.by_owner.get(owner))) {
             self.by_owner.remove(owner);

@@ -3,32 +3,36 @@
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
-use sandgate_model::{SandboxName, ScopeValues, SessionId, TenantName};
+use sandgate_model::{Marks, SandboxName, ScopeValues, SessionId, TenantName};
 use sha2::{Digest, Sha256};
 
+use super::PodIdentity;
 use crate::auth::Caller;
 
 pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
-    /// Names come back; `uid` never does.
+    /// A later claim may have the same name, but never the same `uid`.
     pub name: Arc<str>,
     pub uid: Arc<str>,
     /// Grows with each change to any of the tenant's claims, from 1.
     pub version: u64,
-    pub origin: Origin,
+    pub creator: Creator,
     pub scope: Arc<ScopeValues>,
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
     /// Always set when `state` is `Ready`.
     pub sandbox: Option<SandboxName>,
-    pub state: State,
+    pub state: ClaimState,
+    /// Always set when `state` is `Ready`. The cache keeps the last known pod while the claim is not ready.
+    pub pod: Option<Arc<PodIdentity>>,
+    pub marks: Option<Arc<Marks>>,
 }
 
 /// Who made a claim.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Origin {
+pub enum Creator {
     /// A replica of the gateway, for a session.
     Gateway { owner: Owner, ttl_seconds: u32, replica: Arc<str> },
     /// An SDK, which may have labelled it with a session of its own.
@@ -37,7 +41,7 @@ pub enum Origin {
 
 /// The texts are the controller's reason and message.
 #[derive(Clone, Debug, PartialEq)]
-pub enum State {
+pub enum ClaimState {
     Pending(Arc<str>),
     /// `pod_ip` is set only for a sandbox that cannot be reached by name.
     Ready {
@@ -67,7 +71,7 @@ pub struct NewClaim {
     pub name: Arc<str>,
     pub owner: Owner,
     pub ttl_seconds: u32,
-    /// Who owes the record of the opening.
+    /// The replica that must record the opening in the audit log.
     pub replica: Arc<str>,
     pub scope: Arc<ScopeValues>,
     pub labels: Labels,
@@ -75,8 +79,8 @@ pub struct NewClaim {
 }
 
 impl NewClaim {
-    pub fn origin(&self) -> Origin {
-        Origin::Gateway { owner: self.owner.clone(), ttl_seconds: self.ttl_seconds, replica: self.replica.clone() }
+    pub fn creator(&self) -> Creator {
+        Creator::Gateway { owner: self.owner.clone(), ttl_seconds: self.ttl_seconds, replica: self.replica.clone() }
     }
 }
 
@@ -105,29 +109,37 @@ impl Owner {
 }
 
 impl Claim {
-    pub(super) fn owner(&self) -> Option<&Owner> {
-        match &self.origin {
-            Origin::Gateway { owner, .. } => Some(owner),
-            Origin::Client { .. } => None,
+    pub fn marks(&self) -> &Marks {
+        self.marks.as_deref().unwrap_or(Marks::NONE)
+    }
+
+    pub fn workspace_id(&self) -> Option<&Arc<str>> {
+        self.pod.as_ref().map(|pod| &pod.workspace_id)
+    }
+
+    pub fn owner(&self) -> Option<&Owner> {
+        match &self.creator {
+            Creator::Gateway { owner, .. } => Some(owner),
+            Creator::Client { .. } => None,
         }
     }
 
-    pub(super) fn session(&self) -> Option<&str> {
-        match &self.origin {
-            Origin::Gateway { owner, .. } => Some(owner.session.as_str()),
-            Origin::Client { session } => session.as_deref(),
+    pub fn session(&self) -> Option<&str> {
+        match &self.creator {
+            Creator::Gateway { owner, .. } => Some(owner.session.as_str()),
+            Creator::Client { session } => session.as_deref(),
         }
     }
 
     pub(super) fn is_made_by(&self, name: &str) -> bool {
-        matches!(&self.origin, Origin::Gateway { replica, .. } if **replica == *name)
+        matches!(&self.creator, Creator::Gateway { replica, .. } if **replica == *name)
     }
 
     pub(super) fn is_broken(&self) -> bool {
-        matches!(self.state, State::Failed(_) | State::Failing(_))
+        matches!(self.state, ClaimState::Failed(_) | ClaimState::Failing(_))
     }
 
     pub(super) fn has_expired(&self, now: Timestamp) -> bool {
-        self.state == State::Expired || self.expires.is_some_and(|expires| expires <= now)
+        self.state == ClaimState::Expired || self.expires.is_some_and(|expires| expires <= now)
     }
 }

@@ -3,17 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, FutureExt, Shared};
-use jiff::Timestamp;
 use sandgate_model::ScopeValues;
 
 use super::{
-    BackendError, Key, Labels, Milestone, NewClaim, Owner,
-    ending::Reason,
-    entry::{Entry, Standing},
-    keeper::{expiry, with_margin},
-    ledger::Ledger,
+    BackendError, ClaimKey, Labels, NewClaim, Owner, SessionError, SessionEvent,
+    ending::EndReason,
+    entry::{ClaimEntry, Phase},
+    renewal::{expiry, with_margin},
+    tenant::TenantSessions,
 };
-use crate::refusal::Refusal;
 
 /// The pause after losing a race, so that a run of lost races cannot spin.
 const RACE_PAUSE: Duration = Duration::from_millis(50);
@@ -27,28 +25,34 @@ pub struct Opening {
 }
 
 /// The one attempt that all of a session's waiting requests share.
-pub(super) type Flight = Shared<BoxFuture<'static, Result<Arc<Entry>, Refusal>>>;
+pub(super) type PendingClaim = Shared<BoxFuture<'static, Result<Arc<ClaimEntry>, SessionError>>>;
 
-impl Ledger {
+impl TenantSessions {
     /// The session's live claim, made if need be. The work is a task of its own, so it outlasts any caller.
-    pub fn claim(self: &Arc<Self>, owner: Owner, scope: Arc<ScopeValues>, opening: Opening) -> Result<Flight, Refusal> {
+    pub fn claim(
+        self: &Arc<Self>,
+        owner: Owner,
+        scope: Arc<ScopeValues>,
+        opening: Opening,
+    ) -> Result<PendingClaim, SessionError> {
         if opening.ttl_seconds == Some(0) {
-            return Err(Refusal::BadRequest("a session's TTL must be at least 1 second".into()));
+            return Err(SessionError::ZeroTtl);
         }
-        let mut flights = self.flights.lock();
-        if let Some(flight) = flights.get(&owner) {
+        let mut pending = self.pending.lock();
+        if let Some(flight) = pending.get(&owner) {
             return Ok(flight.clone());
         }
-        self.check_room(&owner, flights.keys())?;
-        let (ledger, key) = (self.clone(), owner.clone());
+        self.check_room(&owner, pending.keys())?;
+        let sessions = self.clone();
+        let key = owner.clone();
         let task = tokio::spawn(async move {
-            let result = ledger.acquire(&owner, scope, opening).await;
-            ledger.flights.lock().remove(&owner);
+            let result = sessions.acquire(&owner, scope, opening).await;
+            sessions.pending.lock().remove(&owner);
             result
         });
-        let stopped = |_| Err(Refusal::Unavailable("the gateway is stopping".into()));
-        let flight = task.map(move |joined| joined.unwrap_or_else(stopped)).boxed().shared();
-        flights.insert(key, flight.clone());
+
+        let flight = task.map(move |joined| joined.unwrap_or(Err(SessionError::Stopping))).boxed().shared();
+        pending.insert(key, flight.clone());
         Ok(flight)
     }
 
@@ -56,32 +60,40 @@ impl Ledger {
         &self,
         owner: &Owner,
         in_flight: impl ExactSizeIterator<Item = &'a Owner>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), SessionError> {
         let limit = self.tenant.load().limits.sessions as usize;
-        let (cache, now) = (self.cache.read(), Timestamp::now());
+        let now = self.now();
+        let cache = self.cache.read();
         let is_live = |owner: &Owner| cache.by_owner.get(owner).is_some_and(|entry| entry.live(now).is_some());
         let room = cache.by_owner.len() + in_flight.len() < limit
             || is_live(owner)
             || cache.live_sessions(now).count() + in_flight.filter(|owner| !is_live(owner)).count() < limit;
-        if room {
-            return Ok(());
-        }
-        let advice = "end one with DELETE /v1/sessions/{id}, or wait for one to expire";
-        Err(Refusal::OverQuota(format!("the tenant has reached limits.sessions ({limit} live sessions); {advice}")))
+        if room { Ok(()) } else { Err(SessionError::TooManySessions(limit)) }
     }
 
-    async fn acquire(&self, owner: &Owner, scope: Arc<ScopeValues>, opening: Opening) -> Result<Arc<Entry>, Refusal> {
+    async fn acquire(
+        &self,
+        owner: &Owner,
+        scope: Arc<ScopeValues>,
+        opening: Opening,
+    ) -> Result<Arc<ClaimEntry>, SessionError> {
         let tenant = self.tenant();
         let ttl_seconds = opening.ttl_seconds.unwrap_or(tenant.ttl_seconds).min(tenant.max_lifetime_seconds);
-        let name = owner.claim_name(&tenant.name);
-        let (labels, replica, expires) = (opening.labels, self.replica.clone(), Timestamp::now());
-        let mut new = NewClaim { name, owner: owner.clone(), ttl_seconds, replica, scope, labels, expires };
+        let mut new = NewClaim {
+            name: owner.claim_name(&tenant.name),
+            owner: owner.clone(),
+            ttl_seconds,
+            replica: self.replica.clone(),
+            scope,
+            labels: opening.labels,
+            expires: self.now(),
+        };
         let attempts = async {
             loop {
-                if let Some(entry) = self.make_way(owner).await? {
+                if let Some(entry) = self.await_free_name(owner).await? {
                     return Ok(entry);
                 }
-                new.expires = expiry(Timestamp::now(), with_margin(ttl_seconds).min(tenant.max_lifetime_seconds));
+                new.expires = expiry(self.now(), with_margin(ttl_seconds).min(tenant.max_lifetime_seconds));
                 if let Some(entry) = self.create(&new).await? {
                     return Ok(entry);
                 }
@@ -90,28 +102,27 @@ impl Ledger {
         };
         let seconds = tenant.ready_seconds;
         tokio::time::timeout(Duration::from_secs(seconds.into()), attempts).await.unwrap_or_else(|_| {
-            Err(Refusal::Unavailable(if self.session(owner).is_some() {
-                format!("the session's last sandbox is still shutting down after {seconds} seconds")
-            } else {
-                format!("the session's claim could not be made in {seconds} seconds")
-            }))
+            Err(match self.session(owner) {
+                Some(_) => SessionError::StillTerminating(seconds),
+                None => SessionError::CreateTimeout(seconds),
+            })
         })
     }
 
     /// Returns the session's claim if it is live, and otherwise waits until its name is free.
-    async fn make_way(&self, owner: &Owner) -> Result<Option<Arc<Entry>>, Refusal> {
+    async fn await_free_name(&self, owner: &Owner) -> Result<Option<Arc<ClaimEntry>>, SessionError> {
         while let Some(entry) = self.session(owner) {
-            match entry.standing() {
-                Standing::Gone(_) => break,
-                Standing::Ending(_) => {
-                    self.await_entry(&entry, || matches!(entry.standing(), Standing::Gone(_)).then_some(())).await?;
+            match entry.phase() {
+                Phase::Gone(_) => break,
+                Phase::Ending(_) => {
+                    self.await_entry(&entry, || matches!(entry.phase(), Phase::Gone(_)).then_some(())).await?;
                 }
-                Standing::Open => {
+                Phase::Open => {
                     let claim = entry.claim();
-                    if !claim.has_expired(Timestamp::now()) {
+                    if !claim.has_expired(self.now()) {
                         return Ok(Some(entry));
                     }
-                    if !self.retire(&entry, &claim, Reason::Expired).await? {
+                    if !self.delete_claim(&entry, &claim, EndReason::Expired).await? {
                         tokio::time::sleep(RACE_PAUSE).await;
                     }
                 }
@@ -121,28 +132,28 @@ impl Ledger {
     }
 
     /// `None` if a claim that is no longer live was in the way.
-    async fn create(&self, new: &NewClaim) -> Result<Option<Arc<Entry>>, Refusal> {
+    async fn create(&self, new: &NewClaim) -> Result<Option<Arc<ClaimEntry>>, SessionError> {
+        let watched = self.cache.read().watched;
         let error = match self.backend.create(&self.tenant(), new).await {
             Ok(claim) => {
-                return self.learn(claim.clone()).map(Some).ok_or_else(|| {
+                return self.accept_response(claim.clone(), watched).await?.map(Some).ok_or_else(|| {
                     // It has gone already, perhaps between two listings.
-                    self.announce(&claim.into(), Milestone::Found);
-                    Reason::Removed.refusal()
+                    self.notify(&claim.into(), SessionEvent::Found);
+                    EndReason::Removed.into()
                 });
             }
             Err(error) => error,
         };
         // Whatever the error, the claim may exist: a full quota hides a conflict, and a timeout hides a success.
-        let found = self.read(Key::Name(&new.name)).await;
+        let found = self.read(ClaimKey::Name(&new.name)).await;
         let entry = match (found, &error) {
             (Ok(Some(entry)), _) => entry,
             (found, BackendError::Conflict) => return found,
             _ => return Err(error.into()),
         };
         if entry.claim().owner() != Some(&new.owner) {
-            let name = &new.name;
-            return Err(Refusal::Conflict(format!("the claim {name} is not this session's; use another session id")));
+            return Err(SessionError::NameTaken(new.name.clone()));
         }
-        Ok(entry.live(Timestamp::now()).is_some().then_some(entry))
+        Ok(entry.live(self.now()).is_some().then_some(entry))
     }
 }

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    BackendError, Claim, Milestone, State,
-    entry::{Entry, Standing},
-    ledger::Ledger,
+    BackendError, Claim, ClaimState, SessionError, SessionEvent,
+    entry::{ClaimEntry, Phase},
+    tenant::TenantSessions,
 };
-use crate::refusal::Refusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reason {
+pub enum EndReason {
     /// Its owner asked this replica.
     Deleted,
     Expired,
@@ -21,13 +20,13 @@ pub(super) enum Reason {
     Removed,
 }
 
-impl Reason {
+impl EndReason {
     /// Why a claim is going, now that it is seen to.
-    pub fn of_departure(entry: &Entry, now: Timestamp) -> Self {
-        let asked = entry.upkeep.lock().ending_for;
+    pub(super) fn of_departure(entry: &ClaimEntry, now: Timestamp) -> Self {
+        let asked = entry.maintenance.lock().ending_for;
         let claim = entry.claim();
         asked.unwrap_or(match claim.state {
-            State::Failed(_) | State::Failing(_) => Self::Failed,
+            ClaimState::Failed(_) | ClaimState::Failing(_) => Self::Failed,
             _ if claim.has_expired(now) => Self::Expired,
             _ => Self::Removed,
         })
@@ -41,36 +40,43 @@ impl Reason {
             Self::Removed => "removed",
         }
     }
+}
 
-    pub fn refusal(self) -> Refusal {
-        Refusal::Gone(match self {
-            Self::Expired => "the sandbox has expired".into(),
-            other => format!("the sandbox has ended ({})", other.as_str()),
-        })
+impl From<EndReason> for SessionError {
+    fn from(reason: EndReason) -> Self {
+        match reason {
+            EndReason::Expired => Self::Expired,
+            other => Self::Ended(other),
+        }
     }
 }
 
-impl Ledger {
+impl TenantSessions {
     /// Moves an entry on, and announces a session's end the first time.
-    pub fn close(&self, entry: &Entry, to: Standing) {
+    pub fn close(&self, entry: &ClaimEntry, to: Phase) {
         if entry.advance(to)
-            && let Standing::Ending(reason) | Standing::Gone(reason) = to
+            && let Phase::Ending(reason) | Phase::Gone(reason) = to
         {
-            self.announce(&entry.claim(), Milestone::Ended(reason));
+            self.notify(&entry.claim(), SessionEvent::Ended(reason));
         }
     }
 
     /// Deletes the claim as `seen`. Returns false if it had changed, and the entry is then up to date.
-    pub async fn retire(&self, entry: &Arc<Entry>, seen: &Claim, reason: Reason) -> Result<bool, Refusal> {
-        // The owner's word holds whatever has changed, but another replica may have renewed what looks expired here.
-        let version = (reason != Reason::Deleted).then_some(seen.version);
+    pub async fn delete_claim(
+        &self,
+        entry: &Arc<ClaimEntry>,
+        seen: &Claim,
+        reason: EndReason,
+    ) -> Result<bool, SessionError> {
+        // An owner may end any version of its claim, but another replica may have renewed what looks expired here.
+        let version = (reason != EndReason::Deleted).then_some(seen.version);
         // The watch may report the deletion before the call returns.
-        entry.upkeep.lock().ending_for = Some(reason);
+        entry.maintenance.lock().ending_for = Some(reason);
         let deleted = self.backend.delete(&self.tenant(), seen, version).await;
         if deleted.is_ok() {
-            self.close(entry, Standing::Ending(reason));
+            self.close(entry, Phase::Ending(reason));
         }
-        entry.upkeep.lock().ending_for = None;
+        entry.maintenance.lock().ending_for = None;
         match deleted {
             Ok(()) => Ok(true),
             Err(BackendError::Conflict) => self.refresh(entry).await.map(|()| false),
@@ -78,27 +84,34 @@ impl Ledger {
         }
     }
 
-    /// `retire` as a task of its own, so that a caller who leaves does not cut it short.
-    pub async fn end(self: &Arc<Self>, entry: &Arc<Entry>, seen: &Arc<Claim>, reason: Reason) -> Result<bool, Refusal> {
-        let (ledger, entry, seen) = (self.clone(), entry.clone(), seen.clone());
-        let task = tokio::spawn(async move { ledger.retire(&entry, &seen, reason).await });
-        task.await.unwrap_or_else(|_| Err(Refusal::Unavailable("the gateway is stopping".into())))
+    /// `delete_claim` as a task of its own, so that a caller who leaves does not cut it short.
+    pub async fn end(
+        self: &Arc<Self>,
+        entry: &Arc<ClaimEntry>,
+        seen: &Arc<Claim>,
+        reason: EndReason,
+    ) -> Result<bool, SessionError> {
+        let sessions = self.clone();
+        let entry = entry.clone();
+        let seen = seen.clone();
+        let task = tokio::spawn(async move { sessions.delete_claim(&entry, &seen, reason).await });
+        task.await.unwrap_or(Err(SessionError::Stopping))
     }
 
     /// Tells a caller of a failure. A session's claim is deleted, or the session would stay broken until it expired.
-    pub async fn fail(self: &Arc<Self>, entry: &Arc<Entry>, claim: &Claim, cause: &str) -> Refusal {
+    pub async fn fail(self: &Arc<Self>, entry: &Arc<ClaimEntry>, claim: &Claim, cause: &str) -> SessionError {
         if claim.owner().is_none() {
-            return Refusal::Gone(format!("the sandbox has failed ({cause})"));
+            return SessionError::SandboxFailed(cause.into());
         }
-        let _one_at_a_time = entry.failing.lock().await;
+        let _one_at_a_time = entry.write_lock.lock().await;
         // A second try is for a claim that changed and is still broken. After that, the next request tries.
         for _ in 0..2 {
             let claim = entry.claim();
-            let broken = entry.standing() == Standing::Open && claim.is_broken();
-            if !broken || !matches!(self.end(entry, &claim, Reason::Failed).await, Ok(false)) {
+            let broken = entry.phase() == Phase::Open && claim.is_broken();
+            if !broken || !matches!(self.end(entry, &claim, EndReason::Failed).await, Ok(false)) {
                 break;
             }
         }
-        Refusal::Gone(format!("the sandbox has failed ({cause}); the session's next request gets a new one"))
+        SessionError::SessionFailed(cause.into())
     }
 }

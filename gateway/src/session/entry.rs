@@ -9,65 +9,68 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Claim, State, ending::Reason};
+use super::{Claim, ClaimState, EndReason, Workspace};
 
 /// An entry belongs to one UID for good, so whoever holds it can never touch the next claim of that name.
-pub(super) struct Entry {
+pub(super) struct ClaimEntry {
     claim: Mutex<Arc<Claim>>,
-    /// Signalled when the claim or `standing` changes.
+    /// Signalled when the claim or `phase` changes.
     pub changed: Notify,
-    standing: Mutex<Standing>,
+    phase: Mutex<Phase>,
+    /// Made by the first request, so that idle sessions stay small. Lock it before `claim` or `phase`.
+    workspace: Mutex<Option<Arc<Workspace>>>,
     holds: AtomicU32,
     /// A flag in place of a time, so that a request need not read the clock.
     used: AtomicBool,
-    pub upkeep: Mutex<Upkeep>,
-    /// Held while the claim is deleted for a failure, so that all who waited for it make one call.
-    pub failing: tokio::sync::Mutex<()>,
+    pub maintenance: Mutex<Maintenance>,
+    /// Held while marks are stored or a failed claim is deleted, so that concurrent requests do not race on the API.
+    pub write_lock: tokio::sync::Mutex<()>,
 }
 
-/// It only moves forward.
+/// How far a claim is from being gone. A phase never goes back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum Phase {
     Open,
     /// Its name is still taken.
-    Ending(Reason),
-    Gone(Reason),
+    Ending(EndReason),
+    Gone(EndReason),
 }
 
 #[derive(Default)]
-pub(super) struct Upkeep {
+pub(super) struct Maintenance {
     pub last_used: Option<Timestamp>,
     /// A background write is in flight, or has just failed.
     pub writing: bool,
     pub last_read: Option<Instant>,
     /// Why this replica is deleting the claim.
-    pub ending_for: Option<Reason>,
+    pub ending_for: Option<EndReason>,
 }
 
 /// Marks a claim as in use for as long as it lives.
-pub(super) struct Hold(pub Arc<Entry>);
+pub(super) struct UseGuard(pub Arc<ClaimEntry>);
 
-impl Drop for Hold {
+impl Drop for UseGuard {
     fn drop(&mut self) {
         self.0.used.store(true, Relaxed);
         self.0.holds.fetch_sub(1, Relaxed);
     }
 }
 
-impl Entry {
+impl ClaimEntry {
     pub fn new(claim: Claim) -> Arc<Self> {
-        let standing = match claim.state {
-            State::Terminating => Standing::Ending(Reason::Removed),
-            _ => Standing::Open,
+        let phase = match claim.state {
+            ClaimState::Terminating => Phase::Ending(EndReason::Removed),
+            _ => Phase::Open,
         };
         Arc::new(Self {
             claim: Mutex::new(Arc::new(claim)),
             changed: Notify::new(),
-            standing: Mutex::new(standing),
+            phase: Mutex::new(phase),
+            workspace: Mutex::default(),
             holds: 0.into(),
             used: false.into(),
-            upkeep: Mutex::default(),
-            failing: tokio::sync::Mutex::default(),
+            maintenance: Mutex::default(),
+            write_lock: tokio::sync::Mutex::default(),
         })
     }
 
@@ -76,36 +79,51 @@ impl Entry {
     }
 
     pub fn set_claim(&self, claim: Claim) {
+        let mut workspace = self.workspace.lock();
+        let has_no_pod = matches!(claim.state, ClaimState::Suspended | ClaimState::Expired | ClaimState::Failed(_));
+        let ended = workspace.take_if(|workspace| has_no_pod || Some(&workspace.id) != claim.workspace_id());
         *self.claim.lock() = Arc::new(claim);
+        drop(workspace);
+        ended.inspect(|workspace| workspace.ended.cancel());
         self.changed.notify_waiters();
     }
 
-    pub fn standing(&self) -> Standing {
-        *self.standing.lock()
+    /// The claim and its workspace, if the claim is live and ready.
+    pub fn ready(&self, now: Timestamp) -> Option<(Arc<Claim>, Arc<Workspace>)> {
+        let mut workspace = self.workspace.lock();
+        let claim = self.live(now).filter(|claim| matches!(claim.state, ClaimState::Ready { .. }))?;
+        let id = claim.workspace_id()?;
+        let workspace = workspace.get_or_insert_with(|| Arc::new(Workspace::new(id.clone()))).clone();
+        Some((claim, workspace))
+    }
+
+    pub fn phase(&self) -> Phase {
+        *self.phase.lock()
     }
 
     /// Returns whether the entry was open until now. The first reason given stays.
-    pub fn advance(&self, to: Standing) -> bool {
-        let mut standing = self.standing.lock();
-        let before = *standing;
-        *standing = match (before, to) {
-            (Standing::Open, to) => to,
-            (Standing::Ending(reason), Standing::Gone(_)) => Standing::Gone(reason),
+    pub fn advance(&self, to: Phase) -> bool {
+        let mut phase = self.phase.lock();
+        let before = *phase;
+        *phase = match (before, to) {
+            (Phase::Open, to) => to,
+            (Phase::Ending(reason), Phase::Gone(_)) => Phase::Gone(reason),
             (before, _) => before,
         };
-        drop(standing);
+        drop(phase);
+        self.workspace.lock().take().inspect(|workspace| workspace.ended.cancel());
         self.changed.notify_waiters();
-        before == Standing::Open
+        before == Phase::Open
     }
 
     /// The claim, unless it has ended or expired.
     pub fn live(&self, now: Timestamp) -> Option<Arc<Claim>> {
-        Some(self.claim()).filter(|claim| self.standing() == Standing::Open && !claim.has_expired(now))
+        Some(self.claim()).filter(|claim| self.phase() == Phase::Open && !claim.has_expired(now))
     }
 
-    pub fn hold(self: Arc<Self>) -> Hold {
+    pub fn hold(self: Arc<Self>) -> UseGuard {
         self.holds.fetch_add(1, Relaxed);
-        Hold(self)
+        UseGuard(self)
     }
 
     /// Whether it is held, or has been since the last call.

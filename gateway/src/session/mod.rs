@@ -1,20 +1,23 @@
 //! Sessions and their sandboxes: who may use which, and when one is made, renewed and ended.
 
-pub mod api;
 mod backend;
 mod cache;
 mod claim;
 mod claiming;
 mod ending;
 mod entry;
-mod finding;
-mod keeper;
+mod error;
+mod info;
 mod lease;
-mod ledger;
-mod place;
+mod lookup;
+mod marks;
 mod recorder;
+mod renewal;
+mod target;
+mod tenant;
 #[cfg(test)]
 mod tests;
+mod workspace;
 
 use std::sync::{
     Arc,
@@ -22,29 +25,34 @@ use std::sync::{
 };
 
 use arc_swap::ArcSwap;
-pub use backend::{Backend, BackendError, Change, Key, Reporter};
-pub use claim::{Claim, Labels, NewClaim, Origin, Owner, State};
+pub use backend::{Backend, BackendError, ClaimChange, ClaimKey, Reporter};
+pub use claim::{Claim, ClaimState, Creator, Labels, NewClaim, Owner};
 pub use claiming::Opening;
+pub use ending::EndReason;
+pub use error::SessionError;
 use foldhash::HashMap;
+pub use info::{SessionInfo, SessionList};
 pub use lease::{Lease, Route};
 use parking_lot::Mutex;
-pub use place::{Place, Target};
-use sandgate_model::TenantName;
+use sandgate_model::{Marks, TenantName};
+pub use target::{ResolvedTarget, Target};
+pub use workspace::{PodIdentity, Workspace};
 
 use self::{
-    cache::Health,
-    ledger::Ledger,
-    recorder::{Milestone, Observer},
+    cache::{ClaimCache, WatchHealth},
+    recorder::{Observer, SessionEvent},
+    target::Found,
+    tenant::TenantSessions,
 };
-use crate::{audit, auth::Caller, config::Tenant, refusal::Refusal};
+use crate::{audit, auth::Caller, config::Tenant};
 
 pub struct Sessions {
     backend: Arc<dyn Backend>,
     /// This replica's name, as in the audit log.
     replica: Arc<str>,
     observer: Observer,
-    ledgers: ArcSwap<HashMap<TenantName, Arc<Ledger>>>,
-    tasks: Mutex<HashMap<TenantName, ledger::Tasks>>,
+    tenants: ArcSwap<HashMap<TenantName, Arc<TenantSessions>>>,
+    tasks: Mutex<HashMap<TenantName, tenant::Tasks>>,
     ready: AtomicBool,
 }
 
@@ -58,67 +66,88 @@ impl Sessions {
             backend,
             replica,
             observer,
-            ledgers: ArcSwap::default(),
+            tenants: ArcSwap::default(),
             tasks: Mutex::default(),
             ready: false.into(),
         })
     }
 
     /// Starts to follow these tenants' claims, all at once and in the background, and stops following any other's.
-    pub fn set_tenants(&self, tenants: &[Arc<Tenant>]) {
+    pub fn set_tenants(&self, configured: &[Arc<Tenant>]) {
         let mut tasks = self.tasks.lock();
-        let known = self.ledgers.load();
-        let mut ledgers = HashMap::default();
-        for tenant in tenants {
-            let kept = known.get(&tenant.name).filter(|ledger| ledger.namespace == tenant.namespace);
-            let ledger = kept.cloned().unwrap_or_else(|| Ledger::new(tenant, self));
-            let before = ledger.tenant.swap(tenant.clone());
+        let known = self.tenants.load();
+        let mut tenants = HashMap::default();
+        for tenant in configured {
+            let kept = known.get(&tenant.name).filter(|sessions| sessions.namespace == tenant.namespace);
+            let sessions = kept.cloned().unwrap_or_else(|| TenantSessions::new(tenant, self));
+            let before = sessions.tenant.swap(tenant.clone());
             if kept.is_none() || before.scope.label_prefix != tenant.scope.label_prefix {
-                tasks.insert(tenant.name.clone(), ledger.start());
+                tasks.insert(tenant.name.clone(), sessions.start());
             }
-            ledgers.insert(tenant.name.clone(), ledger);
+            tenants.insert(tenant.name.clone(), sessions);
         }
-        tasks.retain(|name, _| ledgers.contains_key(name));
-        self.ledgers.store(Arc::new(ledgers));
+        tasks.retain(|name, _| tenants.contains_key(name));
+        self.tenants.store(Arc::new(tenants));
     }
 
     /// Whether the first listings are in. One tenant's broken namespace or a later outage must not take every
     /// replica out of service, so one success among them is enough, and the answer then stays true.
     pub fn is_ready(&self) -> bool {
-        let ledgers = self.ledgers.load();
-        let answered = ledgers.values().all(|ledger| ledger.cache.read().health != Health::Starting);
-        if answered && ledgers.values().any(|ledger| ledger.cache.read().is_listed()) {
+        let tenants = self.tenants.load();
+        let answered = tenants.values().all(|sessions| sessions.cache.read().health != WatchHealth::Starting);
+        if answered && tenants.values().any(|sessions| sessions.cache.read().is_listed()) {
             self.ready.store(true, Ordering::Relaxed);
         }
-        ledgers.is_empty() || self.ready.load(Ordering::Relaxed)
+        tenants.is_empty() || self.ready.load(Ordering::Relaxed)
     }
 
     /// The number of live sessions, over all tenants.
     pub fn live(&self) -> usize {
-        let now = jiff::Timestamp::now();
-        self.ledgers.load().values().map(|ledger| ledger.cache.read().live_sessions(now).count()).sum()
+        let now = self.backend.now();
+        self.tenants.load().values().map(|sessions| sessions.cache.read().live_sessions(now).count()).sum()
     }
 
     /// Waits until each claim's expiry covers its last use, which only this replica knows of.
     pub async fn settle(&self) {
-        for ledger in self.ledgers.load_full().values() {
-            ledger.settle().await;
+        for sessions in self.tenants.load_full().values() {
+            sessions.settle().await;
         }
     }
 
     /// Finds where a request would run and checks that the caller may go there. It makes nothing.
-    pub async fn look_up(&self, caller: &Caller, target: &Target) -> Result<Place, Refusal> {
-        Place::find(self.ledger(caller)?, caller, target).await
+    pub async fn resolve(&self, caller: &Caller, target: &Target) -> Result<ResolvedTarget, SessionError> {
+        ResolvedTarget::find(self.of_tenant(&caller.tenant.name)?, caller, target).await
     }
 
     /// Makes the session's claim if it needs one, and waits until the sandbox is ready.
-    pub async fn open(&self, caller: &Caller, place: Place, opening: Opening) -> Result<Lease, Refusal> {
-        Lease::take(caller, place, opening).await
+    pub async fn open(
+        &self,
+        caller: &Caller,
+        resolved: ResolvedTarget,
+        opening: Opening,
+    ) -> Result<Lease, SessionError> {
+        Lease::take(caller, resolved, opening).await
     }
 
-    fn ledger(&self, caller: &Caller) -> Result<Arc<Ledger>, Refusal> {
-        let name = &caller.tenant.name;
-        let ledger = self.ledgers.load().get(name).cloned();
-        ledger.ok_or_else(|| Refusal::Unavailable(format!("tenant {name} is being reconfigured; try again")))
+    /// Replaces the claim's marks, unless they have changed since `resolved` was made. In that case it returns false,
+    /// and the next [`Self::resolve`] sees the current marks. It also returns false for a session that had no claim.
+    pub async fn store_marks(&self, resolved: &ResolvedTarget, marks: Marks) -> Result<bool, SessionError> {
+        match &resolved.found {
+            Found::Nothing(_) => Ok(false),
+            Found::Claim { entry, claim, .. } => resolved.sessions.store_marks(entry, claim, marks).await,
+        }
+    }
+
+    /// The live claim of this name, at `version` or newer. It checks no caller, and the result may have another UID.
+    pub async fn await_claim(&self, tenant: &TenantName, name: &str, version: u64) -> Result<Arc<Claim>, SessionError> {
+        let sessions = self.of_tenant(tenant)?;
+        let cached =
+            |cache: &ClaimCache| cache.by_name.get(name).filter(|entry| entry.claim().version >= version).cloned();
+        let entry = sessions.find(ClaimKey::Name(name), cached).await?;
+        entry.and_then(|entry| entry.live(sessions.now())).ok_or(SessionError::NoSandbox)
+    }
+
+    fn of_tenant(&self, name: &TenantName) -> Result<Arc<TenantSessions>, SessionError> {
+        self.tenants.load().get(name).cloned().ok_or_else(|| SessionError::UnknownTenant(name.clone()))
     }
 }

@@ -5,37 +5,43 @@ use std::{collections::HashMap, sync::Arc};
 use sandgate_model::{SandboxName, TenantName};
 use tokio::sync::mpsc;
 
-use super::{Claim, ending::Reason};
+use super::{Claim, ending::EndReason};
 use crate::audit::{
     Event, Log, {self},
 };
 
 /// Told of what happens to each session.
-pub(super) type Observer = Arc<dyn Fn(&TenantName, &Arc<Claim>, Milestone) + Send + Sync>;
+pub(super) type Observer = Arc<dyn Fn(&TenantName, &Arc<Claim>, SessionEvent) + Send + Sync>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Milestone {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum SessionEvent {
     /// A claim that this replica made has appeared.
     Opened,
     /// This replica made the claim earlier, and may have been killed before it recorded that.
     Found,
-    Ended(Reason),
+    WorkspaceReplaced {
+        previous_id: Arc<str>,
+    },
+    Ended(EndReason),
 }
 
 type Found = (TenantName, Arc<Claim>);
 
 pub(super) fn start(log: Arc<Log>) -> Observer {
     let (found, to_check) = mpsc::unbounded_channel();
-    tokio::spawn(make_good(log.clone(), to_check));
-    Arc::new(move |tenant, claim, milestone| match milestone {
-        Milestone::Opened => record(&log, tenant, claim, None),
-        Milestone::Found => _ = found.send((tenant.clone(), claim.clone())),
-        Milestone::Ended(reason) => record(&log, tenant, claim, Some(reason)),
+    tokio::spawn(record_missing(log.clone(), to_check));
+    Arc::new(move |tenant, claim, event| match event {
+        SessionEvent::Opened => record(&log, tenant, claim, None),
+        SessionEvent::Found => _ = found.send((tenant.clone(), claim.clone())),
+        SessionEvent::WorkspaceReplaced { previous_id } => {
+            tracing::info!("workspace {previous_id} of tenant {tenant} was replaced");
+        }
+        SessionEvent::Ended(reason) => record(&log, tenant, claim, Some(reason)),
     })
 }
 
 /// Records the openings that the log lacks. All that wait together share one reading of it.
-async fn make_good(log: Arc<Log>, mut to_check: mpsc::UnboundedReceiver<Found>) {
+async fn record_missing(log: Arc<Log>, mut to_check: mpsc::UnboundedReceiver<Found>) {
     let mut batch = Vec::new();
     while to_check.recv_many(&mut batch, usize::MAX).await > 0 {
         let since = batch.iter().map(|(_, claim)| claim.created).min();
@@ -52,7 +58,7 @@ async fn make_good(log: Arc<Log>, mut to_check: mpsc::UnboundedReceiver<Found>) 
     }
 }
 
-fn record(log: &Log, tenant: &TenantName, claim: &Claim, end: Option<Reason>) {
+fn record(log: &Log, tenant: &TenantName, claim: &Claim, end: Option<EndReason>) {
     let Some(owner) = claim.owner() else { return };
     let session = audit::Session {
         tenant: tenant.as_str(),

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     config::Tenant,
     protocol::{Call, Payload, command::Command},
-    session::{Backend, Claim, Key, Labels, NewClaim, Owner, Route, State},
+    session::{Backend, Claim, ClaimKey, ClaimState, Labels, NewClaim, Owner, Route},
     upstream::{
         Head, Router, {self},
     },
@@ -83,14 +83,20 @@ fn new_claim(tenant: &Tenant) -> NewClaim {
 async fn ready(backend: &dyn Backend, tenant: &Tenant, claim: &Claim) -> anyhow::Result<Route> {
     let deadline = Instant::now() + Duration::from_secs(tenant.ready_seconds.into());
     loop {
-        let claim = backend.get(tenant, Key::Name(&claim.name)).await?.context("its claim was deleted")?;
+        let claim = backend.get(tenant, ClaimKey::Name(&claim.name)).await?.context("its claim was deleted")?;
         match (claim.state, claim.sandbox) {
-            (State::Ready { pod_ip }, Some(sandbox)) => {
-                return Ok(Route { sandbox, namespace: tenant.namespace.clone(), claim_uid: claim.uid, pod_ip });
+            (ClaimState::Ready { pod_ip }, Some(sandbox)) => {
+                return Ok(Route {
+                    sandbox,
+                    namespace: tenant.namespace.clone(),
+                    sandbox_uid: claim.pod.and_then(|pod| pod.sandbox_uid.clone()),
+                    claim_uid: claim.uid,
+                    pod_ip,
+                });
             }
-            (State::Pending(_), _) if Instant::now() < deadline => tokio::time::sleep(POLL).await,
-            (State::Pending(reason), _) => bail!("after {} seconds, {reason}", tenant.ready_seconds),
-            (State::Failed(reason), _) => bail!("{reason}"),
+            (ClaimState::Pending(_), _) if Instant::now() < deadline => tokio::time::sleep(POLL).await,
+            (ClaimState::Pending(reason), _) => bail!("after {} seconds, {reason}", tenant.ready_seconds),
+            (ClaimState::Failed(reason), _) => bail!("{reason}"),
             (state, _) => bail!("its claim is {state:?}"),
         }
     }
@@ -143,7 +149,7 @@ mod tests {
         let router = Router::new(&config::Router { url: server.url.clone(), ..Default::default() }).unwrap();
         let tenant = Tenant::named(&"acme".parse().unwrap());
         let (sandbox, namespace) = ("box".parse().unwrap(), tenant.namespace.clone());
-        let route = Route { sandbox, namespace, claim_uid: "uid".into(), pod_ip: None };
+        let route = Route { sandbox, namespace, claim_uid: "uid".into(), sandbox_uid: None, pod_ip: None };
         execute(&router, &tenant, &route, "true").await.is_ok()
     }
 

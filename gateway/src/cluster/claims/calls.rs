@@ -13,9 +13,9 @@ use crate::session::BackendError;
 /// Each call in flight is a TLS connection. At 10 ms a call, these still make thousands a second.
 pub(super) const IN_FLIGHT: usize = 32;
 /// For a call, its wait for a turn and kube's own retries. Kubernetes aims to answer 99% within a second.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Kubernetes aims to answer 99% of namespaced lists within five seconds, and at start all tenants list at once.
-const LIST_PATIENCE: Duration = Duration::from_secs(60);
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Built = Result<http::Request<Vec<u8>>, request::Error>;
 
@@ -83,11 +83,11 @@ impl Calls {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, CallError> {
-        self.in_turn(&self.turns, PATIENCE, request).await
+        self.in_turn(&self.turns, CALL_TIMEOUT, request).await
     }
 
     pub async fn list<T: DeserializeOwned>(&self, request: Built) -> Result<T, CallError> {
-        self.in_turn(&self.list_turns, LIST_PATIENCE, request).await
+        self.in_turn(&self.list_turns, LIST_TIMEOUT, request).await
     }
 
     pub async fn watch<T: Clone + DeserializeOwned>(
@@ -101,13 +101,13 @@ impl Calls {
     async fn in_turn<T: DeserializeOwned>(
         &self,
         turns: &Semaphore,
-        patience: Duration,
+        limit: Duration,
         request: Built,
     ) -> Result<T, CallError> {
         let call = async {
             let _turn = turns.acquire().await;
             self.client.request(request.map_err(kube::Error::BuildRequest)?).await
         };
-        Ok(timeout(patience, call).await.map_err(|_| CallError::Silent)??)
+        Ok(timeout(limit, call).await.map_err(|_| CallError::Silent)??)
     }
 }

@@ -30,7 +30,7 @@ use crate::{config::Tenant, session::Reporter};
 /// A Sandbox with its pod template is several KiB, so a page stays near a megabyte.
 const PAGE: u32 = 250;
 /// How much longer than it was asked to a watch may last before its connection counts as dead.
-const OVERTIME: Duration = Duration::from_secs(5);
+const WATCH_GRACE: Duration = Duration::from_secs(5);
 /// The pause after a failure doubles from the first to the second, and so bounds the catching up after an outage.
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -173,7 +173,7 @@ impl Follower<'_> {
     /// One watch, to its end.
     async fn watch<T: Followed>(&self, from: &Request, version: &mut u64) -> Result<(), CallError> {
         let request = from.watch(&WatchParams::default().timeout(T::SECONDS), &version.to_string());
-        let started = timeout(OVERTIME, self.backend.calls.watch::<T>(request)).await;
+        let started = timeout(WATCH_GRACE, self.backend.calls.watch::<T>(request)).await;
         let mut events = pin!(started.map_err(|_| CallError::Silent)??);
         self.join.lock().set_current(T::SIDE);
         let watching = async {
@@ -192,7 +192,7 @@ impl Follower<'_> {
             }
             Ok(())
         };
-        timeout(Duration::from_secs(T::SECONDS.into()) + OVERTIME, watching).await.map_err(|_| CallError::Silent)?
+        timeout(Duration::from_secs(T::SECONDS.into()) + WATCH_GRACE, watching).await.map_err(|_| CallError::Silent)?
     }
 
     fn update(&self, change: impl FnOnce(&mut Join)) {

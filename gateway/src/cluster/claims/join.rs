@@ -1,11 +1,11 @@
 //! Pairs each claim with its Sandbox. Only the Sandbox says whether it has a Service, and whose it really is.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use serde_json::{Map, Value, json};
 
-use crate::session::{Change, Claim, Reporter, State};
+use crate::session::{Claim, ClaimChange, ClaimState, PodIdentity, Reporter};
 
 /// Labels as `key=value,` each: a fifth of a map's size, and one is kept for every claim. No label holds `=` or `,`.
 #[derive(Default)]
@@ -37,7 +37,8 @@ pub(super) struct SandboxFacts {
     /// The claim that controls it.
     pub claim: Arc<str>,
     pub claim_uid: Arc<str>,
-    pub state: State,
+    pub state: ClaimState,
+    pub addresses: Box<[IpAddr]>,
     /// `None` once it is known to have its claim's labels.
     pub unchecked_labels: Option<LabelList>,
 }
@@ -51,11 +52,17 @@ impl ClaimFacts {
     /// The claim, ready only if its own Sandbox is too: its status is a copy, and can be behind.
     pub fn with(&self, sandbox: Option<&SandboxFacts>) -> Claim {
         let mut claim = self.claim.clone();
-        if matches!(claim.state, State::Ready { .. }) {
+        if matches!(claim.state, ClaimState::Ready { .. }) {
             claim.state = match sandbox.filter(|sandbox| self.holds(sandbox)).map(|sandbox| &sandbox.state) {
-                None | Some(State::Terminating) => State::Pending("its Sandbox is missing".into()),
+                None | Some(ClaimState::Terminating) => ClaimState::Pending("its Sandbox is missing".into()),
                 Some(state) => state.clone(),
             };
+        }
+        if let (ClaimState::Ready { .. }, Some(sandbox)) = (&claim.state, sandbox) {
+            let pod_key = sandbox.addresses.first().map(ToString::to_string).unwrap_or_default();
+            claim.pod = Some(
+                PodIdentity::of_sandbox(&claim.uid, sandbox.uid.clone(), &pod_key, sandbox.addresses.clone()).into(),
+            );
         }
         claim
     }
@@ -116,7 +123,7 @@ impl Join {
         self.version = Some(facts.claim.version);
         self.claims.remove(&facts.claim.name);
         if self.sandboxes_listed {
-            (self.report)(Change::Removed(facts.claim));
+            (self.report)(ClaimChange::Removed(facts.claim));
         }
     }
 
@@ -139,13 +146,13 @@ impl Join {
     pub fn set_current(&mut self, side: Side) {
         let was_current = std::mem::replace(&mut self.current[side as usize], true);
         if !was_current && self.current == [true; 2] {
-            (self.report)(Change::Current);
+            (self.report)(ClaimChange::Current);
         }
     }
 
     pub fn set_stale(&mut self, side: Side, cause: String) {
         self.current[side as usize] = false;
-        (self.report)(Change::Stale(cause));
+        (self.report)(ClaimChange::Stale(cause));
     }
 
     pub fn has_unlabelled(&self) -> bool {
@@ -177,12 +184,12 @@ impl Join {
         let Some(version) = self.version.filter(|_| self.sandboxes_listed) else { return };
         let Self { claims, sandboxes, unlabelled, .. } = self;
         let claims = claims.values().map(|facts| pair(facts, sandboxes, unlabelled)).collect();
-        (self.report)(Change::Listed { claims, version });
+        (self.report)(ClaimChange::Listed { claims, version });
     }
 
     fn report_one(&mut self, claim: &str) {
         if let Some(facts) = self.claims.get(claim).filter(|_| self.sandboxes_listed) {
-            (self.report)(Change::Changed(pair(facts, &mut self.sandboxes, &mut self.unlabelled)));
+            (self.report)(ClaimChange::Changed(pair(facts, &mut self.sandboxes, &mut self.unlabelled)));
         }
     }
 }

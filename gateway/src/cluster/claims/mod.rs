@@ -13,8 +13,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
+use sandgate_model::Marks;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::json;
+use serde_json::{Value, json};
 pub use served::{DiscoveryError, Served, Version};
 
 use self::{
@@ -25,7 +26,7 @@ use self::{
 use super::Cluster;
 use crate::{
     config::Tenant,
-    session::{Backend, BackendError, Claim, Key, NewClaim, Reporter},
+    session::{Backend, BackendError, Claim, ClaimKey, NewClaim, Reporter},
 };
 
 /// Fails, with the install commands, on a cluster that lacks the CRDs.
@@ -46,6 +47,14 @@ impl Claims {
             Err(error) if error.is_absent() => Ok(None),
             other => other.map(Some),
         }
+    }
+
+    /// Applies a merge patch if the claim still has this UID and version, and returns its new version.
+    async fn patch_unchanged(&self, tenant: &Tenant, claim: &Claim, mut patch: Value) -> Result<u64, BackendError> {
+        patch["metadata"]["uid"] = json!(claim.uid);
+        patch["metadata"]["resourceVersion"] = json!(claim.version.to_string());
+        let request = self.served.claims_of(tenant).patch(&claim.name, &PatchParams::default(), &Patch::Merge(patch));
+        Ok(self.calls.send::<ClaimObject>(request).await?.metadata.resource_version.0)
     }
 
     async fn read_claim(&self, tenant: &Tenant, name: &str) -> Result<Option<ClaimFacts>, CallError> {
@@ -71,14 +80,14 @@ impl Backend for Claims {
         Ok(self.calls.send::<ClaimObject>(request).await?.facts(tenant).with(None))
     }
 
-    async fn get(&self, tenant: &Tenant, key: Key<'_>) -> Result<Option<Claim>, BackendError> {
+    async fn get(&self, tenant: &Tenant, key: ClaimKey<'_>) -> Result<Option<Claim>, BackendError> {
         match key {
-            Key::Name(name) => {
+            ClaimKey::Name(name) => {
                 let Some(facts) = self.read_claim(tenant, name).await? else { return Ok(None) };
                 let Some(sandbox) = &facts.claim.sandbox else { return Ok(Some(facts.with(None))) };
                 Ok(Some(facts.with(self.read_sandbox(tenant, sandbox.as_str()).await?.as_ref())))
             }
-            Key::Sandbox(name) => {
+            ClaimKey::Sandbox(name) => {
                 let Some(sandbox) = self.read_sandbox(tenant, name.as_str()).await? else { return Ok(None) };
                 Ok(self.read_claim(tenant, &sandbox.claim).await?.map(|facts| facts.with(Some(&sandbox))))
             }
@@ -86,12 +95,11 @@ impl Backend for Claims {
     }
 
     async fn extend(&self, tenant: &Tenant, claim: &Claim, until: Timestamp) -> Result<u64, BackendError> {
-        let patch = Patch::Merge(json!({
-            "metadata": { "uid": claim.uid, "resourceVersion": claim.version.to_string() },
-            "spec": { "lifecycle": { "shutdownTime": until } },
-        }));
-        let request = self.served.claims_of(tenant).patch(&claim.name, &PatchParams::default(), &patch);
-        Ok(self.calls.send::<ClaimObject>(request).await?.metadata.resource_version.0)
+        self.patch_unchanged(tenant, claim, json!({ "spec": { "lifecycle": { "shutdownTime": until } } })).await
+    }
+
+    async fn set_marks(&self, tenant: &Tenant, claim: &Claim, marks: &Marks) -> Result<u64, BackendError> {
+        self.patch_unchanged(tenant, claim, wire::marks_patch(marks)).await
     }
 
     async fn delete(&self, tenant: &Tenant, claim: &Claim, version: Option<u64>) -> Result<(), BackendError> {

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     cluster::{Cluster, heads, policies},
     config::Tenant,
-    session::{Change, Origin, State},
+    session::{ClaimChange, ClaimState, Creator},
     testing::around,
 };
 
@@ -45,12 +45,12 @@ fn sandbox(edit: impl FnOnce(&mut Value)) -> Option<SandboxFacts> {
 #[test]
 fn the_controllers_reason_says_whether_to_wait() {
     for (reason, state) in [
-        ("DependenciesReady", State::Ready { pod_ip: None }),
-        ("ReconcilerError", State::Pending("ReconcilerError: why".into())),
-        ("SomeFutureReason", State::Pending("SomeFutureReason: why".into())),
-        ("WarmPoolNotFound", State::Failed("WarmPoolNotFound: why".into())),
-        ("SandboxExpired", State::Expired),
-        ("SandboxSuspended", State::Suspended),
+        ("DependenciesReady", ClaimState::Ready { pod_ip: None }),
+        ("ReconcilerError", ClaimState::Pending("ReconcilerError: why".into())),
+        ("SomeFutureReason", ClaimState::Pending("SomeFutureReason: why".into())),
+        ("WarmPoolNotFound", ClaimState::Failed("WarmPoolNotFound: why".into())),
+        ("SandboxExpired", ClaimState::Expired),
+        ("SandboxSuspended", ClaimState::Suspended),
     ] {
         assert_eq!(claim(reason, |_| {}).claim.state, state);
     }
@@ -60,15 +60,15 @@ fn the_controllers_reason_says_whether_to_wait() {
 fn a_long_message_is_cut() {
     for (sent, kept) in [(400, 400), (401, 400)] {
         let facts = claim("PodFailed", |it| it["status"]["conditions"][0]["message"] = json!("é".repeat(sent)));
-        assert_eq!(facts.claim.state, State::Failed(format!("PodFailed: {}", "é".repeat(kept)).into()));
+        assert_eq!(facts.claim.state, ClaimState::Failed(format!("PodFailed: {}", "é".repeat(kept)).into()));
     }
 }
 
 #[test]
 fn a_claim_is_ready_only_with_a_ready_sandbox_that_it_controls() {
     let state = |edit: fn(&mut Value)| claim("DependenciesReady", |_| {}).with(sandbox(edit).as_ref()).state;
-    assert_eq!(state(|_| {}), State::Ready { pod_ip: None });
-    assert_eq!(state(|it| it["status"]["service"] = json!("")), State::Ready { pod_ip: "192.0.2.7".parse().ok() });
+    assert_eq!(state(|_| {}), ClaimState::Ready { pod_ip: None });
+    assert_eq!(state(|it| it["status"]["service"] = json!("")), ClaimState::Ready { pod_ip: "192.0.2.7".parse().ok() });
     let spoilers: [fn(&mut Value); 5] = [
         |it| it["metadata"]["ownerReferences"][0]["uid"] = json!("a namesake"),
         |it| it["metadata"]["ownerReferences"][0]["kind"] = json!("SandboxWarmPool"),
@@ -77,7 +77,7 @@ fn a_claim_is_ready_only_with_a_ready_sandbox_that_it_controls() {
         |it| it["status"]["podIPs"] = json!([]),
     ];
     for spoil in spoilers {
-        assert!(matches!(state(spoil), State::Pending(_)));
+        assert!(matches!(state(spoil), ClaimState::Pending(_)));
     }
 }
 
@@ -85,7 +85,7 @@ fn a_claim_is_ready_only_with_a_ready_sandbox_that_it_controls() {
 fn labels_give_scope_to_a_clients_claim_but_never_to_a_sessions() {
     let labels = json!({ "cognition.io/user": "mallory", "cognition.io/session": "s", "app": "x" });
     let clients = claim("DependenciesReady", |it| it["metadata"]["labels"] = labels.clone());
-    assert_eq!(clients.claim.origin, Origin::Client { session: Some("s".into()) });
+    assert_eq!(clients.claim.creator, Creator::Client { session: Some("s".into()) });
     assert_eq!(json!(clients.claim.scope), json!({ "user": "mallory" }));
     let sessions = claim("DependenciesReady", |it| {
         let note = json!({ "issuer": "i", "subject": "s", "id": "a", "scope": { "user": "alice" }, "ttlSeconds": 5 });
@@ -113,7 +113,7 @@ fn nothing_is_reported_before_both_listings_nor_current_before_both_watches() {
     join.list_sandboxes(ByName::default());
     join.set_current(Side::Sandboxes);
     assert!(
-        matches!(&reports.lock()[..], [Change::Listed { claims, version: 7 }, Change::Current] if claims.len() == 1)
+        matches!(&reports.lock()[..], [ClaimChange::Listed { claims, version: 7 }, ClaimChange::Current] if claims.len() == 1)
     );
 }
 

@@ -1,9 +1,9 @@
 //! SandboxClaims and Sandboxes as JSON. Only the fields that are used are parsed, and both versions agree on those.
 
-use std::{collections::BTreeMap, num::ParseIntError, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, num::ParseIntError, sync::Arc};
 
 use jiff::Timestamp;
-use sandgate_model::{ScopeValues, SessionId};
+use sandgate_model::{Marks, ScopeValues, SessionId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::Tenant,
-    session::{Claim, NewClaim, Origin, Owner, State},
+    session::{Claim, ClaimState, Creator, NewClaim, Owner},
 };
 
 /// Controllers' messages may be 32 KiB. This much names any cause, and keeps the cache slim.
@@ -74,15 +74,18 @@ pub(super) struct Metadata {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Annotations {
-    /// A `SessionNote` as JSON.
-    #[serde(rename = "sandgate.dev/session")]
+    /// A `SessionAnnotation` as JSON.
+    #[serde(rename = "sandgate.dev/session", skip_serializing_if = "Option::is_none")]
     session: Option<String>,
+    /// `Marks` as JSON.
+    #[serde(rename = "sandgate.dev/marks", skip_serializing_if = "Option::is_none")]
+    marks: Option<String>,
 }
 
 /// Whose session a claim is. Labels cannot hold this: policies choose them, and they allow few characters.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct SessionNote {
+struct SessionAnnotation {
     issuer: Arc<str>,
     subject: Arc<str>,
     id: SessionId,
@@ -150,24 +153,24 @@ struct Condition {
     message: String,
 }
 
-fn state(metadata: &Metadata, conditions: &[Condition]) -> State {
+fn state(metadata: &Metadata, conditions: &[Condition]) -> ClaimState {
     if metadata.deletion_timestamp.is_some() {
-        return State::Terminating;
+        return ClaimState::Terminating;
     }
     let Some(Condition { status, reason, message, .. }) = conditions.iter().find(|it| it.r#type == "Ready") else {
-        return State::Pending("the agent-sandbox controller has not answered".into());
+        return ClaimState::Pending("the agent-sandbox controller has not answered".into());
     };
     let text = || format!("{reason}: {message:.MESSAGE_CHARS$}").trim_end_matches([':', ' ']).into();
     match reason.as_str() {
-        _ if status == "True" => State::Ready { pod_ip: None },
-        "ClaimExpired" | "SandboxExpired" => State::Expired,
-        "SandboxSuspended" => State::Suspended,
+        _ if status == "True" => ClaimState::Ready { pod_ip: None },
+        "ClaimExpired" | "SandboxExpired" => ClaimState::Expired,
+        "SandboxSuspended" => ClaimState::Suspended,
         // v0.3 never replaces a Pod that was deleted or evicted.
         "ReconcilerError" if message.contains("pod in annotation get failed") && message.ends_with("not found") => {
-            State::Failing(text())
+            ClaimState::Failing(text())
         }
-        reason if FATAL.contains(&reason) => State::Failed(text()),
-        _ => State::Pending(text()),
+        reason if FATAL.contains(&reason) => ClaimState::Failed(text()),
+        _ => ClaimState::Pending(text()),
     }
 }
 
@@ -187,30 +190,40 @@ impl ClaimObject {
         let Metadata { name, uid, resource_version, creation_timestamp: created, labels, annotations, .. } =
             self.metadata;
         let mut sandbox = self.status.sandbox.name.parse().ok();
-        if state == State::Expired {
+        if state == ClaimState::Expired {
             // The status no longer says, but a cold Sandbox had the claim's name.
             sandbox = sandbox.or_else(|| name.parse().ok().filter(|_| annotations.session.is_none()));
         }
         let prefix = format!("{}/", tenant.scope.label_prefix);
-        let (origin, scope) = match annotations.session.as_deref().map(serde_json::from_str) {
-            Some(Ok(SessionNote { issuer, subject, id, scope, ttl_seconds, replica })) => {
-                (Origin::Gateway { owner: Owner { issuer, subject, session: id }, ttl_seconds, replica }, scope)
+        let (creator, scope) = match annotations.session.as_deref().map(serde_json::from_str) {
+            Some(Ok(SessionAnnotation { issuer, subject, id, scope, ttl_seconds, replica })) => {
+                (Creator::Gateway { owner: Owner { issuer, subject, session: id }, ttl_seconds, replica }, scope)
             }
             // It is somebody's session, so it must not fall to the whole tenant.
             Some(Err(_)) => {
-                (sandbox, state) = (None, State::Failed("its session annotation is damaged".into()));
-                (Origin::Client { session: None }, Arc::default())
+                sandbox = None;
+                state = ClaimState::Failed("its session annotation is damaged".into());
+                (Creator::Client { session: None }, Arc::default())
             }
             None => {
                 let scoped =
                     |(key, value): (&String, &String)| Some((key.strip_prefix(&prefix)?.into(), value.clone()));
                 let mut scope: ScopeValues = labels.iter().filter_map(scoped).collect();
-                (Origin::Client { session: scope.remove("session").map(Arc::from) }, Arc::new(scope))
+                (Creator::Client { session: scope.remove("session").map(Arc::from) }, Arc::new(scope))
             }
         };
         let labels = label_list(&labels, |key| annotations.session.is_some() || key.starts_with(&prefix));
-        let (version, expires) = (resource_version.0, self.spec.lifecycle.shutdown_time.parse().ok());
-        ClaimFacts { claim: Claim { name, uid, version, origin, scope, created, expires, sandbox, state }, labels }
+        let marks = annotations.marks.as_deref().map(serde_json::from_str).transpose().unwrap_or_else(|_| {
+            // Treating the marks as empty would lift whatever they forbid.
+            if state != ClaimState::Terminating {
+                state = ClaimState::Failed("its marks annotation is damaged".into());
+            }
+            None
+        });
+        let version = resource_version.0;
+        let expires = self.spec.lifecycle.shutdown_time.parse().ok();
+        let claim = Claim { name, uid, version, creator, scope, created, expires, sandbox, state, pod: None, marks };
+        ClaimFacts { claim, labels }
     }
 }
 
@@ -218,27 +231,29 @@ impl SandboxObject {
     /// `None` for a Sandbox that no claim controls, such as a pool's.
     pub fn facts(self) -> Option<SandboxFacts> {
         let mut state = state(&self.metadata, &self.status.conditions);
-        if matches!(state, State::Ready { .. }) {
-            state = match self.status.pod_ips.iter().find_map(|ip| ip.parse().ok()) {
+        let addresses: Box<[IpAddr]> = self.status.pod_ips.iter().filter_map(|ip| ip.parse().ok()).collect();
+        if matches!(state, ClaimState::Ready { .. }) {
+            state = match addresses.first().copied() {
                 // v1alpha1 calls a suspended Sandbox ready.
-                _ if self.spec.replicas == Some(0) => State::Suspended,
-                None => State::Pending("its Sandbox has no pod".into()),
-                pod_ip => State::Ready { pod_ip: pod_ip.filter(|_| self.status.service.is_empty()) },
+                _ if self.spec.replicas == Some(0) => ClaimState::Suspended,
+                None => ClaimState::Pending("its Sandbox has no pod".into()),
+                pod_ip => ClaimState::Ready { pod_ip: pod_ip.filter(|_| self.status.service.is_empty()) },
             };
         }
         let Metadata { name, uid, labels, owner_references, .. } = self.metadata;
         let owner = owner_references.into_iter().find(|owner| owner.controller && owner.kind == CLAIMS.kind)?;
         let unchecked_labels = Some(label_list(&labels, |_| true));
-        Some(SandboxFacts { name, uid, claim: owner.name, claim_uid: owner.uid, state, unchecked_labels })
+        Some(SandboxFacts { name, uid, claim: owner.name, claim_uid: owner.uid, state, addresses, unchecked_labels })
     }
 }
 
 /// The claim is whole from birth, so a gateway that dies after this one call leaves nothing without an expiry.
 pub(super) fn new_claim(version: Version, tenant: &Tenant, claim: &NewClaim) -> Value {
     let Owner { issuer, subject, session: id } = claim.owner.clone();
-    let (scope, replica) = (claim.scope.clone(), claim.replica.clone());
-    let note = SessionNote { issuer, subject, id, scope, ttl_seconds: claim.ttl_seconds, replica };
-    let annotations = Annotations { session: Some(json!(note).to_string()) };
+    let scope = claim.scope.clone();
+    let replica = claim.replica.clone();
+    let note = SessionAnnotation { issuer, subject, id, scope, ttl_seconds: claim.ttl_seconds, replica };
+    let annotations = Annotations { session: Some(json!(note).to_string()), marks: None };
     let labels: BTreeMap<_, _> = claim.labels.iter().filter(|(key, _)| !is_reserved(key)).collect();
     let mut spec = match (version, &tenant.warm_pool) {
         (Version::V1beta1, pool) => json!({ "warmPoolRef": { "name": pool.as_ref().unwrap_or(&tenant.template) } }),
@@ -254,4 +269,8 @@ pub(super) fn new_claim(version: Version, tenant: &Tenant, claim: &NewClaim) -> 
         "metadata": { "name": claim.name, "labels": labels, "annotations": annotations },
         "spec": spec,
     })
+}
+
+pub(super) fn marks_patch(marks: &Marks) -> Value {
+    json!({ "metadata": { "annotations": Annotations { session: None, marks: Some(json!(marks).to_string()) } } })
 }

@@ -1,22 +1,24 @@
 use tokio::time::sleep;
 
-use super::{Rig, memory::READY};
+use super::{Fixture, memory::READY};
 use crate::{
-    session::{Change, State, cache::Cache},
+    session::{ClaimChange, ClaimState, cache::ClaimCache},
     testing::around,
 };
 
 #[tokio::test(start_paused = true)]
 async fn a_sandbox_has_two_minutes_to_start_and_three_seconds_to_get_over_a_failure() {
-    for (state, seconds) in [(State::Pending("starting".into()), 120.0), (State::Failing("no pod".into()), 3.0)] {
+    for (state, seconds) in
+        [(ClaimState::Pending("starting".into()), 120.0), (ClaimState::Failing("no pod".into()), 3.0)]
+    {
         for (delay, in_time) in around(seconds) {
-            let rig = Rig::new().await;
-            rig.backend.store.lock().born = Some(state.clone());
-            let visit = rig.spawn_visit("a");
+            let fixture = Fixture::new().await;
+            fixture.backend.store.lock().initial_state = Some(state.clone());
+            let visit = fixture.spawn_visit("a");
             sleep(delay).await;
             assert_eq!(visit.is_finished(), !in_time);
             if in_time {
-                rig.backend.store.lock().change(|claim| claim.state = READY);
+                fixture.backend.store.lock().change(|claim| claim.state = READY);
             }
             assert_eq!(visit.await.unwrap().is_ok(), in_time);
         }
@@ -26,12 +28,13 @@ async fn a_sandbox_has_two_minutes_to_start_and_three_seconds_to_get_over_a_fail
 #[tokio::test(start_paused = true)]
 async fn a_request_waits_ten_seconds_for_the_first_listing() {
     for (delay, in_time) in around(10.0) {
-        let rig = Rig::new().await;
-        *rig.sessions.ledger(&rig.caller).unwrap().cache.write() = Cache::new(rig.caller.tenant.name.clone());
-        let visit = rig.spawn_visit("a");
+        let fixture = Fixture::new().await;
+        *fixture.sessions.of_tenant(&fixture.caller.tenant.name).unwrap().cache.write() =
+            ClaimCache::new(fixture.caller.tenant.name.clone());
+        let visit = fixture.spawn_visit("a");
         sleep(delay).await;
-        rig.backend.store.lock().tell(Change::Listed { claims: Vec::new(), version: 0 });
-        rig.backend.store.lock().tell(Change::Current);
+        fixture.backend.store.lock().tell(ClaimChange::Listed { claims: Vec::new(), version: 0 });
+        fixture.backend.store.lock().tell(ClaimChange::Current);
         assert_eq!(visit.await.unwrap().is_ok(), in_time);
     }
 }

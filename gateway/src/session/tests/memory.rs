@@ -5,14 +5,15 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use sandgate_model::Marks;
 use tokio::sync::RwLock;
 
 use crate::{
     config::Tenant,
-    session::{Backend, BackendError, Change, Claim, Key, NewClaim, Reporter, State},
+    session::{Backend, BackendError, Claim, ClaimChange, ClaimKey, ClaimState, NewClaim, PodIdentity, Reporter},
 };
 
-pub const READY: State = State::Ready { pod_ip: None };
+pub const READY: ClaimState = ClaimState::Ready { pod_ip: None };
 
 #[derive(Default)]
 pub struct Memory {
@@ -26,15 +27,15 @@ pub struct Store {
     pub claims: BTreeMap<Arc<str>, Claim>,
     pub calls: Vec<&'static str>,
     /// The state of a new claim, if not `READY`.
-    pub born: Option<State>,
+    pub initial_state: Option<ClaimState>,
     /// Reports collect here while it is set.
-    pub lag: Option<Vec<Change>>,
+    pub lag: Option<Vec<ClaimChange>>,
     version: u64,
     report: Option<Reporter>,
 }
 
 impl Store {
-    pub fn tell(&mut self, change: Change) {
+    pub fn tell(&mut self, change: ClaimChange) {
         match (&mut self.lag, &self.report) {
             (Some(lag), _) => lag.push(change),
             (None, Some(report)) => report(change),
@@ -50,14 +51,14 @@ impl Store {
         self.version += 1;
         let claim = Claim { version: self.version, ..claim };
         self.claims.insert(claim.name.clone(), claim.clone());
-        self.tell(Change::Changed(claim.clone()));
+        self.tell(ClaimChange::Changed(claim.clone()));
         claim
     }
 
     pub fn remove(&mut self, name: &str) {
         self.version += 1;
         let claim = self.claims.remove(name).unwrap();
-        self.tell(Change::Removed(Claim { version: self.version, ..claim }));
+        self.tell(ClaimChange::Removed(Claim { version: self.version, ..claim }));
     }
 
     pub fn only(&self) -> Claim {
@@ -92,8 +93,8 @@ impl Memory {
 impl Backend for Memory {
     async fn watch(&self, _: &Tenant, report: Reporter) {
         let mut store = self.store.lock();
-        report(Change::Listed { claims: store.claims.values().cloned().collect(), version: store.version });
-        report(Change::Current);
+        report(ClaimChange::Listed { claims: store.claims.values().cloned().collect(), version: store.version });
+        report(ClaimChange::Current);
         store.report = Some(report);
     }
 
@@ -107,22 +108,24 @@ impl Backend for Memory {
             name: new.name.clone(),
             uid: format!("uid-{}", store.version).into(),
             version: 0,
-            origin: new.origin(),
+            creator: new.creator(),
             scope: new.scope.clone(),
             created: Timestamp::now(),
             expires: Some(new.expires),
             sandbox: new.name.parse().ok(),
-            state: store.born.clone().unwrap_or(READY),
+            state: store.initial_state.clone().unwrap_or(READY),
+            pod: Some(PodIdentity::permanent(format!("uid-{}", store.version).into()).into()),
+            marks: None,
         };
         Ok(store.put(claim))
     }
 
-    async fn get(&self, _: &Tenant, key: Key<'_>) -> Result<Option<Claim>, BackendError> {
+    async fn get(&self, _: &Tenant, key: ClaimKey<'_>) -> Result<Option<Claim>, BackendError> {
         let mut store = self.store.lock();
         store.calls.push("get");
         let found = match key {
-            Key::Name(name) => store.claims.get(name),
-            Key::Sandbox(name) => store.claims.values().find(|claim| claim.sandbox.as_ref() == Some(name)),
+            ClaimKey::Name(name) => store.claims.get(name),
+            ClaimKey::Sandbox(name) => store.claims.values().find(|claim| claim.sandbox.as_ref() == Some(name)),
         };
         Ok(found.cloned())
     }
@@ -134,11 +137,18 @@ impl Backend for Memory {
         Ok(store.put(Claim { expires: Some(until), ..found }).version)
     }
 
+    async fn set_marks(&self, _: &Tenant, claim: &Claim, marks: &Marks) -> Result<u64, BackendError> {
+        self.write("set_marks").await;
+        let mut store = self.store.lock();
+        let found = store.expect(claim, Some(claim.version))?;
+        Ok(store.put(Claim { marks: Some(marks.clone().into()), ..found }).version)
+    }
+
     async fn delete(&self, _: &Tenant, claim: &Claim, version: Option<u64>) -> Result<(), BackendError> {
         self.write("delete").await;
         let mut store = self.store.lock();
         let found = store.expect(claim, version)?;
-        store.put(Claim { state: State::Terminating, ..found });
+        store.put(Claim { state: ClaimState::Terminating, ..found });
         store.remove(&claim.name);
         Ok(())
     }

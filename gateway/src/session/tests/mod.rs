@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use sandgate_model::{Principal, Scope, ScopeSource};
 
 use self::memory::Memory;
-use super::{Lease, Milestone, Opening, Sessions, Target, api};
+use super::{Lease, Opening, SessionEvent, Sessions, Target};
 use crate::{
     auth::Caller,
     config::{Role, Tenant},
@@ -20,14 +20,14 @@ use crate::{
 };
 
 #[derive(Clone)]
-struct Rig {
+struct Fixture {
     backend: Arc<Memory>,
     sessions: Arc<Sessions>,
     caller: Caller,
-    milestones: Arc<Mutex<Vec<Milestone>>>,
+    events: Arc<Mutex<Vec<SessionEvent>>>,
 }
 
-impl Rig {
+impl Fixture {
     async fn new() -> Self {
         Self::with(|_| {}).await
     }
@@ -35,8 +35,8 @@ impl Rig {
     async fn with(adjust: impl FnOnce(&mut Tenant)) -> Self {
         let mut tenant = Tenant::named(&"acme".parse().unwrap());
         adjust(&mut tenant);
-        let (backend, milestones) = (Arc::new(Memory::default()), Arc::new(Mutex::new(Vec::new())));
-        let seen = milestones.clone();
+        let (backend, events) = (Arc::new(Memory::default()), Arc::new(Mutex::new(Vec::new())));
+        let seen = events.clone();
         let sessions =
             Sessions::observed(backend.clone(), "gate-0".into(), Arc::new(move |_, _, it| seen.lock().push(it)));
         let (tenant, scope) = (Arc::new(tenant), Arc::default());
@@ -48,7 +48,7 @@ impl Rig {
             role: Role::Agent,
             scope,
         };
-        Self { backend, sessions, caller, milestones }
+        Self { backend, sessions, caller, events }
     }
 
     fn scoped(&self, scope: &[(&str, &str)]) -> Self {
@@ -60,8 +60,8 @@ impl Rig {
     }
 
     async fn lease(&self, target: Target) -> Result<Lease, Refusal> {
-        let place = self.sessions.look_up(&self.caller, &target).await?;
-        self.sessions.open(&self.caller, place, Opening::default()).await
+        let resolved = self.sessions.resolve(&self.caller, &target).await?;
+        Ok(self.sessions.open(&self.caller, resolved, Opening::default()).await?)
     }
 
     /// Uses a session, and returns its claim's UID.
@@ -70,12 +70,12 @@ impl Rig {
     }
 
     fn spawn_visit(&self, id: &'static str) -> tokio::task::JoinHandle<Result<Arc<str>, Refusal>> {
-        let rig = self.clone();
-        tokio::spawn(async move { rig.visit(id).await })
+        let fixture = self.clone();
+        tokio::spawn(async move { fixture.visit(id).await })
     }
 
     async fn end(&self, id: &str) {
-        api::end(&self.sessions, &self.caller, &id.parse().unwrap()).await.unwrap();
+        self.sessions.end(&self.caller, &id.parse().unwrap()).await.unwrap();
     }
 }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use sandgate_model::{SandboxName, Scope, ScopeSource, SessionId};
+use sandgate_model::{Marks, SandboxName, Scope, ScopeSource, SessionId};
 
-use super::{Claim, Key, Owner, cache::Cache, entry::Entry, ledger::Ledger};
-use crate::{auth::Caller, refusal::Refusal};
+use super::{Claim, ClaimKey, Owner, SessionError, cache::ClaimCache, entry::ClaimEntry, tenant::TenantSessions};
+use crate::auth::Caller;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -16,8 +16,9 @@ pub enum Target {
     Sandbox(SandboxName),
 }
 
-pub struct Place {
-    pub(super) ledger: Arc<Ledger>,
+/// A target that the caller may use, with its claim as it was when the target was resolved.
+pub struct ResolvedTarget {
+    pub(super) sessions: Arc<TenantSessions>,
     pub(super) scope: Arc<Scope>,
     pub(super) found: Found,
     /// Kept so that a request reads the clock once.
@@ -28,14 +29,14 @@ pub(super) enum Found {
     /// A session with no live claim.
     Nothing(Owner),
     Claim {
-        entry: Arc<Entry>,
+        entry: Arc<ClaimEntry>,
         claim: Arc<Claim>,
         /// The caller named the sandbox, and so wants no other.
         by_name: bool,
     },
 }
 
-impl Place {
+impl ResolvedTarget {
     /// The sandbox's scope, with any keys that only the caller has.
     pub fn scope(&self) -> &Arc<Scope> {
         &self.scope
@@ -49,10 +50,29 @@ impl Place {
     }
 
     pub fn sandbox(&self) -> Option<&SandboxName> {
+        self.claim()?.sandbox.as_ref()
+    }
+
+    /// `None` for a session that has no live claim.
+    pub fn claim(&self) -> Option<&Arc<Claim>> {
         match &self.found {
             Found::Nothing(_) => None,
-            Found::Claim { claim, .. } => claim.sandbox.as_ref(),
+            Found::Claim { claim, .. } => Some(claim),
         }
+    }
+
+    pub fn marks(&self) -> &Marks {
+        self.claim().map_or(Marks::NONE, |claim| claim.marks())
+    }
+
+    /// The version that the marks were read at. [`super::Sessions::await_claim`] waits for it in another process.
+    pub fn claim_version(&self) -> Option<u64> {
+        self.claim().map(|claim| claim.version)
+    }
+
+    /// The last workspace that the claim is known to have had. The lease's workspace may be a newer one.
+    pub fn workspace_id(&self) -> Option<&Arc<str>> {
+        self.claim()?.workspace_id()
     }
 
     /// When the request arrived.
@@ -65,15 +85,19 @@ impl Place {
     }
 
     // The slow paths are boxed, so that they do not swell the future of every request.
-    pub(super) async fn find(ledger: Arc<Ledger>, caller: &Caller, target: &Target) -> Result<Self, Refusal> {
-        let time = Timestamp::now();
+    pub(super) async fn find(
+        sessions: Arc<TenantSessions>,
+        caller: &Caller,
+        target: &Target,
+    ) -> Result<Self, SessionError> {
+        let time = sessions.now();
         let found = match target {
             Target::Session(session) => {
                 let owner = Owner::new(caller, session);
-                let mut entry = ledger.session(&owner);
+                let mut entry = sessions.session(&owner);
                 if entry.is_none() {
-                    Box::pin(ledger.await_listing()).await?;
-                    entry = ledger.session(&owner);
+                    Box::pin(sessions.await_listing()).await?;
+                    entry = sessions.session(&owner);
                 }
                 match entry.and_then(|entry| Some((entry.live(time)?, entry))) {
                     Some((claim, entry)) => Found::Claim { entry, claim, by_name: false },
@@ -82,13 +106,13 @@ impl Place {
             }
             Target::Sandbox(sandbox) => {
                 // Another subject's session takes the same path as an unknown name, so that timing tells nothing.
-                let is_open_to_caller = |entry: &&Arc<Entry>| entry.claim().owner().is_none_or(|it| it.is(caller));
-                let cached = |cache: &Cache| cache.by_sandbox.get(sandbox).filter(is_open_to_caller).cloned();
-                let mut entry = cached(&ledger.cache.read());
+                let is_open_to_caller = |entry: &&Arc<ClaimEntry>| entry.claim().owner().is_none_or(|it| it.is(caller));
+                let cached = |cache: &ClaimCache| cache.by_sandbox.get(sandbox).filter(is_open_to_caller).cloned();
+                let mut entry = cached(&sessions.cache.read());
                 if entry.is_none() {
-                    entry = Box::pin(ledger.seek(Key::Sandbox(sandbox), cached)).await?;
+                    entry = Box::pin(sessions.find(ClaimKey::Sandbox(sandbox), cached)).await?;
                 }
-                let entry = entry.ok_or_else(no_such_sandbox)?;
+                let entry = entry.ok_or(SessionError::NoSandbox)?;
                 Found::Claim { claim: entry.claim(), entry, by_name: true }
             }
         };
@@ -96,20 +120,19 @@ impl Place {
             Found::Nothing(_) => caller.scope.clone(),
             Found::Claim { claim, .. } => effective_scope(claim, caller)?,
         };
-        Ok(Self { ledger, scope, found, time })
+        Ok(Self { sessions, scope, found, time })
     }
 }
 
-pub(super) fn no_such_sandbox() -> Refusal {
-    Refusal::NotFound("you have no sandbox of that name".into())
-}
-
-/// Refuses a caller whose scope contradicts the claim's.
-pub(super) fn effective_scope(claim: &Claim, caller: &Caller) -> Result<Arc<Scope>, Refusal> {
+/// The caller's scope with the claim's other keys added. A caller whose scope contradicts the claim's is refused.
+///
+/// A value from the claim exempts a request only if the caller could have asserted it in a header. That also holds for
+/// a session's stored scope: an SDK client can write the annotation, and the owner may have lost the value since.
+pub(super) fn effective_scope(claim: &Claim, caller: &Caller) -> Result<Arc<Scope>, SessionError> {
     let contradicted =
         caller.scope.iter().find(|(key, value, _)| claim.scope.get(*key).is_some_and(|fixed| fixed != value));
     if let Some((key, ..)) = contradicted {
-        return Err(Refusal::Forbidden(format!("your scope contradicts the sandbox's, which has another {key}")));
+        return Err(SessionError::ScopeConflict(key.into()));
     }
     let mut scope = caller.scope.clone();
     for (key, value) in claim.scope.iter().filter(|(key, _)| caller.scope.get(key).is_none()) {

@@ -1,0 +1,48 @@
+//! The files that a sandbox holds. A claim outlives them when its pod is replaced.
+
+use std::{net::IpAddr, sync::Arc};
+
+use sha2::{Digest, Sha256};
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+/// One set of a sandbox's files, shared by all of this replica's requests to it.
+#[derive(Debug)]
+pub struct Workspace {
+    /// The value of `X-Sandgate-Sandbox`. It is the same on every replica, and changes whenever the files are replaced.
+    pub id: Arc<str>,
+    /// Cancelled when the session ends or the workspace is replaced.
+    pub ended: CancellationToken,
+    /// Set once the runtime has answered a request.
+    pub runtime_ready: OnceCell<()>,
+    /// Whether the runtime runs commands with a shell, once that is known.
+    pub runtime_has_shell: OnceCell<bool>,
+}
+
+impl Workspace {
+    pub fn new(id: Arc<str>) -> Self {
+        Self { id, ended: CancellationToken::new(), runtime_ready: OnceCell::new(), runtime_has_shell: OnceCell::new() }
+    }
+}
+
+/// The pod that serves a claim. Under `dev`, it is the sandbox's folder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodIdentity {
+    pub workspace_id: Arc<str>,
+    pub sandbox_uid: Option<Arc<str>>,
+    pub addresses: Box<[IpAddr]>,
+}
+
+impl PodIdentity {
+    /// `pod_key` is any text that differs between two pods of one Sandbox.
+    pub fn of_sandbox(claim_uid: &str, sandbox_uid: Arc<str>, pod_key: &str, addresses: Box<[IpAddr]>) -> Self {
+        let hash = Sha256::digest(format!("{sandbox_uid}/{pod_key}"));
+        let workspace_id = format!("{claim_uid}.{}", hex::encode(&hash[..6])).into();
+        Self { workspace_id, sandbox_uid: Some(sandbox_uid), addresses }
+    }
+
+    /// For a claim that keeps the same files for its whole life.
+    pub fn permanent(claim_uid: Arc<str>) -> Self {
+        Self { workspace_id: claim_uid, sandbox_uid: None, addresses: Box::default() }
+    }
+}
