@@ -1,60 +1,20 @@
-//! Prepares the component's data, so that it needs no parser for YAML or for the host's program tables.
+use build_support::Value;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    env,
-    error::Error,
-    fs,
-    path::Path,
-};
-
-use serde_json::Value;
-
-const TABLES: &str = "../../gateway/src/effects/programs/tables";
-
-fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=rules");
-    println!("cargo::rerun-if-changed={TABLES}");
-    let out = env::var("OUT_DIR")?;
-    for entry in fs::read_dir("rules")? {
-        let entry = entry?;
-        let mut set: Value = serde_saphyr::from_str(&fs::read_to_string(entry.path())?)?;
-        // The tests check these. At load, an operator's exception would rightly contradict them.
-        for rule in
-            set.get_mut("rules").and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
-        {
-            rule.remove("examples");
-        }
-        fs::write(Path::new(&out).join(entry.file_name()).with_extension("json"), set.to_string())?;
-    }
-
-    let (mut aliases, mut versioned, mut downloaders) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
-    for entry in fs::read_dir(TABLES)? {
-        let path = entry?.path();
-        if path.extension().is_none_or(|extension| extension != "txt") {
-            continue;
-        }
-        for line in fs::read_to_string(path)?.replace("\n ", " ").lines().filter(|line| !line.starts_with('#')) {
-            let (names, facts) = line.split_once(':').unwrap_or_default();
-            for name in names.split_whitespace() {
-                add_aliases(name, &mut aliases);
-                let usual = name.split('=').next().map(String::from);
-                versioned.extend(usual.clone().filter(|_| facts.contains("@versioned")));
-                downloaders.extend(usual.filter(|_| facts.contains("@downloads")));
-            }
-        }
-    }
-    fs::write(Path::new(&out).join("aliases.rs"), format!("&{:?}", Vec::from_iter(aliases)))?;
-    fs::write(Path::new(&out).join("versioned.rs"), format!("&{:?}", Vec::from_iter(versioned)))?;
-    fs::write(Path::new(&out).join("downloaders.rs"), format!("&{:?}", Vec::from_iter(downloaders)))?;
-    Ok(())
+fn main() -> build_support::Outcome {
+    build_support::write_schema()?;
+    build_support::write_json("rules", complete_rules)
 }
 
-/// From `npm/install=i|ci`, learns that `npm i` is reported as `install`.
-fn add_aliases(name: &str, aliases: &mut BTreeMap<String, String>) {
-    let (parents, last) =
-        name.rsplit_once('/').map_or((String::new(), name), |(parents, last)| (parents.replace('/', " ") + " ", last));
-    for (usual, others) in last.split('|').filter_map(|spellings| spellings.split_once('=')) {
-        aliases.extend(others.split('=').map(|other| (format!("{parents}{other}"), usual.into())));
+/// Gives each rule of a set the keys under `everyRule` that it lacks.
+fn complete_rules(set: &mut Value) {
+    let Some(set) = set.as_object_mut() else { return };
+    let shared = set.remove("everyRule").unwrap_or_default();
+    let rules = set.get_mut("rules").and_then(Value::as_array_mut).into_iter().flatten();
+    for rule in rules.filter_map(Value::as_object_mut) {
+        // The tests check a set's examples. At load, an operator's exception would rightly contradict them.
+        rule.remove("examples");
+        for (key, value) in shared.as_object().into_iter().flatten() {
+            rule.entry(key).or_insert_with(|| value.clone());
+        }
     }
 }

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from support.policies import assert_rules, configure, verdicts
+from support.policies import RULE_SETS, assert_rules, configure, verdicts
 from support.tools import ROOT
 
 EXAMPLES = ROOT / "examples/policies"
@@ -62,12 +62,15 @@ def test_a_caller_who_lacks_the_key_of_a_condition_is_not_exempt(lab, scope, rul
     check(lab, {"rules": rules}, {"ssh host": rule}, "--scope", scope)
 
 
-@pytest.mark.parametrize("name", ["default", "cloud", "databases", "git-history"])
+@pytest.mark.parametrize("name", ["default", *RULE_SETS])
 def test_each_built_in_rule_meets_its_examples(lab, name):
     rules = yaml.safe_load((ROOT / f"policies/command-filter/rules/{name}.yaml").read_text())["rules"]
     expected = {command: rule["name"] for rule in rules for command in rule["examples"]["deny"]}
     expected |= {command: None for rule in rules for command in rule["examples"]["allow"]}
     check(lab, {} if name == "default" else {"ruleSets": [name]}, expected)
+    # A script's name and line come before the message, and some clients keep only 200 characters.
+    options = [] if name == "default" else ["--config", configure(lab, "command-filter", {"ruleSets": [name]})]
+    assert [each for each in verdicts(lab, expected, *options) if len(each["message"] or "") > 150] == []
     if name != "default":
         check(lab, {}, dict.fromkeys(expected))
 

@@ -15,6 +15,7 @@ from support.kube import Object, Objects
 from support.lab import Lab
 
 BUILT = tools.ROOT / "target/policy-projects"
+RULE_SETS = ["cloud", "code-hosts", "containers", "databases", "git-history", "publishing", "secret-stores", "system"]
 
 
 def compilers() -> dict[str, str]:

@@ -27,8 +27,13 @@ macro_rules! builtin {
 }
 
 /// In the order in which they run.
-pub static BUILTINS: [Builtin; 4] =
-    [builtin!("protected-paths"), builtin!("scope-labels"), builtin!("command-filter"), builtin!("secrets")];
+pub static BUILTINS: [Builtin; 5] = [
+    builtin!("protected-paths"),
+    builtin!("scope-labels"),
+    builtin!("command-filter"),
+    builtin!("secrets"),
+    builtin!("egress"),
+];
 
 /// A module's bytes.
 pub struct Source {

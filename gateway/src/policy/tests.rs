@@ -120,7 +120,7 @@ async fn a_slow_call_waits_ten_seconds_for_its_turn() {
 
 #[tokio::test(start_paused = true)]
 async fn a_tenant_that_is_still_loading_keeps_the_replica_unready_for_a_minute() {
-    let off = ["command-filter", "protected-paths", "scope-labels", "secrets"]
+    let off = ["command-filter", "egress", "protected-paths", "scope-labels", "secrets"]
         .map(|name| json!({ "name": name, "mode": "off" }));
     let config = serde_json::from_value(json!({ "policies": off, "tenants": [{ "name": "acme" }] })).unwrap();
     for (delay, waits) in around(60.0) {

@@ -1,27 +1,85 @@
+everyRule: {elsewhere: true}
+
 rules:
   - name: sudo
     program: [sudo, sudoedit, doas, su, runuser, pkexec, run0]
+    # Another machine or a container has its own users.
+    elsewhere: false
+    unlessFlags: [--version, -V]
     message: >-
       Commands may not change user. Run it without sudo, install into the workspace or home (pip install --user),
       or ask the user.
     examples:
-      deny: [sudo ls, "su -c 'ls' root", doas ls]
-      allow: [which sudo, echo sudo]
+      deny: [sudo ls, "su -c 'ls' root", doas ls, sudo ls --help, sudo python3 -V, sudo -h host ls]
+      allow: [which sudo, echo sudo, sudo -V, sudo --help, su --version, pkexec --version, ssh host sudo reboot]
 
   - name: git-force-push
     program: git
     subcommand: [push, send-pack]
     flags: [--force, -f, --mirror]
     arguments: "+*"
-    message: A forced push can destroy others' commits. Pull and rebase first, or use --force-with-lease.
+    unlessFlags: [--dry-run, -h]
+    message: &forced A forced push can destroy others' commits. Pull and rebase first, or push to a new branch.
     examples:
-      deny: [git push -f, git -C app push origin +main, git push --mirror backup]
-      allow: [git push --force-with-lease, git fetch --force]
+      deny: [git push -f, git -C app push origin +main, git push --mirror backup, git push -f -n --no-dry-run]
+      allow: [git push --force-with-lease, git fetch --force, git push -f -n, git push --force --dry-run, git push -f -h]
+
+  - name: git-force-push
+    program: gh
+    subcommand: repo sync
+    flags: --force
+    # With no operand, it resets only the local branch.
+    and: {arguments: "*"}
+    unknownArguments: allow
+    message: *forced
+    examples:
+      deny: [gh repo sync me/fork --force]
+      allow: [gh repo sync me/fork, gh repo sync --force, 'gh repo sync "$fork"']
+
+  - name: git-force-push
+    program: gh
+    subcommand: api
+    flagValues: {--field: &force ["force=true", "*updateRef*force*:*true*"], --raw-field: *force}
+    unknownArguments: allow
+    and: {arguments: [graphql, "*git/refs/*", "repos/*", "/repos/*"]}
+    message: *forced
+    examples:
+      deny:
+        - gh api -X PATCH repos/o/r/git/refs/heads/main -f sha=abc -F force=true
+        - gh api --method PATCH "repos/$repo/git/refs/heads/main" --field force=true
+      allow: [gh api -X PATCH repos/o/r/git/refs/heads/main -f sha=abc -F force=false, 'gh api "$url" -F "$field"']
+
+  - name: git-force-push
+    program: curl
+    arguments: "*/git/refs/*"
+    and:
+      flagValues:
+        --data: &body ['*"force":true*', '*"force": true*', '*"force" : true*']
+        --data-raw: *body
+        --data-binary: *body
+        --json: *body
+    unknownArguments: allow
+    message: *forced
+    examples:
+      deny: ['curl -X PATCH https://example.com/repos/o/r/git/refs/heads/main -d ''{"sha": "a", "force": true}''']
+      allow: ['curl https://example.com/repos/o/r/git/refs/heads/main', 'curl "$url" -d "$body"']
 
   - name: kubectl-delete
     program: [kubectl, oc]
     subcommand: delete
+    unlessFlags: [--dry-run, -h]
     message: Kubernetes resources may not be deleted from here. Give the user the command to run instead.
     examples:
-      deny: [kubectl -n prod delete pod web, 'kubectl "$verb" pod web']
-      allow: [kubectl auth can-i delete pods, 'kubectl get pod "$name"']
+      deny:
+        - kubectl -n prod delete pod web
+        - kubectl "$verb" pod web
+        - kubectl delete pod web --dry-run=none
+        - kubectl delete pod web --dry-run=client --dry-run=false
+        - kubectl delete pod web --dry-run="$mode"
+        - kubectl delete pod -- web --help
+      allow:
+        - kubectl auth can-i delete pods
+        - kubectl get pod "$name"
+        - kubectl delete -h
+        - kubectl help delete
+        - kubectl delete pod "$name" --dry-run=client

@@ -1,16 +1,12 @@
 //! What an exception or an entry of the allow-list lets through. Nothing passes on the strength of an unknown word.
 
+use common::{Command, List, Named, Scope, flag_values};
 use sandgate_policy::{Context, Glob, Match, Run, Word};
 use serde::Deserialize;
 
-use crate::{
-    command::{Command, flag_values},
-    values::{List, Named, Scope},
-};
-
 /// Permits a run that meets all of its parts.
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Allowance {
     #[serde(flatten)]
     pub command: Command,
@@ -21,6 +17,8 @@ pub struct Allowance {
     /// Every operand must match one. An empty list permits no operands.
     arguments: Option<List<Glob>>,
     scope: Scope,
+    /// Programs that it does not cover. Only the built-in rule sets have this key.
+    other_than: List<String>,
 }
 
 impl Allowance {
@@ -40,9 +38,16 @@ impl Allowance {
         self.scope.holds(context, false) && run.map_or(!self.is_about_a_run(), |run| self.describes(run))
     }
 
+    /// Whether `run` could be permitted, once its unknown words are known.
+    pub fn may_permit(&self, context: &Context, run: &Run) -> bool {
+        self.scope.holds(context, false)
+            && self.command.suspects(run).0 != Match::No
+            && run.arguments.iter().any(|word| word.literal().is_none())
+    }
+
     fn describes(&self, run: &Run) -> bool {
         let Some(subcommand_length) = self.command.recognises(run) else { return false };
-        if self.limits_words() && run.may_hide_flags() {
+        if self.other_than.contains(&run.program) || (self.limits_words() && run.may_hide_flags()) {
             return false;
         }
         let is_given = |(name, allowed): &(String, List<Glob>)| {

@@ -1,152 +1,158 @@
-//! A rule that denies runs.
+//! A rule about runs.
 
-use std::collections::BTreeMap;
-
-use sandgate_policy::{Context, Denial, Example, Glob, Match, Pair, Run, Word, excerpt};
+use common::{Command, List, PathList, RecursiveReads, Terms, origin};
+use sandgate_policy::{Access, Actions, Context, Denial, Example, File, Glob, Interests, Match, Run, excerpt};
 use serde::Deserialize;
 
-use crate::{
-    command::{Command, flag_values},
-    values::{List, Named, Scope},
-};
+use crate::{examples::Examples, preview, statements::Statements, triggers::Triggers};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Rule {
-    pub name: String,
-    message: Option<String>,
+    #[serde(flatten)]
+    pub terms: Terms,
     #[serde(flatten)]
     pub command: Command,
     #[serde(flatten)]
     triggers: Triggers,
+    statements: Statements,
     and: List<Triggers>,
+    /// Flags with which the program only shows help or a preview.
+    unless_flags: List<String>,
+    unknown_arguments: UnknownArguments,
+    /// Whether the rule also holds behind `ssh`, `docker exec` and the like.
+    elsewhere: bool,
     ignore_case: bool,
-    when: Scope,
-    unless: Scope,
     examples: Examples,
+
+    // Only the built-in rule sets have the keys below.
+    /// Follows the message in a denial. An approver has no use for it.
+    advice: Option<String>,
+    read: PathList,
+    written: PathList,
+    deleted: PathList,
 }
 
-/// Met when any one of its parts is, or when it has none.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Triggers {
-    /// With their allowed values.
-    flags: Named,
-    /// With their denied values.
-    flag_values: Named,
-    arguments: List<Glob>,
-    /// With their allowed values.
-    variables: Named,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Examples {
-    deny: Vec<Sample>,
-    allow: Vec<Sample>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Sample {
-    Command(String),
-    Scoped {
-        command: String,
-        #[serde(default)]
-        scope: BTreeMap<String, String>,
-    },
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum UnknownArguments {
+    #[default]
+    Deny,
+    /// An unknown word counts only where the host expects the subcommand.
+    Allow,
 }
 
 impl Rule {
+    /// Prepares a user's rule, and refuses one that could never match.
     pub fn prepare(&mut self) -> Result<(), String> {
-        self.command.prepare().map_err(|problem| format!("in the rule `{}`, {problem}", self.name))?;
-        let groups = [&self.triggers].into_iter().chain(self.and.iter());
-        let is_option = |glob: &&Glob| glob.as_str().len() > 1 && glob.as_str().starts_with('-');
-        if let Some(option) = groups.flat_map(|triggers| triggers.arguments.iter()).find(is_option) {
-            return Err(format!(
-                "in the rule `{}`, the argument `{option}` is an option; put it under `flags`",
-                self.name
-            ));
-        }
-        if self.ignore_case {
-            self.command.subcommand.iter_mut().flat_map(|phrase| &mut phrase.0).for_each(Glob::ignore_case);
-            for triggers in [&mut self.triggers].into_iter().chain(self.and.iter_mut()) {
-                let named = [&mut triggers.flags, &mut triggers.flag_values, &mut triggers.variables];
-                let values = named.into_iter().flat_map(|named| &mut named.0).flat_map(|(_, globs)| globs.iter_mut());
-                values.chain(triggers.arguments.iter_mut()).for_each(Glob::ignore_case);
-            }
-        }
+        let in_rule = |problem| format!("in the rule `{}`, {problem}", self.terms.name);
+        self.command.prepare().map_err(in_rule)?;
+        self.and.iter().chain([&self.triggers]).try_for_each(Triggers::validate).map_err(in_rule)?;
+        self.apply_ignore_case();
         Ok(())
     }
 
-    /// A key that the caller's scope lacks earns no exemption.
-    pub fn applies(&self, context: &Context) -> bool {
-        self.when.holds(context, true) && (self.unless.is_empty() || !self.unless.holds(context, false))
+    pub fn prepare_built_in(&mut self) {
+        self.command.use_usual_names();
+        self.unless_flags.0.push("--help".into());
+        self.apply_ignore_case();
     }
 
-    pub fn check(&self, run: &Run) -> Result<(), Denial> {
+    fn apply_ignore_case(&mut self) {
+        if self.ignore_case {
+            self.command.subcommand.iter_mut().flat_map(|phrase| &mut phrase.0).for_each(Glob::ignore_case);
+            [&mut self.triggers].into_iter().chain(self.and.iter_mut()).for_each(Triggers::ignore_case);
+        }
+    }
+
+    pub fn register(&self, interests: &mut Interests) {
+        self.command.register(interests);
+        if !self.statements.is_empty() {
+            interests.actions |= Actions::INPUT;
+        }
+        let lists = [(Access::Read, &self.read), (Access::Write, &self.written), (Access::Delete, &self.deleted)];
+        interests.accesses.extend(lists.into_iter().filter(|(_, paths)| !paths.is_empty()).map(|(access, _)| access));
+    }
+
+    pub fn examples(&self) -> impl Iterator<Item = Example> {
+        self.examples.of_rule(&self.terms.name)
+    }
+
+    /// What to say about `run`, if this rule covers it.
+    pub fn check_run(&self, run: &Run, context: &Context) -> Option<Denial> {
+        let found = self.matches(run);
+        if !origin::counts(found, &run.origin) {
+            return None;
+        }
+        let program = excerpt(&run.program);
+        let message = match found {
+            Match::Yes => self.message(&format!("This use of {program}")),
+            _ => format!(
+                "An argument of {program} is not known until it runs, and could break this rule. Write its value out literally."
+            ),
+        };
+        Some(origin::locate(Denial::new(&self.terms.name, message), &run.origin, context))
+    }
+
+    /// The same for the first file access that this rule covers.
+    pub fn check_files(&self, files: &[File], context: &Context) -> Option<Denial> {
+        if self.read.is_empty() && self.written.is_empty() && self.deleted.is_empty() {
+            return None;
+        }
+        let file = files.iter().find(|file| match file.access {
+            Access::Read => self.read.read_by(file, context, RecursiveReads::Allow).is_some(),
+            Access::Write => self.written.changed_by(file, context).is_some(),
+            Access::Delete => self.deleted.changed_by(file, context).is_some(),
+            Access::Name => false,
+        })?;
+        Some(origin::locate(Denial::new(&self.terms.name, self.message("This file")), &file.origin, context))
+    }
+
+    /// The same for input to a running process. Its program is not known, so it is taken to be this rule's client.
+    pub fn check_input(&self, text: &str) -> Option<Denial> {
+        let is_found = self.statements.is_in_input(text, &self.command.program);
+        is_found.then(|| Denial::new(&self.terms.name, self.message("This statement")))
+    }
+
+    fn message(&self, subject: &str) -> String {
+        match (&self.terms.message, &self.advice) {
+            (Some(message), Some(advice)) if !self.terms.asks() => format!("{message} {advice}"),
+            (Some(message), _) => message.clone(),
+            (None, _) => self.terms.limit_message().unwrap_or_else(|| match self.terms.asks() {
+                true => format!("{subject} needs a person's approval."),
+                false => format!("{subject} is not allowed here. Find another way, or ask the user."),
+            }),
+        }
+    }
+
+    fn matches(&self, run: &Run) -> Match {
+        if run.elsewhere.is_some() && !self.elsewhere {
+            return Match::No;
+        }
+        let allows_unknown = self.unknown_arguments == UnknownArguments::Allow;
         let found = match self.command.suspects(run) {
-            (Match::Yes, length) => {
-                let all = [&self.triggers].into_iter().chain(self.and.iter());
-                all.map(|triggers| triggers.met(run, length)).fold(Match::Yes, Match::min)
+            (Match::Yes, length) => match self.triggers_met(run, length) {
+                Match::Maybe if allows_unknown => Match::No,
+                met => met,
+            },
+            (Match::Maybe, _) if allows_unknown && run.subcommand.iter().all(|word| word.literal().is_some()) => {
+                Match::No
             }
             // With the subcommand unknown, the host could not tell what the options mean.
             (uncertain, _) => uncertain,
         };
-        let program = excerpt(&run.program);
-        let message = match (found, &self.message) {
-            (Match::No, _) => return Ok(()),
-            (Match::Maybe, _) => format!(
-                "An argument of {program} is not known until it runs, and could break this rule. Write its value out literally."
-            ),
-            (Match::Yes, Some(message)) => message.clone(),
-            (Match::Yes, None) => {
-                format!("This use of {program} is not allowed here. Find another way, or ask the user.")
-            }
+        if found != Match::No && self.unless_flags.iter().any(|name| preview::is_on(run, name)) {
+            Match::No
+        } else {
+            found
+        }
+    }
+
+    fn triggers_met(&self, run: &Run, subcommand_length: usize) -> Match {
+        let first = match self.triggers.is_empty() && self.statements.is_empty() {
+            true => Match::Yes,
+            false => self.triggers.met(run, subcommand_length).max(self.statements.found_in(run)),
         };
-        Err(Denial::new(&self.name, message))
-    }
-
-    pub fn examples(&self) -> impl Iterator<Item = Example> {
-        let Examples { deny, allow } = &self.examples;
-        let samples = deny.iter().map(|sample| (sample, true)).chain(allow.iter().map(|sample| (sample, false)));
-        samples.map(|(sample, denied)| {
-            let (command, scope) = match sample {
-                Sample::Command(command) => (command.clone(), BTreeMap::new()),
-                Sample::Scoped { command, scope } => (command.clone(), scope.clone()),
-            };
-            let scope = scope.into_iter().map(|(key, value)| Pair { key, value }).collect();
-            Example { command, scope, rule: self.name.clone(), denied }
-        })
-    }
-}
-
-impl Triggers {
-    fn met(&self, run: &Run, subcommand_length: usize) -> Match {
-        let Self { flags: Named(flags), flag_values: Named(denied_values), arguments, variables: Named(variables) } =
-            self;
-        if flags.is_empty() && denied_values.is_empty() && arguments.is_empty() && variables.is_empty() {
-            return Match::Yes;
-        }
-        let mut found = Match::No;
-        for (name, allowed) in flags {
-            let values = flag_values(run, name);
-            found = found.max(Match::any(
-                values.iter().map(|value| value.as_ref().map_or(Match::Yes, |v| !v.matches_any(allowed))),
-            ));
-        }
-        for (name, denied) in denied_values {
-            found =
-                found.max(Match::any(flag_values(run, name).iter().flatten().map(|value| value.matches_any(denied))));
-        }
-        for (name, allowed) in variables {
-            let set = run.variables.iter().filter(|variable| variable.name == *name);
-            found = found.max(Match::any(set.map(|variable| !variable.value.matches_any(allowed))));
-        }
-        let operands = run.positionals().skip(subcommand_length);
-        found = found.max(Match::any(operands.clone().map(|operand| operand.matches_any(arguments))));
-        let unseen = (!flags.is_empty() && run.may_hide_flags())
-            || (!arguments.is_empty() && operands.clone().any(Word::may_split));
-        found.max(if unseen { Match::Maybe } else { Match::No })
+        self.and.iter().map(|group| group.met(run, subcommand_length)).fold(first, Match::min)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sandgate_policy::{Actions, Context, Denial, Glob, Interests, Pair, Policy, Request, excerpt};
+use sandgate_policy::{Actions, Context, Denial, Glob, Interests, Pair, Policy, Request, ScopeEntry, excerpt};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
@@ -41,7 +41,8 @@ impl Policy for ScopeLabels {
     fn interests(&self) -> Interests {
         // A claim that an SDK made is never opened here, so conditions are checked on each request.
         let unconditional = self.required.is_empty() && self.allowed.is_empty();
-        let actions = if unconditional { Actions::empty() } else { Actions::all() };
+        // A connection that leaves the sandbox belongs to a command that has been checked already.
+        let actions = if unconditional { Actions::empty() } else { Actions::all() - Actions::EGRESS };
         Interests { actions, sessions: true, ..Interests::default() }
     }
 
@@ -52,7 +53,7 @@ impl Policy for ScopeLabels {
     fn open_session(&self, context: &Context) -> Result<Vec<Pair>, Denial> {
         self.check_scope(context)?;
         let session = context.session.iter().map(|id| (String::from("session"), id));
-        let scope = context.scope.iter().map(|Pair { key, value }| {
+        let scope = context.scope.iter().map(|ScopeEntry { key, value, .. }| {
             // A scope key must not pass for the session's own label.
             (if key == "session" || key.is_empty() { with_digest(key) } else { label(key) }, value)
         });
@@ -64,7 +65,8 @@ impl Policy for ScopeLabels {
 
 impl ScopeLabels {
     fn check_scope(&self, context: &Context) -> Result<(), Denial> {
-        if let Some(key) = self.required.iter().find(|key| context.scope(key).is_none_or(str::is_empty)) {
+        // A required key only attributes the request, so a claim's own label is enough. An allowed value must be proved.
+        if let Some(key) = self.required.iter().find(|key| context.claimed_scope(key).is_none_or(str::is_empty)) {
             let message =
                 format!("This caller has no {key} in its scope. Ask the operator to supply one; no command can.");
             return Err(Denial::new("missing-scope", message));
@@ -72,8 +74,11 @@ impl ScopeLabels {
         for (key, allowed) in &self.allowed {
             let value = context.scope(key);
             if !value.is_some_and(|value| allowed.iter().any(|glob| glob.matches(value))) {
-                let value = excerpt(value.unwrap_or("(none)"));
-                let message = format!("Sandboxes are not open to {key} {value}. Ask the operator for access.");
+                let reason = match value {
+                    Some(value) => format!("Sandboxes are not open to {key} {}.", excerpt(value)),
+                    None => format!("This caller's credential does not prove its {key}."),
+                };
+                let message = format!("{reason} Ask the operator for access.");
                 return Err(Denial::new("scope-not-allowed", message));
             }
         }

@@ -3,8 +3,8 @@
 use std::{any::Any, cell::RefCell, marker::PhantomData};
 
 use crate::{
-    Action, Context, Denial, Effects, Pair, Policy, Request,
-    bindings::{Description, Guest, Setup, Verdict},
+    Action, Answer, Context, Denial, Effects, Pair, Policy, Request, Verdict,
+    bindings::{Description, Guest, Setup},
 };
 
 /// Makes a type that implements [`Policy`] the policy of this component.
@@ -45,11 +45,9 @@ impl<P: Policy> Guest for Exported<P> {
         Ok(setup)
     }
 
-    fn check(context: Context, action: Action, effects: Effects) -> Verdict {
-        match with_policy(|policy: &P| policy.check(&Request { context, action, effects })) {
-            Ok(()) => Verdict::Allow,
-            Err(denial) => Verdict::Deny(denial),
-        }
+    fn check(context: Context, action: Action, effects: Effects) -> Answer {
+        with_policy(|policy: &P| policy.answer(&Request { context, action, effects }))
+            .unwrap_or_else(|denial| Answer { verdict: Verdict::Deny(denial), ..Answer::default() })
     }
 
     fn open_session(context: Context) -> Result<Vec<Pair>, Denial> {

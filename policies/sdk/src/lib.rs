@@ -19,17 +19,22 @@ pub mod bindings {
 }
 
 pub use bindings::sandgate::policy::{
-    effects::{Access, Certainty, Effects, File, Flag, Hidden, Run, Variable, Word},
-    types::{Action, Actions, Context, Denial, Example, HttpRequest, Interests, Pair},
+    effects::{Access, Certainty, Effects, File, Flag, Hidden, Origin, Run, Variable, Word},
+    types::{
+        Action, Actions, Answer, Command, Context, Denial, EgressRequest, EgressTerms, Example, HttpRequest, Interests,
+        Pair, ProcessInput, ProcessSignal, Question, ScopeEntry, Stdin, Transfer, Verdict,
+    },
 };
 #[doc(hidden)]
 pub use export::Exported;
 pub use glob::Glob;
 pub use path::{PathGlob, Reach};
-pub use request::{Request, excerpt};
+pub use request::{LocalTime, Request, excerpt};
 pub use run::Match;
 
-/// A policy. Keep it free of state that changes its answers: the host reuses and discards instances at will.
+/// A policy. Implement [`Policy::check`] if it only allows and denies, and [`Policy::answer`] if it does more.
+///
+/// The host reuses and discards instances at any time, so remember things in marks and never in the policy's memory.
 pub trait Policy: Sized + 'static {
     const NAME: &str;
     const VERSION: &str;
@@ -43,7 +48,7 @@ pub trait Policy: Sized + 'static {
     /// Takes the settings, or says what is wrong with them.
     fn new(settings: Self::Settings) -> Result<Self, String>;
 
-    /// Which requests reach [`Policy::check`]. All others are allowed without a call.
+    /// Which requests reach the policy. All others are allowed without a call.
     fn interests(&self) -> Interests;
 
     /// Commands that the host tries before it accepts the settings.
@@ -52,7 +57,14 @@ pub trait Policy: Sized + 'static {
     }
 
     /// Allows or denies a request.
-    fn check(&self, request: &Request) -> Result<(), Denial>;
+    fn check(&self, _request: &Request) -> Result<(), Denial> {
+        Ok(())
+    }
+
+    /// Replaces [`Policy::check`] in a policy that asks a person, sets marks or grants egress.
+    fn answer(&self, request: &Request) -> Result<Answer, Denial> {
+        self.check(request).map(|()| Answer::default())
+    }
 
     /// Gives the labels for a new session's claim, or refuses it. Called when the interests include `sessions`.
     fn open_session(&self, _context: &Context) -> Result<Vec<Pair>, Denial> {

@@ -4,7 +4,7 @@ use sandgate_policy::{Action, Denial, Interests, Policy, Request};
 use serde::Deserialize;
 
 /// The host's table of formats, whose lines start with their kind.
-const FORMATS: &str = include_str!("../../../gateway/src/effects/secrets.txt");
+const FORMATS: &str = include_str!("../../../gateway/effects/src/secrets.txt");
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,6 +39,8 @@ impl Policy for Secrets {
         let carrier = match request.action {
             Action::Execute(_) => "command",
             Action::Upload(_) => "file",
+            Action::Extract(_) => "archive",
+            Action::Input(_) => "input",
             _ => "request",
         };
         let advice = "Refer to an environment variable instead, or use a placeholder.";

@@ -43,14 +43,20 @@ impl Policy for Unruly {
 
     fn examples(&self) -> Vec<Example> {
         vec![
-            Example { command: ": behave".into(), scope: Vec::new(), rule: "said".into(), denied: false };
+            Example {
+                command: ": behave".into(),
+                scope: Vec::new(),
+                marks: Vec::new(),
+                rule: "said".into(),
+                denied: false
+            };
             self.examples
         ]
     }
 
     fn check(&self, request: &Request) -> Result<(), Denial> {
         let Action::Execute(command) = &request.action else { return Ok(()) };
-        let (order, mut seen) = (command.trim_start_matches(": "), SEEN.lock().unwrap());
+        let (order, mut seen) = (command.script.trim_start_matches(": "), SEEN.lock().unwrap());
         if seen.len() < 100 {
             seen.push(format!("{} {order}", request.context.tenant));
         }

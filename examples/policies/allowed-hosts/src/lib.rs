@@ -1,6 +1,9 @@
-//! Lets curl and wget fetch only from listed hosts.
+//! Lets curl and wget fetch only from listed hosts, never after a secret was read, and unasked only in working hours.
 
-use sandgate_policy::{Denial, Glob, Interests, Policy, Request, Run, Word, excerpt};
+use sandgate_policy::{
+    Access, Answer, Context, Denial, File, Glob, Interests, PathGlob, Policy, Question, Reach, Request, Run, Word,
+    excerpt,
+};
 use serde::Deserialize;
 
 const PROGRAMS: [&str; 2] = ["curl", "wget"];
@@ -9,9 +12,25 @@ const PROGRAMS: [&str; 2] = ["curl", "wget"];
 const DETOURS: [&str; 7] =
     ["--proxy", "--preproxy", "--resolve", "--connect-to", "--config", "--input-file", "--execute"];
 
+/// The mark of a session that has read a secret.
+const READ_SECRET: &str = "read-secret";
+
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct AllowedHosts {
     hosts: Vec<Glob>,
+    #[serde(default)]
+    secrets: Vec<String>,
+    working_hours: Option<WorkingHours>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WorkingHours {
+    from: u8,
+    until: u8,
+    #[serde(default)]
+    utc_offset_minutes: i32,
 }
 
 impl Policy for AllowedHosts {
@@ -27,16 +46,47 @@ impl Policy for AllowedHosts {
     }
 
     fn interests(&self) -> Interests {
-        Interests { programs: PROGRAMS.map(String::from).into(), ..Interests::default() }
+        let accesses = if self.secrets.is_empty() { Vec::new() } else { vec![Access::Read] };
+        Interests { programs: PROGRAMS.map(String::from).into(), accesses, ..Interests::default() }
     }
 
-    fn check(&self, request: &Request) -> Result<(), Denial> {
-        let mut downloads = request.effects.runs.iter().filter(|run| PROGRAMS.contains(&run.program.as_str()));
-        downloads.try_for_each(|run| self.check_download(run))
+    fn answer(&self, Request { context, effects, .. }: &Request) -> Result<Answer, Denial> {
+        let mut answer = Answer::default();
+        let reads_secret = effects.files.iter().any(|file| self.reads_secret(file, context));
+        if reads_secret {
+            answer.set_mark(context, READ_SECRET, "yes");
+        }
+        for run in effects.runs.iter().filter(|run| PROGRAMS.contains(&run.program.as_str())) {
+            if reads_secret || context.mark(READ_SECRET).is_some() {
+                let message = "A session that reads a secret may not use the network. Ask the user for the file.";
+                return Err(Denial::new("after-secret", message));
+            }
+            self.check_download(run)?;
+            if self.working_hours.as_ref().is_some_and(|hours| !hours.include(context)) {
+                answer.ask(Question::new("after-hours", "This download is outside working hours."));
+            }
+        }
+        Ok(answer)
+    }
+}
+
+impl WorkingHours {
+    fn include(&self, context: &Context) -> bool {
+        let now = context.local_time(self.utc_offset_minutes);
+        now.weekday <= 5 && (self.from..self.until).contains(&now.hour)
     }
 }
 
 impl AllowedHosts {
+    fn reads_secret(&self, file: &File, context: &Context) -> bool {
+        let reaches = |secret: &String| match PathGlob::new(&context.workspace, secret).reach(file) {
+            Reach::Inside => true,
+            Reach::Above { .. } => file.recursive,
+            Reach::Apart => false,
+        };
+        file.access == Access::Read && self.secrets.iter().any(reaches)
+    }
+
     fn check_download(&self, run: &Run) -> Result<(), Denial> {
         if let Some(option) = DETOURS.iter().find(|option| run.flags(option).next().is_some()) {
             return Err(Denial::new("detour", format!("{option} hides where this connects. Run it without.")));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, de, de::DeserializeOwned};
 use serde_json::Value;
 
 /// One value, or a list of them.
-pub struct List<T>(Vec<T>);
+pub struct List<T>(pub Vec<T>);
 
 /// Names, each with the globs for its value. Written as a map, or as a [`List`] of names with no globs.
 #[derive(Default)]
@@ -18,11 +18,12 @@ pub struct Named(pub Vec<(String, List<Glob>)>);
 pub struct Scope(BTreeMap<String, List<Glob>>);
 
 impl Scope {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// Whether a rule with these two conditions applies. A key that the caller has not proved earns no exemption.
+    pub fn selects(when: &Self, unless: &Self, context: &Context) -> bool {
+        when.holds(context, true) && (unless.0.is_empty() || !unless.holds(context, false))
     }
 
-    /// Whether the caller's scope matches on every key. `missing` is the answer for a key that it lacks.
+    /// Whether the caller's scope matches on every key. `missing` is the answer for a key that it has not proved.
     pub fn holds(&self, context: &Context, missing: bool) -> bool {
         self.0.iter().all(|(key, globs)| {
             let value = context.scope(key).filter(|value| !value.is_empty());

@@ -5,6 +5,8 @@ use std::fmt;
 use sandgate_policy::{File, Glob, PathGlob, Reach};
 use serde::Deserialize;
 
+use crate::origin;
+
 /// Where clients and runtimes put a relative path, besides the workspace.
 const OTHER_ROOTS: [&str; 3] = ["/", "/app", "/home/cognition"];
 
@@ -12,11 +14,13 @@ const OTHER_ROOTS: [&str; 3] = ["/", "/app", "/home/cognition"];
 const UNKNOWN_ROOT: &str = "/…";
 
 /// Well-known files whose names have no extension.
-const FILES: [&str; 12] = [
+const FILES: [&str; 14] = [
     ".env",
     ".env*",
     ".envrc",
     ".netrc",
+    ".vault-token",
+    ".s3cfg",
     ".npmrc",
     ".pypirc",
     ".pgpass",
@@ -33,8 +37,11 @@ pub struct Entry {
     written: String,
     /// Whether it names files. Otherwise it may be a folder, with files of any name inside.
     pub is_file: bool,
+    /// It was written with a leading `!`, which takes its paths out of the list.
+    pub is_exception: bool,
 }
 
+/// An entry at one of its places.
 pub struct Placed {
     pub entry: Entry,
     path: PathGlob,
@@ -44,17 +51,18 @@ pub struct Placed {
 impl TryFrom<String> for Entry {
     type Error = String;
 
-    fn try_from(written: String) -> Result<Self, String> {
-        Glob::from_setting(&written)?;
+    fn try_from(text: String) -> Result<Self, String> {
+        let written = text.strip_prefix('!').unwrap_or(&text);
+        Glob::from_setting(written)?;
         let names_a_user = written.starts_with('~') && written != "~" && !written.starts_with("~/");
         if written.is_empty() || written.starts_with('$') || names_a_user || written.split('/').any(|name| name == "..")
         {
-            return Err(format!("`{written}` must be a relative, absolute or `~/` path, without `..` or variables"));
+            return Err(format!("`{text}` must be a relative, absolute or `~/` path, without `..` or variables"));
         }
         let name = written.rsplit('/').next().unwrap_or_default();
         let has_extension = name.rfind('.').is_some_and(|dot| dot > 0) && !name.ends_with(".d");
         let is_file = has_extension || FILES.iter().any(|known| Glob::new(known).matches(name));
-        Ok(Self { written, is_file })
+        Ok(Self { written: written.into(), is_file, is_exception: text.starts_with('!') })
     }
 }
 
@@ -75,6 +83,11 @@ impl Entry {
         }
     }
 
+    /// Whether it is one path, with no wildcard and no `!`.
+    pub fn is_literal(&self) -> bool {
+        !self.is_exception && Glob::new(&self.written).is_literal()
+    }
+
     /// The options that leave it out of a `grep -r`.
     pub fn exclusion(&self) -> String {
         let name = self.written.rsplit('/').find(|name| !matches!(*name, "" | "*" | "**")).unwrap_or("*");
@@ -85,8 +98,8 @@ impl Entry {
 impl Placed {
     pub fn reach(&self, file: &File) -> Reach<'_> {
         match self.path.reach(file) {
-            // In an unknown folder, only the entry's own name is evidence.
-            Reach::Inside if !file.pattern => Reach::Inside,
+            // In an unknown folder, only the entry's own name is evidence, and in a stored script not even that.
+            Reach::Inside if !file.pattern && !origin::is_stored(&file.origin) => Reach::Inside,
             _ if self.root_is_unknown => Reach::Apart,
             reach => reach,
         }

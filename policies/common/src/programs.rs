@@ -1,6 +1,6 @@
 //! What the host's tables say of programs.
 
-/// Pairs such as `("nodejs", "node")` and `("npm i", "install")`.
+/// Sorted pairs such as `("nodejs", "node")` and `("npm i", "install")`.
 const ALIASES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/aliases.rs"));
 
 /// Programs that are often installed with a version in their name, as `pip3.12` is.
@@ -10,9 +10,9 @@ pub const DOWNLOADERS: &[&str] = include!(concat!(env!("OUT_DIR"), "/downloaders
 
 /// The usual name for the last word of `command`, when that word is not it.
 ///
-/// The host reports only usual names, so a rule that used another would silently be idle.
+/// The host reports only usual names, so a rule that used another would never match.
 pub fn usual_name(command: &str) -> Option<&'static str> {
     let unversioned = command.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let alias = ALIASES.iter().find(|(alias, _)| *alias == command).map(|(_, usual)| *usual);
+    let alias = ALIASES.binary_search_by_key(&command, |(alias, _)| alias).ok().map(|index| ALIASES[index].1);
     alias.or(VERSIONED.iter().copied().find(|name| *name == unversioned && unversioned != command))
 }

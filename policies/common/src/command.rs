@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use sandgate_policy::{Certainty, Glob, Match, Run, Word};
+use sandgate_policy::{Actions, Certainty, Glob, Interests, Match, Run, Word};
 use serde::Deserialize;
 
-use crate::{programs::usual_name, values::List};
+use crate::{file_actions, programs::usual_name, values::List};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -31,16 +31,23 @@ impl TryFrom<String> for Phrase {
 }
 
 impl Command {
-    /// Makes sure that the names are those that the host reports.
-    pub fn prepare(&mut self) -> Result<(), String> {
+    /// Replaces each program's name with the name that the host reports.
+    pub fn use_usual_names(&mut self) {
         for program in self.program.iter_mut() {
+            if let Some(usual) = usual_name(program.as_str()) {
+                *program = Glob::literal(usual);
+            }
+        }
+    }
+
+    /// Prepares a command from a user's settings, and refuses one that could never match.
+    pub fn prepare(&mut self) -> Result<(), String> {
+        self.use_usual_names();
+        for program in self.program.iter() {
             if program.as_str().contains(['/', ' ']) {
                 return Err(format!(
                     "the program `{program}` must be one name without a folder; further words go under `subcommand`"
                 ));
-            }
-            if let Some(usual) = usual_name(program.as_str()) {
-                *program = Glob::literal(usual);
             }
             let phrases: Vec<_> = self.subcommand.iter().map(|Phrase(words)| join(words, " ")).collect();
             for phrase in &phrases {
@@ -55,6 +62,18 @@ impl Command {
             }
         }
         Ok(())
+    }
+
+    /// Adds the requests that may run this command to `interests`.
+    pub fn register(&self, interests: &mut Interests) {
+        for program in self.program.iter() {
+            interests.actions |= file_actions::equivalent_to(program);
+            if program.is_literal() {
+                interests.programs.push(program.as_str().into());
+            } else {
+                interests.actions |= Actions::EXECUTE | Actions::INPUT;
+            }
+        }
     }
 
     pub fn names(&self, run: &Run) -> bool {

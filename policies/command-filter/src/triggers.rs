@@ -1,0 +1,65 @@
+//! The flags, operands and variables that make a rule match.
+
+use common::{List, Named, flag_values};
+use sandgate_policy::{Glob, Match, Run, Word};
+use serde::Deserialize;
+
+/// Met when any one of its parts is.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Triggers {
+    /// With their allowed values.
+    flags: Named,
+    /// With their denied values.
+    flag_values: Named,
+    arguments: List<Glob>,
+    /// With their allowed values.
+    variables: Named,
+}
+
+impl Triggers {
+    pub fn is_empty(&self) -> bool {
+        self.flags.0.is_empty()
+            && self.flag_values.0.is_empty()
+            && self.arguments.is_empty()
+            && self.variables.0.is_empty()
+    }
+
+    pub fn validate(&self) -> Result<(), String> {
+        match self.arguments.iter().find(|glob| glob.as_str().len() > 1 && glob.as_str().starts_with('-')) {
+            Some(option) => Err(format!("the argument `{option}` is an option; put it under `flags`")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn ignore_case(&mut self) {
+        let named = [&mut self.flags, &mut self.flag_values, &mut self.variables];
+        let values = named.into_iter().flat_map(|named| &mut named.0).flat_map(|(_, globs)| globs.iter_mut());
+        values.chain(self.arguments.iter_mut()).for_each(Glob::ignore_case);
+    }
+
+    pub fn met(&self, run: &Run, subcommand_length: usize) -> Match {
+        let Self { flags: Named(flags), flag_values: Named(denied_values), arguments, variables: Named(variables) } =
+            self;
+        let mut found = Match::No;
+        for (name, allowed) in flags {
+            let values = flag_values(run, name);
+            let is_denied =
+                |value: &Option<Word>| value.as_ref().map_or(Match::Yes, |value| !value.matches_any(allowed));
+            found = found.max(Match::any(values.iter().map(is_denied)));
+        }
+        for (name, denied) in denied_values {
+            let values = flag_values(run, name);
+            found = found.max(Match::any(values.iter().flatten().map(|value| value.matches_any(denied))));
+        }
+        for (name, allowed) in variables {
+            let set = run.variables.iter().filter(|variable| variable.name == *name);
+            found = found.max(Match::any(set.map(|variable| !variable.value.matches_any(allowed))));
+        }
+        let operands = run.positionals().skip(subcommand_length);
+        found = found.max(Match::any(operands.clone().map(|operand| operand.matches_any(arguments))));
+        let unseen = (!flags.is_empty() && run.may_hide_flags())
+            || (!arguments.is_empty() && operands.clone().any(Word::may_split));
+        found.max(if unseen { Match::Maybe } else { Match::No })
+    }
+}

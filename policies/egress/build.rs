@@ -1,0 +1,4 @@
+fn main() -> build_support::Outcome {
+    build_support::write_schema()?;
+    build_support::write_json("presets", |_| {})
+}

@@ -1,0 +1,115 @@
+//! One item of `allow`, `deny` or `tenantHosts`.
+
+use std::collections::BTreeMap;
+
+use common::{List, MarkConditions, Scope, SessionMarks};
+use sandgate_policy::{Context, EgressRequest};
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Value, json};
+
+use crate::patterns::{HostPattern, UrlPattern};
+
+const WEB_PORTS: [u16; 2] = [80, 443];
+
+/// The hosts behind each preset.
+pub type Presets = BTreeMap<String, Vec<HostPattern>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Destination {
+    pub name: Option<String>,
+    pub message: Option<String>,
+    host: List<HostPattern>,
+    preset: List<String>,
+    port: List<u16>,
+    methods: List<String>,
+    paths: List<UrlPattern>,
+    action: AllowAction,
+    pub tenant_may_approve: bool,
+    scope: Scope,
+    when: Scope,
+    unless: Scope,
+    #[serde(flatten)]
+    pub marks: MarkConditions,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum AllowAction {
+    #[default]
+    Allow,
+    Ask,
+}
+
+/// Reads a list in which a plain string stands for `{host: …}`.
+pub fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<Destination>>, D::Error> {
+    let items = Vec::<Value>::deserialize(deserializer)?.into_iter();
+    let objects = items.map(|item| if item.is_string() { json!({ "host": item }) } else { item });
+    objects.map(Destination::deserialize).collect::<Result<_, _>>().map(Some).map_err(de::Error::custom)
+}
+
+impl Destination {
+    pub fn of_preset(preset: String) -> Self {
+        Self { preset: List(vec![preset]), ..Self::default() }
+    }
+
+    /// Prepares an item that opens something. It must name its hosts, and has only the web's ports by default.
+    pub fn prepare_to_allow(&mut self, presets: &Presets) -> Result<(), String> {
+        self.add_preset_hosts(presets)?;
+        if self.host.is_empty() {
+            return Err("each item of `allow` and `tenantHosts` needs a `host` or a `preset`".into());
+        }
+        if self.tenant_may_approve && !self.asks() {
+            return Err("`tenantMayApprove` needs `action: ask`".into());
+        }
+        if self.port.is_empty() {
+            self.port.0.extend(WEB_PORTS);
+        }
+        Ok(())
+    }
+
+    pub fn add_preset_hosts(&mut self, presets: &Presets) -> Result<(), String> {
+        for name in self.preset.iter() {
+            let hosts = presets.get(name).ok_or_else(|| {
+                let names: Vec<_> = presets.keys().map(String::as_str).collect();
+                format!("there is no preset `{name}`; the presets are {}", names.join(", "))
+            })?;
+            self.host.0.extend(hosts.iter().cloned());
+        }
+        Ok(())
+    }
+
+    pub fn asks(&self) -> bool {
+        self.action == AllowAction::Ask
+    }
+
+    /// Whether it can be judged only by seeing each request.
+    pub fn needs_inspection(&self) -> bool {
+        !self.methods.is_empty() || !self.paths.is_empty()
+    }
+
+    pub fn has_paths(&self) -> bool {
+        !self.paths.is_empty()
+    }
+
+    pub fn has_host(&self, egress: &EgressRequest) -> bool {
+        self.host.is_empty() || self.host.iter().any(|host| host.matches(&egress.host))
+    }
+
+    pub fn has_address(&self, egress: &EgressRequest) -> bool {
+        self.has_host(egress) && (self.port.is_empty() || self.port.contains(&egress.port))
+    }
+
+    /// Whether its conditions on scope and marks hold. A key that the caller has not proved opens nothing.
+    pub fn applies(&self, context: &Context, marks: &SessionMarks) -> bool {
+        self.scope.holds(context, false) && Scope::selects(&self.when, &self.unless, context) && marks.meet(&self.marks)
+    }
+
+    /// Whether it covers this request. It covers a connection only if it has no methods and no paths.
+    pub fn covers(&self, EgressRequest { method, path, .. }: &EgressRequest) -> bool {
+        let has_method = |given: &String| self.methods.iter().any(|method| method.eq_ignore_ascii_case(given));
+        let has_path = |given: &String| self.paths.iter().any(|pattern| pattern.matches(given));
+        (self.methods.is_empty() || method.as_ref().is_some_and(has_method))
+            && (self.paths.is_empty() || path.as_ref().is_some_and(has_path))
+    }
+}

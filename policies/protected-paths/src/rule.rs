@@ -1,0 +1,144 @@
+//! A group of read-only and unreadable paths, and the messages for touching them.
+
+use common::{Entry, PathList, PathPreset, RecursiveReads, Terms, Touch, origin, root};
+use sandgate_policy::{Access, Context, Denial, File, Interests, excerpt};
+use serde::Deserialize;
+
+const READ_ONLY: &str = "read-only";
+const UNREADABLE: &str = "unreadable";
+const RECURSIVE_READ: &str = "recursive-read";
+
+/// Leaves room for the rest of the message in the 200 characters that some clients keep.
+const LONGEST_EXCLUSIONS: usize = 70;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PathRule {
+    #[serde(flatten)]
+    pub terms: Terms,
+    read_only: PathList,
+    unreadable: PathList,
+    presets: Vec<PathPreset>,
+    recursive_reads: RecursiveReads,
+    #[serde(skip)]
+    preset_paths: Vec<PathList>,
+}
+
+/// A file access that a rule covers.
+struct Violation {
+    /// The rule's name, where it has none of its own.
+    kind: &'static str,
+    /// What the request does, for the approver.
+    question: String,
+    /// The reason and the advice, for the agent.
+    refusal: String,
+}
+
+impl PathRule {
+    pub fn read_only(entries: Vec<Entry>) -> Self {
+        Self { read_only: entries.into(), ..Self::default() }
+    }
+
+    pub fn prepare(&mut self) -> Result<(), String> {
+        let name = &self.terms.name;
+        if !name.is_empty() && self.read_only.is_empty() && self.unreadable.is_empty() && self.presets.is_empty() {
+            return Err(format!("the rule `{name}` needs one of `readOnly`, `unreadable` and `presets`"));
+        }
+        self.preset_paths = self.presets.iter().map(|preset| preset.paths()).collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    fn unreadable_lists(&self) -> impl Iterator<Item = &PathList> {
+        [&self.unreadable].into_iter().chain(&self.preset_paths).filter(|paths| !paths.is_empty())
+    }
+
+    pub fn register(&self, interests: &mut Interests) {
+        if !self.read_only.is_empty() {
+            interests.accesses.extend([Access::Write, Access::Delete]);
+        }
+        for paths in self.unreadable_lists() {
+            interests.accesses.extend([Access::Read, Access::Delete]);
+            interests.accesses.extend(paths.has_folders().then_some(Access::Name));
+        }
+    }
+
+    /// What to say about the first file access that this rule covers.
+    pub fn check(&self, files: &[File], context: &Context) -> Option<Denial> {
+        // A delete is looked at first, because a move is a delete and a write, and its source is the better reason.
+        let ordered = [Access::Delete, Access::Write, Access::Read, Access::Name]
+            .into_iter()
+            .flat_map(|access| files.iter().filter(move |file| file.access == access));
+        let (file, violation) = ordered.filter_map(|file| Some((file, self.violation(file, context)?))).next()?;
+        let Violation { kind, question, refusal } = violation;
+        let standard = if self.terms.asks() { question } else { refusal };
+        let message = self.terms.message.clone().or_else(|| self.terms.limit_message()).unwrap_or(standard);
+        let rule = if self.terms.name.is_empty() { kind } else { &self.terms.name };
+        Some(origin::locate(Denial::new(rule, message), &file.origin, context))
+    }
+
+    fn violation(&self, file: &File, context: &Context) -> Option<Violation> {
+        let changes = |paths: &PathList, kind| Some(change(paths.changed_by(file, context)?, file, kind, context));
+        let mut unreadable = self.unreadable_lists();
+        match file.access {
+            Access::Write => changes(&self.read_only, READ_ONLY),
+            // A file that was moved away could be read under its new name.
+            Access::Delete => {
+                changes(&self.read_only, READ_ONLY).or_else(|| unreadable.find_map(|paths| changes(paths, UNREADABLE)))
+            }
+            Access::Read => unreadable
+                .find_map(|paths| paths.read_by(file, context, self.recursive_reads))
+                .map(|touch| read(touch, file)),
+            Access::Name => unreadable.find_map(|paths| paths.listed_by(file, context)).map(|touch| read(touch, file)),
+        }
+    }
+}
+
+fn change(touch: Touch, file: &File, kind: &'static str, context: &Context) -> Violation {
+    let verb = if file.access == Access::Delete { "delete or move" } else { "change" };
+    let path = excerpt(&file.path);
+    let (extent, entry, advice) = match &touch {
+        Touch::Direct(entry) => ("", entry, "Use another path, or ask the user."),
+        Touch::Recursive(entries) => ("all of ", &entries[0], "Name just the paths that you mean."),
+    };
+    let question = format!("This would {verb} {extent}{path}, and {entry} is protected.");
+    // The protected path is the least of what `rm -rf /` destroys.
+    if matches!(touch, Touch::Recursive(_)) && root::is_wiped(file, context) {
+        return Violation { kind: root::RULE, question, refusal: root::denial().message };
+    }
+    Violation {
+        kind,
+        question,
+        refusal: format!("You cannot {verb} {extent}{path}, since {entry} is {kind}. {advice}"),
+    }
+}
+
+fn read(touch: Touch, file: &File) -> Violation {
+    let path = excerpt(&file.path);
+    match touch {
+        Touch::Direct(_) => Violation {
+            kind: UNREADABLE,
+            question: format!("This would read {path}, which is protected."),
+            refusal: format!("{path} is unreadable. Work without it, or ask the user."),
+        },
+        Touch::Recursive(entries) => Violation {
+            kind: RECURSIVE_READ,
+            question: format!("This reads all of {path}, and {} is protected.", entries[0]),
+            refusal: format!("This could read {}, which is unreadable. {}", entries[0], recursive_advice(&entries)),
+        },
+    }
+}
+
+/// An agent's search tool takes a path and a glob but no options, so the advice starts with one of those.
+fn recursive_advice(entries: &[Entry]) -> String {
+    let first = if entries.iter().all(|entry| entry.is_file) {
+        "Limit it to one file type (a glob or --include, such as *.py)"
+    } else {
+        "Name a narrower folder"
+    };
+    let mut exclusions: Vec<_> = entries.iter().map(Entry::exclusion).collect();
+    exclusions.dedup();
+    match exclusions.join(" ") {
+        options if options.len() <= LONGEST_EXCLUSIONS => format!("{first}, or add {options} to the command."),
+        _ => format!("{first}."),
+    }
+}
