@@ -18,6 +18,7 @@ use std::{collections::BTreeMap, panic::catch_unwind, sync::Arc};
 use analysis::Analysis;
 
 pub use error::Error;
+pub use programs::{ProgramNames, program_names};
 use sandgate_model::{Access, Certainty, Effects, File, Flag, Hidden, Operation, Run, Variable, Word};
 pub use unwrap::unwrap_shell;
 

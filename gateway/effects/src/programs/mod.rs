@@ -17,6 +17,7 @@ use super::text::{self, Text};
 use super::{Access, Error, Run, paths};
 pub use options::Invocation;
 use table::{Handler, Mode, Prints, Role};
+pub use table::{ProgramNames, program_names};
 
 impl Analysis<'_> {
     /// Follows a program or builtin that is started with `words`.

@@ -1,5 +1,6 @@
 //! What is known about programs, read once from `tables/`. `tables/README.md` describes the format.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
@@ -302,4 +303,32 @@ pub fn look_up(name: &str) -> &'static Program {
         .get(name)
         .or_else(|| unversioned().filter(|program| program.is(Trait::Versioned)))
         .map_or(&UNKNOWN, |program| program)
+}
+
+/// How the tables name programs. A policy that matches on names needs these facts when it is built.
+#[derive(Debug, Default)]
+pub struct ProgramNames {
+    /// The usual name for each other spelling: `pip` for `pip3`, and `install` for `npm i`.
+    pub aliases: BTreeMap<String, &'static str>,
+    /// The programs whose name may be followed by a version, as in `python3.12`.
+    pub versioned: BTreeSet<&'static str>,
+    /// The programs that fetch from the network, whatever their subcommand is.
+    pub downloaders: BTreeSet<&'static str>,
+}
+
+/// The names in the program tables.
+pub fn program_names() -> ProgramNames {
+    let mut names = ProgramNames::default();
+    let mut pending = Vec::new();
+    for program in PROGRAMS.values() {
+        names.versioned.extend(program.is(Trait::Versioned).then_some(program.names[0]));
+        names.downloaders.extend(program.is(Trait::Downloads).then_some(program.names[0]));
+        pending.push((String::new(), *program));
+    }
+    while let Some((parents, program)) = pending.pop() {
+        let usual = program.names[0];
+        names.aliases.extend(program.names[1..].iter().map(|other| (format!("{parents}{other}"), usual)));
+        pending.extend(program.subcommands.iter().map(|subcommand| (format!("{parents}{usual} "), subcommand)));
+    }
+    names
 }

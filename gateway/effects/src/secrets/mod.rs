@@ -1,12 +1,17 @@
 //! Finds credentials by their issuers' own formats, in plain text and inside base64.
 
+mod scanner;
+
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use regex::bytes::{Regex, RegexBuilder};
+
+pub use scanner::Scanner;
 
 /// A credential, or the whole run of base64 that holds one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,7 +22,7 @@ pub struct Finding {
 
 /// The kind and the expression of each format.
 fn formats() -> impl Iterator<Item = (&'static str, &'static str)> {
-    include_str!("secrets.txt").lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '))
+    include_str!("../secrets.txt").lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '))
 }
 
 /// The shortest credential has 20 bytes, which base64 turns into 27.
@@ -55,10 +60,36 @@ pub fn mask(text: &str) -> Cow<'_, str> {
 
 /// The distinct kinds of credential in `bytes`, as `Effects::secrets` lists them.
 pub fn kinds(bytes: &[u8]) -> Vec<String> {
-    let mut kinds: Vec<_> = find(bytes).into_iter().map(|finding| finding.kind).collect();
-    kinds.sort_unstable();
-    kinds.dedup();
+    let mut kinds = BTreeSet::new();
+    add_kinds(bytes, BASE64_LAYERS, 0, &mut kinds);
     kinds.into_iter().map(String::from).collect()
+}
+
+/// More text may follow `bytes`, so a match that starts within the last `undecided` bytes and reaches the end is skipped.
+fn add_kinds(bytes: &[u8], layers: usize, undecided: usize, kinds: &mut BTreeSet<&'static str>) {
+    if bytes.len() < SHORTEST {
+        return;
+    }
+    for found in ANY_FORMAT.find_iter(bytes) {
+        let may_continue = found.end() == bytes.len() && found.len() < undecided;
+        if !may_continue && !is_example(found.as_bytes()) {
+            kinds.insert(kind_of(found.as_bytes()));
+        }
+    }
+    for run in base64_runs(bytes).take_while(|_| layers > 0) {
+        // Only a line break can lie between the last run and the end.
+        let undecided = if run.end + 2 >= bytes.len() { undecided / 2 } else { 0 };
+        add_kinds(&decode_run(&bytes[run]), layers - 1, undecided, kinds);
+    }
+}
+
+fn base64_runs(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    std::iter::successors(next_base64(bytes, 0), |run| next_base64(bytes, run.end))
+}
+
+/// One character past a whole group encodes nothing, and a truncated run may end in such a character.
+fn decode_run(run: &[u8]) -> Vec<u8> {
+    decode_base64(run).or_else(|| decode_base64(&run[..run.len() - 1])).unwrap_or_default()
 }
 
 /// Decodes padded, unpadded and line-wrapped base64.
@@ -80,15 +111,8 @@ fn find_in_layers(bytes: &[u8], layers: usize) -> Vec<Finding> {
     let real = ANY_FORMAT.find_iter(bytes).filter(|found| !is_example(found.as_bytes()));
     let mut findings: Vec<_> =
         real.map(|found| Finding { kind: kind_of(found.as_bytes()), range: found.range() }).collect();
-    let mut from = 0;
-    while layers > 0
-        && let Some(range) = next_base64(bytes, from)
-    {
-        from = range.end;
-        let run = &bytes[range.clone()];
-        // One character past a whole group encodes nothing, and is what a cut-off run may end in.
-        let decoded = decode_base64(run).or_else(|| decode_base64(&run[..run.len() - 1])).unwrap_or_default();
-        if let Some(inner) = find_in_layers(&decoded, layers - 1).first() {
+    for range in base64_runs(bytes).take_while(|_| layers > 0) {
+        if let Some(inner) = find_in_layers(&decode_run(&bytes[range.clone()]), layers - 1).first() {
             findings.push(Finding { kind: inner.kind, range });
         }
     }
