@@ -593,7 +593,7 @@ components:
         mod_time: {type: number, description: Seconds since 1970.}
     Session:
       type: object
-      required: [id, state, reason, claim, uid, sandbox, scope, ttl_seconds, created_at, expires_at, ends_by]
+      required: [id, state, reason, claim, uid, sandbox, workspace, scope, ttl_seconds, created_at, expires_at, ends_by]
       properties:
         id: {$ref: "#/components/schemas/SessionID"}
         state: {type: string, enum: [pending, ready, suspended, failed]}
@@ -601,6 +601,7 @@ components:
         claim: {type: string, description: The SandboxClaim's name.}
         uid: {type: string, description: The SandboxClaim's UID.}
         sandbox: {type: [string, "null"], description: The Sandbox's name.}
+        workspace: {type: [string, "null"], description: The value of X-Sandgate-Sandbox.}
         scope: {type: object, additionalProperties: {type: string}}
         ttl_seconds: {type: integer}
         created_at: {type: string, format: date-time}

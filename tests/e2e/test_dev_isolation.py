@@ -221,7 +221,7 @@ def test_processes_and_files_go_with_the_session(isolated, session):
     assert not is_locked(lock)
 
 
-def test_processes_and_files_go_with_the_gateway(lab):
+def test_processes_go_with_the_gateway(lab):
     with machine(lab, "ordinary") as gateway:
         gateway.wait_ready()
         lock = start_in_background(gateway.session(), gateway, "setsid")
@@ -229,11 +229,9 @@ def test_processes_and_files_go_with_the_gateway(lab):
         until(lambda: not is_locked(lock), "the process to die")
 
         gateway.start()
-        assert list(gateway.state.glob("sandboxes/*")) == []
         lock = start_in_background(gateway.session(), gateway, "setsid")
         assert gateway.stop() == 0
         assert not is_locked(lock)
-        assert list(gateway.state.glob("sandboxes/*")) == []
 
 
 def test_without_namespaces_it_stops_and_names_the_option_that_then_works(lab):

@@ -17,7 +17,7 @@ both_versions = pytest.mark.parametrize("api", ["v1beta1", "v1alpha1"])
 
 def uid_of(response):
     assert response.status_code == 200, response.text
-    return response.headers["X-Sandgate-Sandbox"]
+    return response.headers["X-Sandgate-Sandbox"].partition(".")[0]
 
 
 @both_versions

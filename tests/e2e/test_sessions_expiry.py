@@ -30,7 +30,7 @@ def leave(seconds, cluster, namespace):
 def uid_of(session):
     response = session.execute("true")
     assert response.status_code == 200 and response.json()["exit_code"] == 0, response.text
-    return response.headers["X-Sandgate-Sandbox"]
+    return response.headers["X-Sandgate-Sandbox"].partition(".")[0]
 
 
 def test_use_slides_the_ttl_with_one_write_when_the_margin_is_spent_and_no_read(lab, gateway, cluster, namespace):

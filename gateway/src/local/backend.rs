@@ -1,4 +1,4 @@
-//! Claims in memory. A task for each one does what a cluster's controller would.
+//! The claims of `dev`. A task for each claim does what a cluster's controller would.
 
 use std::{collections::HashMap, io, sync::Arc};
 
@@ -11,51 +11,69 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     factory::Factory,
     init::Spec,
-    sandbox::{
-        Sender, {self},
-    },
+    sandbox::{self, Sender},
+    store::{SandboxStore, StoredClaim},
 };
 use crate::{
     config::Tenant,
     keys::random_hex,
-    session::{Backend, BackendError, Claim, ClaimChange, ClaimKey, ClaimState, NewClaim, PodIdentity, Reporter},
+    session::{Backend, BackendError, Claim, ClaimChange, ClaimKey, ClaimState, NewClaim, Reporter},
 };
 
-pub struct Claims {
+pub struct LocalClaims {
     factory: Factory,
-    table: Mutex<Table>,
+    store: SandboxStore,
+    table: Mutex<ClaimTable>,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
 
 #[derive(Default)]
-struct Table {
+struct ClaimTable {
     version: u64,
     /// By UID, which also names the sandbox.
-    entries: HashMap<Arc<str>, ClaimEntry>,
+    claims: HashMap<Arc<str>, LocalClaim>,
     watchers: HashMap<TenantName, Reporter>,
 }
 
-struct ClaimEntry {
-    tenant: TenantName,
-    claim: Claim,
+struct LocalClaim {
+    stored: StoredClaim,
+    version: u64,
+    state: ClaimState,
     sender: Option<Sender>,
-    ending: CancellationToken,
+    deleted: CancellationToken,
 }
 
-impl Claims {
-    pub fn new(factory: Factory) -> Arc<Self> {
-        Arc::new(Self {
+impl LocalClaims {
+    /// Starts the sandboxes of the stored sessions again.
+    pub async fn restore(
+        factory: Factory,
+        store: SandboxStore,
+        stored: Vec<StoredClaim>,
+        tenants: &[Arc<Tenant>],
+    ) -> Arc<Self> {
+        let claims = Arc::new(Self {
             factory,
+            store,
             table: Mutex::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
-        })
+        });
+        for claim in stored {
+            match tenants.iter().find(|tenant| tenant.name == claim.tenant) {
+                // `Sessions` deletes an expired claim, and records that in the audit log.
+                Some(tenant) => _ = claims.add(&mut claims.table.lock(), tenant, claim),
+                None if claim.expires <= Timestamp::now() => claims.store.remove(claim.uid.as_str()).await,
+                // A later start may have this tenant again.
+                None => {}
+            }
+        }
+        claims
     }
 
-    /// The way to a running sandbox.
+    /// The connection to a running sandbox.
     pub fn sender(&self, sandbox: &str) -> Option<Sender> {
-        self.table.lock().entries.get(sandbox)?.sender.clone()
+        self.table.lock().claims.get(sandbox)?.sender.clone()
     }
 
     pub async fn stop(&self) {
@@ -64,12 +82,26 @@ impl Claims {
         self.tasks.wait().await;
     }
 
-    /// A claim's whole life. One whose sandbox has failed stays, with the reason, until it is ended.
-    async fn tend(self: Arc<Self>, uid: Arc<str>, plan: io::Result<Spec>, ending: CancellationToken) {
+    fn add(self: &Arc<Self>, table: &mut ClaimTable, tenant: &Tenant, stored: StoredClaim) -> Claim {
+        let uid: Arc<str> = stored.uid.as_str().into();
+        let plan = self.factory.plan(tenant, self.store.folder(&uid));
+        let deleted = CancellationToken::new();
+        let state = ClaimState::Pending("the sandbox is starting".into());
+        table
+            .claims
+            .insert(uid.clone(), LocalClaim { stored, version: 0, state, sender: None, deleted: deleted.clone() });
+        table.update(&uid, |_| ());
+        self.tasks.spawn(self.clone().supervise(uid.clone(), plan, deleted));
+        table.claims[&uid].to_claim()
+    }
+
+    /// Runs a claim's sandbox. A claim whose sandbox has failed stays, with the reason, until it is deleted.
+    async fn supervise(self: Arc<Self>, uid: Arc<str>, plan: io::Result<Spec>, deleted: CancellationToken) {
         let set = |state: ClaimState, sender: Option<Sender>| {
-            self.table.lock().update(&uid, |entry| {
-                if entry.claim.state != ClaimState::Terminating {
-                    (entry.claim.state, entry.sender) = (state, sender);
+            self.table.lock().update(&uid, |claim| {
+                if claim.state != ClaimState::Terminating {
+                    claim.state = state;
+                    claim.sender = sender;
                 }
             })
         };
@@ -87,126 +119,141 @@ impl Claims {
         };
         tokio::select! {
             () = serve => {}
-            () = ending.cancelled() => {}
+            () = deleted.cancelled() => {}
+            () = self.stopping.cancelled() => {}
         }
-        set(ClaimState::Terminating, None);
         if let Ok(running) = running {
             running.stop().await;
         }
-        self.table.lock().remove(&uid);
+        if deleted.is_cancelled() {
+            self.store.remove(&uid).await;
+            self.table.lock().remove(&uid);
+        }
+    }
+
+    /// Changes a claim on disk and then in memory, if it still has the version of `seen`.
+    fn edit(&self, seen: &Claim, change: impl FnOnce(&mut StoredClaim)) -> Result<u64, BackendError> {
+        let mut table = self.table.lock();
+        let claim = table.matching(&seen.uid, Some(seen.version))?;
+        if claim.state == ClaimState::Terminating {
+            return Err(BackendError::Conflict);
+        }
+        let mut stored = claim.stored.clone();
+        change(&mut stored);
+        self.store.save(&stored).map_err(unwritable)?;
+        Ok(table.update(&seen.uid, |claim| claim.stored = stored))
     }
 }
 
-impl ClaimEntry {
-    fn end(&mut self) {
-        (self.claim.state, self.sender) = (ClaimState::Terminating, None);
-        self.ending.cancel();
+fn unwritable(error: io::Error) -> BackendError {
+    BackendError::Unavailable(format!("cannot write the session to the state folder: {error}"))
+}
+
+impl LocalClaim {
+    fn to_claim(&self) -> Claim {
+        self.stored.to_claim(self.version, self.state.clone())
     }
 }
 
-impl Table {
-    fn of<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = &'a Claim> {
-        self.entries.values().filter(|entry| entry.tenant == tenant.name).map(|entry| &entry.claim)
+impl ClaimTable {
+    fn of<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = &'a LocalClaim> {
+        self.claims.values().filter(|claim| claim.stored.tenant == tenant.name)
+    }
+
+    fn matching(&self, uid: &str, version: Option<u64>) -> Result<&LocalClaim, BackendError> {
+        let claim = self.claims.get(uid).filter(|claim| version.is_none_or(|version| version == claim.version));
+        claim.ok_or(BackendError::Conflict)
     }
 
     /// Changes a claim, tells the watchers and returns its new version.
-    fn update(&mut self, uid: &str, change: impl FnOnce(&mut ClaimEntry)) -> u64 {
+    fn update(&mut self, uid: &str, change: impl FnOnce(&mut LocalClaim)) -> u64 {
         self.version += 1;
-        if let Some(entry) = self.entries.get_mut(uid) {
-            change(entry);
-            entry.claim.version = self.version;
-            self.report(&self.entries[uid], ClaimChange::Changed);
+        if let Some(claim) = self.claims.get_mut(uid) {
+            change(claim);
+            claim.version = self.version;
+            self.report(&self.claims[uid], ClaimChange::Changed);
         }
         self.version
     }
 
-    fn update_if(
-        &mut self,
-        uid: &str,
-        version: Option<u64>,
-        change: impl FnOnce(&mut ClaimEntry),
-    ) -> Result<u64, BackendError> {
-        match self.entries.get(uid) {
-            Some(entry) if version.is_none_or(|version| version == entry.claim.version) => Ok(self.update(uid, change)),
-            _ => Err(BackendError::Conflict),
-        }
-    }
-
     fn remove(&mut self, uid: &str) {
         self.version += 1;
-        if let Some(mut entry) = self.entries.remove(uid) {
-            entry.claim.version = self.version;
-            self.report(&entry, ClaimChange::Removed);
+        if let Some(mut claim) = self.claims.remove(uid) {
+            claim.version = self.version;
+            self.report(&claim, ClaimChange::Removed);
         }
     }
 
-    fn report(&self, entry: &ClaimEntry, change: fn(Claim) -> ClaimChange) {
-        if let Some(report) = self.watchers.get(&entry.tenant) {
-            report(change(entry.claim.clone()));
+    fn report(&self, claim: &LocalClaim, change: fn(Claim) -> ClaimChange) {
+        if let Some(report) = self.watchers.get(&claim.stored.tenant) {
+            report(change(claim.to_claim()));
         }
     }
 }
 
 #[async_trait]
-impl Backend for Arc<Claims> {
+impl Backend for Arc<LocalClaims> {
     async fn watch(&self, tenant: &Tenant, report: Reporter) {
         let mut table = self.table.lock();
-        report(ClaimChange::Listed { claims: table.of(tenant).cloned().collect(), version: table.version });
+        report(ClaimChange::Listed {
+            claims: table.of(tenant).map(LocalClaim::to_claim).collect(),
+            version: table.version,
+        });
         report(ClaimChange::Current);
         table.watchers.insert(tenant.name.clone(), report);
     }
 
     async fn create(&self, tenant: &Tenant, new: &NewClaim) -> Result<Claim, BackendError> {
-        let uid: Arc<str> = random_hex::<16>().into();
-        let plan = self.factory.plan(tenant, &uid);
         let mut table = self.table.lock();
-        if table.of(tenant).any(|claim| claim.name == new.name) {
+        if table.of(tenant).any(|claim| claim.stored.name == new.name) {
             return Err(BackendError::Conflict);
         }
         if self.stopping.is_cancelled() {
             return Err(BackendError::Unavailable("the gateway is stopping".into()));
         }
-        let mut claim = Claim {
+        let stored = StoredClaim {
+            tenant: tenant.name.clone(),
             name: new.name.clone(),
-            uid: uid.clone(),
-            version: 0,
-            creator: new.creator(),
+            uid: random_hex::<16>().parse().expect("hex digits are a DNS label"),
+            issuer: new.owner.issuer.clone(),
+            subject: new.owner.subject.clone(),
+            session: new.owner.session.clone(),
+            ttl_seconds: new.ttl_seconds,
+            replica: new.replica.clone(),
             scope: new.scope.clone(),
             created: Timestamp::now(),
-            expires: Some(new.expires),
-            sandbox: Some(uid.parse().expect("hex digits are a DNS label")),
-            state: ClaimState::Pending("the sandbox is starting".into()),
-            pod: Some(PodIdentity::permanent(uid.clone()).into()),
+            expires: new.expires,
             marks: None,
         };
-        let ending = self.stopping.child_token();
-        let entry =
-            ClaimEntry { tenant: tenant.name.clone(), claim: claim.clone(), sender: None, ending: ending.clone() };
-        table.entries.insert(uid.clone(), entry);
-        claim.version = table.update(&uid, |_| ());
-        self.tasks.spawn(self.clone().tend(uid, plan, ending));
-        Ok(claim)
+        self.store.save(&stored).map_err(unwritable)?;
+        Ok(self.add(&mut table, tenant, stored))
     }
 
     async fn get(&self, tenant: &Tenant, key: ClaimKey<'_>) -> Result<Option<Claim>, BackendError> {
-        let wanted = |claim: &&Claim| match key {
-            ClaimKey::Name(name) => *claim.name == *name,
-            ClaimKey::Sandbox(sandbox) => claim.sandbox.as_ref() == Some(sandbox),
+        let wanted = |claim: &&LocalClaim| match key {
+            ClaimKey::Name(name) => *claim.stored.name == *name,
+            ClaimKey::Sandbox(sandbox) => claim.stored.uid == *sandbox,
         };
-        Ok(self.table.lock().of(tenant).find(wanted).cloned())
+        Ok(self.table.lock().of(tenant).find(wanted).map(LocalClaim::to_claim))
     }
 
     async fn extend(&self, _: &Tenant, claim: &Claim, until: Timestamp) -> Result<u64, BackendError> {
-        self.table.lock().update_if(&claim.uid, Some(claim.version), |entry| entry.claim.expires = Some(until))
+        self.edit(claim, |stored| stored.expires = until)
     }
 
     async fn set_marks(&self, _: &Tenant, claim: &Claim, marks: &Marks) -> Result<u64, BackendError> {
-        self.table
-            .lock()
-            .update_if(&claim.uid, Some(claim.version), |entry| entry.claim.marks = Some(marks.clone().into()))
+        self.edit(claim, |stored| stored.marks = Some(Arc::new(marks.clone())))
     }
 
     async fn delete(&self, _: &Tenant, claim: &Claim, version: Option<u64>) -> Result<(), BackendError> {
-        self.table.lock().update_if(&claim.uid, version, ClaimEntry::end).map(drop)
+        let mut table = self.table.lock();
+        table.matching(&claim.uid, version)?;
+        self.store.forget(&claim.uid).map_err(unwritable)?;
+        table.update(&claim.uid, |claim| {
+            claim.state = ClaimState::Terminating;
+            claim.sender = None;
+            claim.deleted.cancel();
+        });
+        Ok(())
     }
 }

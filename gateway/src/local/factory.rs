@@ -2,53 +2,34 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{
-        File, {self},
-    },
     io,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
 use nix::unistd::geteuid;
 
 use super::{
-    Context, Options,
+    Options,
     init::{Isolation, Spec},
     isolate::{FALLBACK_BIN, User},
     layout,
-    sandbox::remove,
 };
 use crate::{
-    config::Tenant,
+    config::{DevLimits, Tenant},
     mounts::{ProtectedPaths, log_unmounted},
 };
 
 /// What all sandboxes have in common.
 pub struct Factory {
-    folder: PathBuf,
     env: BTreeMap<String, String>,
     isolation: Option<Isolation>,
     protected: ProtectedPaths,
-    _lock: File,
+    limits: DevLimits,
 }
 
 impl Factory {
-    /// Takes over the state's `sandboxes` folder, and clears what a killed gateway left in it.
-    pub fn new(options: &Options) -> io::Result<Self> {
-        let folder = options.state.join("sandboxes");
-        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-        let folder =
-            made.and_then(|()| folder.canonicalize()).context(|| format!("cannot make {}", folder.display()))?;
-        let lock = File::open(&folder)?;
-        lock.try_lock()
-            .context(|| format!("another gateway uses {}; choose another --state", options.state.display()))?;
-        // The user may have had a folder of this name, so only what is named like a sandbox goes.
-        let entries = fs::read_dir(&folder)?.flatten();
-        entries
-            .filter(|entry| entry.path().extension() == Some("sandbox".as_ref()))
-            .for_each(|old| remove(&old.path()));
-
+    /// `folder` will hold the sandboxes' folders.
+    pub fn new(options: &Options, folder: &Path) -> io::Result<Self> {
         let path = match std::env::var("PATH") {
             Ok(own) if !options.isolation => own,
             _ => format!("/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{FALLBACK_BIN}"),
@@ -58,23 +39,18 @@ impl Factory {
         if let Some((name, _)) = env.iter().find(|(name, value)| name.contains(['=', '\0']) || value.contains('\0')) {
             return Err(io::Error::other(format!("dev.env: {name:?} cannot be set; it holds `=` or a NUL")));
         }
-        let isolation = options.isolation.then(|| isolation(options, &folder)).transpose()?;
-        Ok(Self { folder, env, isolation, protected: ProtectedPaths::of(options.config), _lock: lock })
+        let isolation = options.isolation.then(|| isolation(options, folder)).transpose()?;
+        Ok(Self { env, isolation, protected: ProtectedPaths::of(options.config), limits: options.config.dev.limits })
     }
 
-    pub fn plan(&self, tenant: &Tenant, name: &str) -> io::Result<Spec> {
-        let (workspace, home) = (PathBuf::from(&tenant.workspace), PathBuf::from(&tenant.home));
+    pub fn plan(&self, tenant: &Tenant, folder: PathBuf) -> io::Result<Spec> {
+        let workspace = PathBuf::from(&tenant.workspace);
+        let home = PathBuf::from(&tenant.home);
         let mut isolation = self.isolation.clone();
         if let Some(Isolation { mounts, .. }) = &mut isolation {
             layout::add_own(mounts, &workspace, &home, &self.protected.locate(tenant))?;
         }
-        Ok(Spec {
-            folder: self.folder.join(format!("{name}.sandbox")),
-            workspace,
-            home,
-            env: self.env.clone(),
-            isolation,
-        })
+        Ok(Spec { folder, limits: self.limits, workspace, home, env: self.env.clone(), isolation })
     }
 }
 

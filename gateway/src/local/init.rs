@@ -18,9 +18,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     isolate,
-    layout::{Mounts, under},
-    runtime,
+    layout::{Mount, Mounts, under},
+    runtime::{self, Limiter},
 };
+use crate::config::DevLimits;
 
 #[derive(Serialize, Deserialize)]
 pub struct Spec {
@@ -30,6 +31,7 @@ pub struct Spec {
     pub home: PathBuf,
     pub env: BTreeMap<String, String>,
     pub isolation: Option<Isolation>,
+    pub limits: DevLimits,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -62,9 +64,19 @@ pub fn run() -> io::Result<()> {
         spec.env.entry(name.into()).or_insert_with(|| folder.display().to_string());
     }
 
+    let limiter = Limiter::new(spec.limits, own_folders(&spec), spec.isolation.is_some());
     let mut gateway = gateway()?;
     gateway.write_all(&[0])?;
-    runtime::serve(gateway, spec.env, tmp)
+    runtime::serve(gateway, spec.env, tmp, limiter)
+}
+
+/// The outermost folders that hold the sandbox's files, as this process sees them.
+fn own_folders(spec: &Spec) -> Vec<PathBuf> {
+    let Some(isolation) = &spec.isolation else { return vec![spec.folder.clone()] };
+    let writable = isolation.mounts.iter().filter(|(_, mount)| **mount == Mount::Writable);
+    let mut folders: Vec<_> = writable.map(|(path, _)| path.clone()).collect();
+    folders.dedup_by(|inner, outer| inner.starts_with(outer));
+    folders
 }
 
 fn gateway() -> io::Result<UnixStream> {

@@ -11,6 +11,7 @@ mod layout;
 mod router;
 mod runtime;
 mod sandbox;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -19,8 +20,10 @@ use std::{fmt::Display, io, net::Ipv4Addr, path::Path, sync::Arc};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{backend::Claims, factory::Factory};
+use self::{backend::LocalClaims, factory::Factory, store::SandboxStore};
 use crate::{config::Config, keys::random_hex, session::Backend};
+
+const TRIAL: &str = "trial";
 
 pub struct Options<'a> {
     /// The gateway's state. Sandboxes keep their files in it, and cannot see it.
@@ -35,7 +38,7 @@ pub struct Local {
     pub router_url: String,
     /// Without it, any process on the machine could go round the gateway.
     pub router_token: String,
-    claims: Arc<Claims>,
+    claims: Arc<LocalClaims>,
     _router: AbortOnDropHandle<()>,
 }
 
@@ -51,16 +54,19 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-/// Starts the router, after one trial sandbox has shown that they work here.
+/// Starts the stored sandboxes and the router, after a trial sandbox has shown that sandboxes work here.
 pub async fn start(options: Options<'_>) -> Result<Local, Error> {
-    let factory = Factory::new(&options)?;
-    let plans = options.config.tenants.iter().map(|tenant| factory.plan(tenant, "trial"));
+    let store = SandboxStore::open(options.state)?;
+    let stored = store.load()?;
+    let factory = Factory::new(&options, &store.root)?;
+    let plans = options.config.tenants.iter().map(|tenant| factory.plan(tenant, store.folder(TRIAL)));
     if let Some(plan) = plans.collect::<io::Result<Vec<_>>>()?.pop() {
         let failed = if options.isolation { Error::NoIsolation } else { Error::Io };
         sandbox::start(&plan).await.map_err(failed)?.stop().await;
+        store.remove(TRIAL).await;
     }
 
-    let claims = Claims::new(factory);
+    let claims = LocalClaims::restore(factory, store, stored, &options.config.tenants).await;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let router_token = random_hex::<16>();
     Ok(Local {
@@ -73,7 +79,7 @@ pub async fn start(options: Options<'_>) -> Result<Local, Error> {
 }
 
 impl Local {
-    /// Ends every sandbox and removes its files.
+    /// Stops every sandbox. Its session and its files stay for the next start.
     pub async fn stop(&self) {
         self.claims.stop().await;
     }

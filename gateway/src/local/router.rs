@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::backend::Claims;
+use super::backend::LocalClaims;
 use crate::{
     http::response::{
         BoxError, Request, Response, {self},
@@ -18,10 +18,11 @@ use crate::{
     refusal::Refusal,
 };
 
-pub async fn serve(listener: TcpListener, token: String, claims: Arc<Claims>) {
+pub async fn serve(listener: TcpListener, token: String, claims: Arc<LocalClaims>) {
     let authorization: Arc<str> = format!("Bearer {token}").into();
     let service = service_fn(move |request| {
-        let (authorization, claims) = (authorization.clone(), claims.clone());
+        let authorization = authorization.clone();
+        let claims = claims.clone();
         async move {
             let response = route(request, &authorization, &claims).await;
             Ok::<_, Infallible>(response.unwrap_or_else(|refusal| response::refuse(&refusal)))
@@ -38,7 +39,7 @@ pub async fn serve(listener: TcpListener, token: String, claims: Arc<Claims>) {
     }
 }
 
-async fn route(mut request: Request, authorization: &str, claims: &Claims) -> Result<Response, Refusal> {
+async fn route(mut request: Request, authorization: &str, claims: &LocalClaims) -> Result<Response, Refusal> {
     if request.uri().path() == "/healthz" {
         return Ok(response::json(StatusCode::OK, &json!({ "status": "ok" })));
     }

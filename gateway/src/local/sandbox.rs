@@ -1,10 +1,9 @@
 //! Starts and stops a sandbox's first process, from the gateway's side.
 
 use std::{
-    fs, io,
+    io,
     net::Shutdown,
     os::{fd::OwnedFd, unix::net::UnixStream},
-    path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
@@ -21,7 +20,7 @@ use super::{Context, init::Spec};
 /// The largest that HTTP/2 allows, so that stalled transfers never hold up a sandbox's other requests.
 pub const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 /// Only a first process that a command has stopped, which isolation prevents, takes this long to end.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type Sender = http2::SendRequest<Incoming>;
 
@@ -33,7 +32,6 @@ pub struct Running {
 struct Process {
     child: Child,
     socket: UnixStream,
-    folder: PathBuf,
 }
 
 pub async fn start(spec: &Spec) -> io::Result<Running> {
@@ -49,17 +47,17 @@ pub async fn start(spec: &Spec) -> io::Result<Running> {
         .stderr(Stdio::piped())
         .spawn()
         .context(|| "cannot start a sandbox's first process")?;
-    let mut process = Process { child, socket, folder: spec.folder.clone() };
-    match process.greet(spec).await {
+    let mut process = Process { child, socket };
+    match process.handshake(spec).await {
         Ok(sender) => Ok(Running { sender, process }),
         Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
             process.stop().await;
             Err(error)
         }
         Err(_) => {
-            let complaint = process.last_words().await;
+            let message = process.exit_message().await;
             process.stop().await;
-            Err(io::Error::other(complaint))
+            Err(io::Error::other(message))
         }
     }
 }
@@ -67,10 +65,10 @@ pub async fn start(spec: &Spec) -> io::Result<Running> {
 impl Running {
     /// Waits for the sandbox to end by itself, and says why it did.
     pub async fn failure(&mut self) -> String {
-        self.process.last_words().await
+        self.process.exit_message().await
     }
 
-    /// Returns once its processes and its files have gone.
+    /// Returns once its processes have gone.
     pub async fn stop(self) {
         self.process.stop().await;
     }
@@ -78,7 +76,7 @@ impl Running {
 
 impl Process {
     /// The gateway's half of the exchange that `init` describes.
-    async fn greet(&self, spec: &Spec) -> io::Result<Sender> {
+    async fn handshake(&self, spec: &Spec) -> io::Result<Sender> {
         self.socket.set_nonblocking(true)?;
         let mut socket = tokio::net::UnixStream::from_std(self.socket.try_clone()?)?;
         socket.write_all((serde_json::to_string(spec)? + "\n").as_bytes()).await?;
@@ -99,7 +97,7 @@ impl Process {
     }
 
     /// Waits for the process to end, and returns its error message.
-    async fn last_words(&mut self) -> String {
+    async fn exit_message(&mut self) -> String {
         let mut text = String::new();
         if let Some(stderr) = &mut self.child.stderr {
             let _ = stderr.read_to_string(&mut text).await;
@@ -111,22 +109,8 @@ impl Process {
     async fn stop(mut self) {
         // Either fails only if the process has ended already.
         let _ = self.socket.shutdown(Shutdown::Both);
-        if tokio::time::timeout(PATIENCE, self.child.wait()).await.is_err() {
+        if tokio::time::timeout(STOP_TIMEOUT, self.child.wait()).await.is_err() {
             let _ = self.child.kill().await;
         }
-        let _ = tokio::task::spawn_blocking(move || remove(&self.folder)).await;
-    }
-}
-
-pub fn remove(folder: &Path) {
-    // Commands leave folders that their owner may not empty, as Go's module cache does. chmod skips links.
-    let retry = |_| {
-        std::process::Command::new("chmod").args(["-R", "u+rwX"]).arg(folder).output()?;
-        fs::remove_dir_all(folder)
-    };
-    if let Err(error) = fs::remove_dir_all(folder).or_else(retry)
-        && folder.exists()
-    {
-        tracing::warn!("cannot remove {}: {error}", folder.display());
     }
 }

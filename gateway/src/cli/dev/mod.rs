@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 
-use self::state::State;
+use self::state::StateFolder;
 use crate::{
     audit,
     config::Config,
@@ -55,7 +55,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         listen.ip().is_loopback(),
         "dev runs commands on this machine, so it listens on loopback only, not on {listen}"
     );
-    let state = State::open(&args.state).with_context(|| format!("cannot keep state in {}", args.state.display()))?;
+    let state =
+        StateFolder::open(&args.state).with_context(|| format!("cannot keep state in {}", args.state.display()))?;
     state.complete(&mut config, listen);
 
     super::block_on(async {
@@ -77,7 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let url = server.url(&config);
         let search = audit::api::Search::new(log.clone(), None);
         let gateway = Gateway::start(Arc::new(config), policies, local.backend.clone(), log, search).await?;
-        greet(&url, &state.folder)?;
+        print_welcome(&url, &state.folder)?;
         source.complete = Box::new(move |config: &mut Config| {
             state.complete(config, listen);
             config.router = router.clone();
@@ -89,7 +90,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-fn greet(url: &str, state: &Path) -> anyhow::Result<()> {
+fn print_welcome(url: &str, state: &Path) -> anyhow::Result<()> {
     let token = state.join("token");
     let token = token.to_string_lossy();
     writeln!(

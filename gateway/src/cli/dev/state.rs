@@ -13,18 +13,20 @@ use std::{
     sync::Arc,
 };
 
+use sandgate_model::text;
+
 use crate::{
     config::{Config, FilePath, Member, Role, Router, Tenant},
     keys,
 };
 
 /// The state folder, and the members that its tokens stand for.
-pub struct State {
+pub struct StateFolder {
     pub folder: PathBuf,
     members: [Member; 2],
 }
 
-impl State {
+impl StateFolder {
     pub fn open(folder: &Path) -> io::Result<Self> {
         if !folder.exists() {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
@@ -33,13 +35,13 @@ impl State {
         let folder = folder.canonicalize()?;
         let member = |file: &str, subject: &str, role| {
             let file = folder.join(file);
-            if fs::read(&file).unwrap_or_default().trim_ascii().is_empty() {
+            if !file.exists() || text::read(&file)?.trim().is_empty() {
                 write_secret(&file, &keys::generate())?;
             }
-            let token = fs::read_to_string(&file)?;
+            let token = text::read(&file)?;
             io::Result::Ok(Member {
                 subject: Some(subject.into()),
-                keys: vec![keys::hash(token.trim_start_matches('\u{feff}').trim())],
+                keys: vec![keys::hash(token.trim())],
                 role,
                 ..Member::default()
             })

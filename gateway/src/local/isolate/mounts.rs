@@ -38,14 +38,16 @@ pub fn change_root(spec: &Spec, isolation: &Isolation) -> io::Result<()> {
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).context(|| "cannot make mounts private")?;
     let root = spec.folder.join(".root");
     fresh("tmpfs", &root, "mode=755").context(|| "cannot mount a new root")?;
-    kernel_folders(&root)?;
+    kernel_folders(&root, spec.limits.memory_bytes.get())?;
     for (path, kind) in &isolation.mounts {
-        let (own, target) = (under(&spec.folder, path), under(&root, path));
-        planned(kind, path, &own, &target, isolation.user.id())
+        let own = under(&spec.folder, path);
+        remove_links(&spec.folder, &own)
+            .and_then(|()| planned(kind, path, &own, &under(&root, path), isolation.user.id()))
             .context(|| format!("cannot mount {}", path.display()))?;
     }
     for (path, text) in settings(spec, isolation) {
         let own = under(&spec.folder, &path);
+        remove_links(&spec.folder, &own)?;
         make_parent(&own)?;
         fs::write(&own, text)?;
         bind_read_only(&own, &under(&root, &path)).context(|| format!("cannot mount {}", path.display()))?;
@@ -61,26 +63,38 @@ pub fn change_root(spec: &Spec, isolation: &Isolation) -> io::Result<()> {
     hidden.chain(["/proc", "/"].map(Path::new)).try_for_each(|path| make_read_only(path, 0))
 }
 
+/// Removes symbolic links on the way from `folder` to `own`. A command may have made one before a restart added this
+/// mount, and following it would show the sandbox one of this machine's folders.
+fn remove_links(folder: &Path, own: &Path) -> io::Result<()> {
+    let steps: Vec<_> = own.ancestors().take_while(|step| *step != folder).collect();
+    steps.into_iter().rev().filter(|step| step.is_symlink()).try_for_each(fs::remove_file)
+}
+
 fn planned(kind: &Mount, path: &Path, own: &Path, target: &Path, id: u32) -> io::Result<()> {
     match kind {
         Mount::Host => bind_read_only(path, target),
         Mount::Hidden => fresh("tmpfs", target, "mode=755"),
         Mount::Writable | Mount::Protected => {
-            fs::create_dir_all(own)?;
+            if !own.exists() {
+                fs::create_dir_all(own)?;
+            }
             chown(own, Some(id), Some(id))?;
             if *kind == Mount::Writable { bind(own, target) } else { bind_read_only(own, target) }
         }
         Mount::ProtectedFile => {
-            make_parent(own)?;
-            fs::write(own, "")?;
+            if !own.exists() {
+                make_parent(own)?;
+                fs::write(own, "")?;
+            }
             bind_read_only(own, target)
         }
         Mount::Link(_) => Ok(()),
     }
 }
 
-fn kernel_folders(root: &Path) -> io::Result<()> {
-    let folders = [("proc", "proc", ""), ("devpts", "dev/pts", "ptmxmode=666"), ("tmpfs", "dev/shm", "mode=1777")];
+fn kernel_folders(root: &Path, memory_bytes: u64) -> io::Result<()> {
+    let shared_memory = format!("mode=1777,size={}", memory_bytes.div_ceil(2));
+    let folders = [("proc", "proc", ""), ("devpts", "dev/pts", "ptmxmode=666"), ("tmpfs", "dev/shm", &shared_memory)];
     for (kind, path, options) in folders {
         fresh(kind, &root.join(path), options).context(|| format!("cannot mount /{path}"))?;
     }
@@ -92,8 +106,10 @@ fn kernel_folders(root: &Path) -> io::Result<()> {
 
 /// Files of `/etc` that differ from the machine's, each at the place that its name leads to.
 fn settings(spec: &Spec, isolation: &Isolation) -> impl Iterator<Item = (PathBuf, String)> {
-    let (id, home) = (isolation.user.id(), spec.home.display());
-    let shared = |path| fs::read_to_string(path).ok().filter(|_| isolation.network).unwrap_or_default();
+    let id = isolation.user.id();
+    let home = spec.home.display();
+    let shared =
+        |path: &str| sandgate_model::text::read(path.as_ref()).ok().filter(|_| isolation.network).unwrap_or_default();
     let files = [
         ("/etc/passwd", format!("root:x:0:0::/root:/bin/sh\n{NAME}:x:{id}:{id}::{home}:/bin/sh\n")),
         ("/etc/group", format!("root:x:0:\n{NAME}:x:{id}:\n")),

@@ -92,7 +92,8 @@ fn drop_privileges(user: User) -> nix::Result<()> {
         unistd::setuid(user.id().into())?;
     }
     const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
-    let (mut header, none) = ([CAPABILITY_VERSION_3, 0], [0_u32; 6]);
+    let mut header = [CAPABILITY_VERSION_3, 0];
+    let none = [0_u32; 6];
     // SAFETY: version 3 takes a header of two words and two sets of three.
     Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), none.as_ptr()) })?;
     prctl::set_no_new_privs()?;

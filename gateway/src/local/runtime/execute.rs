@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::{io::AsyncReadExt, net::unix::pipe};
 use tokio_util::sync::CancellationToken;
 
-use super::{Failure, Runtime, children};
+use super::{EndpointError, SandboxRuntime, children};
 use crate::http::response::{
     Request, Response, {self},
 };
@@ -26,13 +26,13 @@ const MAX_OUTPUT: usize = 32 << 20;
 const PIPE_CAPACITY: u64 = 1 << 20;
 
 #[derive(Deserialize)]
-struct Order {
+struct ExecuteRequest {
     command: String,
     timeout_seconds: Option<f64>,
 }
 
 #[derive(Default, Serialize)]
-struct Finished {
+struct ExecuteResult {
     stdout: String,
     stderr: String,
     exit_code: i32,
@@ -40,28 +40,33 @@ struct Finished {
     timed_out: bool,
 }
 
-pub async fn handle(runtime: Arc<Runtime>, request: Request) -> Result<Response, Failure> {
+pub async fn handle(runtime: Arc<SandboxRuntime>, request: Request) -> Result<Response, EndpointError> {
     let header = request.headers().get("x-sandbox-timeout").and_then(|value| value.to_str().ok()?.parse().ok());
-    let body = request.into_body().collect().await.map_err(Failure::bad_request)?.to_bytes();
-    let order: Order = serde_json::from_slice(&body).map_err(Failure::bad_request)?;
-    let limits = [header, order.timeout_seconds].into_iter().flatten();
+    let body = request.into_body().collect().await.map_err(EndpointError::bad_request)?.to_bytes();
+    let execute: ExecuteRequest = serde_json::from_slice(&body).map_err(EndpointError::bad_request)?;
+    let limits = [header, execute.timeout_seconds].into_iter().flatten();
     let limit = limits.filter_map(|seconds| Duration::try_from_secs_f64(seconds).ok()).min().unwrap_or(Duration::MAX);
 
     // A task of its own, so that the time limit holds after the caller has left.
-    let task = tokio::spawn(async move { run(&runtime, &order.command, limit).await });
-    let finished = task.await.unwrap_or_else(|panic| Err(panic.into())).unwrap_or_else(|error| Finished {
+    let task = tokio::spawn(async move { run(&runtime, &execute.command, limit).await });
+    let result = task.await.unwrap_or_else(|panic| Err(panic.into())).unwrap_or_else(|error| ExecuteResult {
         stderr: format!("The command could not start ({error})\n"),
         exit_code: 1,
-        ..Finished::default()
+        ..ExecuteResult::default()
     });
-    Ok(response::json(StatusCode::OK, &finished))
+    Ok(response::json(StatusCode::OK, &result))
 }
 
-async fn run(runtime: &Runtime, script: &str, limit: Duration) -> io::Result<Finished> {
-    let ((stdout, out), (stderr, err)) = (io::pipe()?, io::pipe()?);
-    let (child, exit) = runtime.children.spawn(
-        Command::new("/bin/sh").args(["-c", script]).envs(&runtime.env).stdin(Stdio::null()).stdout(out).stderr(err),
-    )?;
+async fn run(runtime: &SandboxRuntime, script: &str, limit: Duration) -> io::Result<ExecuteResult> {
+    let (stdout, stdout_writer) = io::pipe()?;
+    let (stderr, stderr_writer) = io::pipe()?;
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", script]).envs(&runtime.env).stdin(Stdio::null()).stdout(stdout_writer).stderr(stderr_writer);
+    runtime.limiter.restrict(&mut command).await?;
+    let started = tokio::time::Instant::now();
+    let (child, exit) = runtime.children.spawn(&mut command)?;
+    // The command holds the pipes' writing ends.
+    drop(command);
     let ended = CancellationToken::new();
     let wait = async {
         let _ended = ended.drop_guard_ref();
@@ -81,10 +86,13 @@ async fn run(runtime: &Runtime, script: &str, limit: Duration) -> io::Result<Fin
         }
         String::from_utf8_lossy(&bytes).into_owned()
     });
+    if let Some(cause) = runtime.limiter.explain_failure(started).filter(|_| code != Some(0)) {
+        notes += &format!("\n[{cause}]\n");
+    }
     if code.is_none() {
         notes += &format!("\n[The command was killed at its time limit of {} s]\n", limit.as_secs_f64());
     }
-    Ok(Finished { stdout, stderr: stderr + &notes, exit_code: code.unwrap_or(124), timed_out: code.is_none() })
+    Ok(ExecuteResult { stdout, stderr: stderr + &notes, exit_code: code.unwrap_or(124), timed_out: code.is_none() })
 }
 
 /// What was written until the shell `ended`. A process in the background may hold the pipe for much longer.

@@ -20,7 +20,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
-use super::Failure;
+use super::EndpointError;
 use crate::http::response::{
     BoxError, Request, Response, {self},
 };
@@ -29,22 +29,22 @@ use crate::http::response::{
 const CHUNK: usize = 256 << 10;
 
 /// Nothing is made or changed before the form's closing boundary has arrived.
-pub async fn upload(tmp: &Path, request: Request) -> Result<Response, Failure> {
+pub async fn upload(tmp: &Path, request: Request) -> Result<Response, EndpointError> {
     let content_type = request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    let boundary = multer::parse_boundary(content_type.unwrap_or_default()).map_err(Failure::bad_request)?;
+    let boundary = multer::parse_boundary(content_type.unwrap_or_default()).map_err(EndpointError::bad_request)?;
     let mut form = multer::Multipart::new(request.into_body().into_data_stream(), boundary);
-    let one_file = || Failure::bad_request("An upload has one part, with the destination as its filename");
-    let mut part = form.next_field().await.map_err(Failure::bad_request)?.ok_or_else(one_file)?;
+    let one_file = || EndpointError::bad_request("An upload has one part, with the destination as its filename");
+    let mut part = form.next_field().await.map_err(EndpointError::bad_request)?.ok_or_else(one_file)?;
     let path = PathBuf::from(part.file_name().ok_or_else(one_file)?);
 
     let no_room = |error| failure(tmp, &error);
     let mut spool = tokio::fs::File::from_std(tempfile::tempfile_in(tmp).map_err(no_room)?);
-    while let Some(chunk) = part.chunk().await.map_err(Failure::bad_request)? {
+    while let Some(chunk) = part.chunk().await.map_err(EndpointError::bad_request)? {
         spool.write_all(&chunk).await.map_err(no_room)?;
     }
     spool.flush().await.map_err(no_room)?;
     drop(part);
-    if form.next_field().await.map_err(Failure::bad_request)?.is_some() {
+    if form.next_field().await.map_err(EndpointError::bad_request)?.is_some() {
         return Err(one_file());
     }
 
@@ -61,7 +61,7 @@ pub async fn upload(tmp: &Path, request: Request) -> Result<Response, Failure> {
     Ok(response::json(StatusCode::OK, &json!({ "message": message })))
 }
 
-pub async fn download(path: PathBuf) -> Result<Response, Failure> {
+pub async fn download(path: PathBuf) -> Result<Response, EndpointError> {
     let (file, size) = blocking(path, |path| open(path, File::options().read(true))).await?;
     // A file that keeps growing must still end. Those under /proc have content but no size.
     let content = tokio::fs::File::from_std(file).take(size.max(CHUNK as u64));
@@ -71,26 +71,26 @@ pub async fn download(path: PathBuf) -> Result<Response, Failure> {
 }
 
 #[derive(Serialize)]
-struct Entry {
+struct ListedFile {
     name: String,
     size: u64,
     r#type: &'static str,
     mod_time: f64,
 }
 
-pub async fn list(path: PathBuf) -> Result<Response, Failure> {
+pub async fn list(path: PathBuf) -> Result<Response, EndpointError> {
     let describe = |entry: fs::DirEntry| {
         // A dangling link is listed as itself, and an entry that has just gone is left out.
-        let about = fs::metadata(entry.path()).or_else(|_| entry.metadata()).ok()?;
-        Some(Entry {
+        let metadata = fs::metadata(entry.path()).or_else(|_| entry.metadata()).ok()?;
+        Some(ListedFile {
             name: entry.file_name().to_string_lossy().into_owned(),
-            size: about.len(),
-            r#type: if about.is_dir() { "directory" } else { "file" },
-            mod_time: about.mtime() as f64 + about.mtime_nsec() as f64 / 1e9,
+            size: metadata.len(),
+            r#type: if metadata.is_dir() { "directory" } else { "file" },
+            mod_time: metadata.mtime() as f64 + metadata.mtime_nsec() as f64 / 1e9,
         })
     };
     let read = move |path: &Path| fs::read_dir(path)?.filter_map(|entry| entry.map(describe).transpose()).collect();
-    let mut entries: Vec<Entry> = blocking(path, read).await?;
+    let mut entries: Vec<ListedFile> = blocking(path, read).await?;
     entries.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(response::json(StatusCode::OK, &entries))
 }
@@ -104,8 +104,8 @@ pub async fn exists(path: PathBuf) -> Response {
 fn open(path: &Path, options: &mut OpenOptions) -> io::Result<(File, u64)> {
     let file = options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
     match file.metadata()? {
-        about if about.is_file() => Ok((file, about.len())),
-        about if about.is_dir() => Err(ErrorKind::IsADirectory.into()),
+        metadata if metadata.is_file() => Ok((file, metadata.len())),
+        metadata if metadata.is_dir() => Err(ErrorKind::IsADirectory.into()),
         _ => Err(io::Error::from_raw_os_error(libc::ENXIO)),
     }
 }
@@ -113,13 +113,13 @@ fn open(path: &Path, options: &mut OpenOptions) -> io::Result<(File, u64)> {
 async fn blocking<T: Send + 'static>(
     path: PathBuf,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
-) -> Result<T, Failure> {
+) -> Result<T, EndpointError> {
     let task = tokio::task::spawn_blocking(move || work(&path).map_err(|error| failure(&path, &error)));
-    task.await.map_err(|panic| Failure(StatusCode::INTERNAL_SERVER_ERROR, panic.to_string()))?
+    task.await.map_err(|panic| EndpointError(StatusCode::INTERNAL_SERVER_ERROR, panic.to_string()))?
 }
 
-/// What is the caller's to mend gets a 4xx, since SDKs repeat a request after a 5xx.
-fn failure(path: &Path, error: &io::Error) -> Failure {
+/// What is the caller's to fix gets a 4xx, since SDKs repeat a request after a 5xx.
+fn failure(path: &Path, error: &io::Error) -> EndpointError {
     let (status, cause) = match error.kind() {
         ErrorKind::NotFound => (StatusCode::NOT_FOUND, "File not found".into()),
         ErrorKind::PermissionDenied => (StatusCode::FORBIDDEN, "Permission denied".into()),
@@ -130,5 +130,5 @@ fn failure(path: &Path, error: &io::Error) -> Failure {
         _ if error.raw_os_error() == Some(libc::ENXIO) => (StatusCode::BAD_REQUEST, "Not a regular file".into()),
         _ => (StatusCode::BAD_REQUEST, error.to_string()),
     };
-    Failure(status, format!("{cause}: {}", path.display()))
+    EndpointError(status, format!("{cause}: {}", path.display()))
 }

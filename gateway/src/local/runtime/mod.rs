@@ -3,45 +3,55 @@
 mod children;
 mod execute;
 mod files;
+mod limits;
+mod usage;
 
 use std::{
     collections::BTreeMap, convert::Infallible, ffi::OsString, io, os::unix::ffi::OsStringExt, path::PathBuf, sync::Arc,
 };
 
 use http::{Method, StatusCode};
+use http_body_util::BodyExt;
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
 use self::children::Children;
+pub use self::limits::Limiter;
 use super::sandbox::CONNECTION_WINDOW;
 use crate::http::response::{
     Request, Response, {self},
 };
 
-struct Runtime {
+struct SandboxRuntime {
     children: Children,
+    limiter: Limiter,
     env: BTreeMap<String, String>,
     /// Where an upload waits until it is whole.
     tmp: PathBuf,
 }
 
-struct Failure(StatusCode, String);
+struct EndpointError(StatusCode, String);
 
-impl Failure {
+impl EndpointError {
     fn bad_request(cause: impl ToString) -> Self {
         Self(StatusCode::BAD_REQUEST, cause.to_string())
     }
 }
 
 /// Serves until the gateway hangs up. The working directory is the workspace.
-pub fn serve(gateway: std::os::unix::net::UnixStream, env: BTreeMap<String, String>, tmp: PathBuf) -> io::Result<()> {
-    let runtime = Arc::new(Runtime { children: Children::default(), env, tmp });
+pub fn serve(
+    gateway: std::os::unix::net::UnixStream,
+    env: BTreeMap<String, String>,
+    tmp: PathBuf,
+    limiter: Limiter,
+) -> io::Result<()> {
+    let runtime = Arc::new(SandboxRuntime { children: Children::default(), limiter, env, tmp });
     let service = service_fn(|request| {
         let runtime = runtime.clone();
         async move {
-            let failed = |Failure(status, message)| response::json(status, &json!({ "message": message }));
+            let failed = |EndpointError(status, message)| response::json(status, &json!({ "message": message }));
             Ok::<_, Infallible>(route(runtime, request).await.unwrap_or_else(failed))
         }
     });
@@ -58,6 +68,7 @@ pub fn serve(gateway: std::os::unix::net::UnixStream, env: BTreeMap<String, Stri
         tokio::select! {
             _ = connection => Ok(()),
             failure = runtime.children.reap() => failure,
+            () = runtime.limiter.enforce(&runtime.children) => Ok(()),
         }
     });
     runtime.children.kill_all();
@@ -65,17 +76,23 @@ pub fn serve(gateway: std::os::unix::net::UnixStream, env: BTreeMap<String, Stri
     result
 }
 
-async fn route(runtime: Arc<Runtime>, request: Request) -> Result<Response, Failure> {
+async fn route(runtime: Arc<SandboxRuntime>, request: Request) -> Result<Response, EndpointError> {
     let target = request.uri().path().trim_start_matches('/');
     let (endpoint, path) = target.split_once('/').unwrap_or((target, ""));
     let path = if path.is_empty() { "." } else { path };
     let path = PathBuf::from(OsString::from_vec(percent_decode_str(path).collect()));
     match (request.method(), endpoint) {
         (&Method::POST, "execute") => execute::handle(runtime, request).await,
+        (&Method::POST, "upload") if runtime.limiter.is_full().await => {
+            // A response that comes before the end of the body would be lost with the reset stream.
+            let mut body = request.into_body();
+            while let Some(Ok(_)) = body.frame().await {}
+            Err(EndpointError(StatusCode::INSUFFICIENT_STORAGE, runtime.limiter.full_message()))
+        }
         (&Method::POST, "upload") => files::upload(&runtime.tmp, request).await,
         (&Method::GET, "download") => files::download(path).await,
         (&Method::GET, "list") => files::list(path).await,
         (&Method::GET, "exists") => Ok(files::exists(path).await),
-        _ => Err(Failure(StatusCode::NOT_FOUND, "A local sandbox has no such endpoint".into())),
+        _ => Err(EndpointError(StatusCode::NOT_FOUND, "A local sandbox has no such endpoint".into())),
     }
 }
