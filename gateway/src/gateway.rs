@@ -16,7 +16,7 @@ use crate::{
     audit,
     auth::{Directory, KeysError},
     config::Config,
-    policy::Policies,
+    policies::Policies,
     quota::Quotas,
     server::tls,
     session::{Backend, Sessions},

@@ -11,7 +11,7 @@ pub mod keys;
 pub mod local;
 mod mounts;
 pub mod pipeline;
-pub mod policy;
+pub mod policies;
 pub mod protocol;
 pub mod quota;
 pub mod refusal;

@@ -1,18 +1,8 @@
 //! The child process in which the gateway compiles a module, or checks settings against its schema.
 
-use std::{
-    io::{
-        Read, Write, {self},
-    },
-    process::{
-        ExitCode, {self},
-    },
-    thread,
-};
+use std::process::ExitCode;
 
-use crate::policy::child::{
-    Job, {self},
-};
+use sandgate_policy::child::{self, Job};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,28 +14,6 @@ pub struct Args {
     background: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    thread::spawn(move || {
-        let limit = child::wait_for_excess(args.seconds, args.bytes);
-        eprintln!("preparing the module takes more than {limit}; make it smaller or simpler");
-        process::exit(child::REFUSED.into());
-    });
-    if args.background {
-        // SAFETY: the call takes no pointer.
-        unsafe { libc::nice(5) };
-    }
-    let mut input = Vec::new();
-    io::stdin().read_to_end(&mut input)?;
-    match args.job.run(&input) {
-        Ok(output) => {
-            let mut stdout = io::stdout().lock();
-            stdout.write_all(&output)?;
-            stdout.flush()?;
-            Ok(ExitCode::SUCCESS)
-        }
-        Err(reason) => {
-            eprintln!("{reason}");
-            Ok(ExitCode::from(child::REFUSED))
-        }
-    }
+pub fn run(Args { job, seconds, bytes, background }: Args) -> anyhow::Result<ExitCode> {
+    Ok(child::main(job, seconds, bytes, background)?)
 }

@@ -9,6 +9,8 @@ use std::{
 
 use anyhow::ensure;
 
+use sandgate_policy::Isolation;
+
 use crate::{
     audit,
     cluster::{
@@ -17,7 +19,7 @@ use crate::{
         {self},
     },
     gateway::Gateway,
-    policy::Policies,
+    policies::Policies,
     server::{Server, Source},
     telemetry::diagnostics,
 };
@@ -42,7 +44,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let cluster = Cluster::connect(config.namespace.as_ref().map(|namespace| namespace.as_str())).await?;
         let backend = cluster::claims::backend(&cluster).await?;
         let log = audit::Log::open(&config.audit)?;
-        let policies = Policies::start(&config, Some(cluster::policies::store(&cluster)), Some(log.clone())).await?;
+        let policies =
+            Policies::start(&config, Isolation::ChildProcess, cluster::policies::store(&cluster), log.clone()).await?;
         let heads = Heads::start(&cluster, log.clone(), server.admin_address().unwrap_or(ADMIN));
         let search = audit::api::Search::new(log.clone(), Some(heads.clone()));
         let gateway = Gateway::start(Arc::new(config), policies, backend, log, search).await?;

@@ -94,7 +94,7 @@ impl Config {
         let tls =
             self.tls.iter().flat_map(|tls| [&tls.cert_file, &tls.key_file].into_iter().chain(&tls.client_ca_file));
         let keys = self.auth.issuers.iter().flat_map(|issuer| &issuer.jwks_file);
-        let modules = self.policies.iter().flat_map(|policy| &policy.module);
+        let modules = self.policies.iter().flat_map(|policy| &policy.module).map(|module| &module.file);
         router.chain(tls).chain(keys).chain(modules).map(|file| &**file)
     }
 

@@ -1,8 +1,10 @@
 //! The platform's policies, and the limits on all policies.
 
+use std::path::PathBuf;
+
 use sandgate_model::{Mode, PolicyName};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::IntoDeserializer};
 
 use super::FilePath;
 
@@ -15,13 +17,31 @@ pub struct PolicyEntry {
     /// Its name in denials and in the audit log.
     pub name: PolicyName,
     /// A WebAssembly component's file, or the name of a built-in. By default, the built-in called `name`.
-    pub module: Option<FilePath>,
+    #[schemars(with = "Option<FilePath>")]
+    pub module: Option<ModulePath>,
     /// Checked against the module's own schema.
     #[serde(default, deserialize_with = "super::or_default")]
     pub settings: Settings,
     /// What becomes of its verdicts.
     #[serde(default)]
     pub mode: Mode,
+}
+
+/// A built-in's name or a file. Only the text as it was written tells which of the two it is.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(transparent)]
+pub struct ModulePath {
+    pub written: PathBuf,
+    #[serde(skip)]
+    pub file: FilePath,
+}
+
+impl<'de> Deserialize<'de> for ModulePath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let written = String::deserialize(deserializer)?;
+        let file = FilePath::deserialize(IntoDeserializer::<D::Error>::into_deserializer(written.as_str()))?;
+        Ok(Self { written: written.into(), file })
+    }
 }
 
 /// Limits on policy modules. A change needs a restart.
@@ -44,6 +64,10 @@ pub struct PolicyLimits {
     pub compile_seconds: u64,
     /// Bytes of memory for compiling one module.
     pub compile_bytes: usize,
+    /// Seconds of CPU time that one tenant may spend in an hour, on each replica, on compiling and checking modules.
+    pub compile_seconds_per_hour: u64,
+    /// Tenants that may compile at once on each replica. Each compiler can take `compileBytes` of memory.
+    pub concurrent_compiles: usize,
 }
 
 impl Default for PolicyLimits {
@@ -62,6 +86,10 @@ impl Default for PolicyLimits {
             // Several times what such a module needs.
             compile_seconds: 300,
             compile_bytes: 1 << 30,
+            // A quarter of a core, or about twenty such modules.
+            compile_seconds_per_hour: 900,
+            // No single tenant can delay another, and the compilers leave a third of the chart's 3 GiB to the gateway.
+            concurrent_compiles: 2,
         }
     }
 }

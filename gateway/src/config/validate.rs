@@ -66,6 +66,8 @@ impl Problems {
         self.positive("limits", "headerSeconds", limits.header_seconds);
         self.positive("limits", "bodyStallSeconds", limits.body_stall_seconds);
         self.positive("policyLimits", "callMilliseconds", policy_limits.call_milliseconds);
+        self.positive("policyLimits", "compileSecondsPerHour", policy_limits.compile_seconds_per_hour);
+        self.positive("policyLimits", "concurrentCompiles", policy_limits.concurrent_compiles as u64);
     }
 
     /// Elsewhere zero often means "no limit". Here it would stop every request.

@@ -141,7 +141,7 @@ fn strings(list: Option<&Value>) -> impl Iterator<Item = String> {
 }
 
 fn uses_module(entry: &PolicyEntry) -> bool {
-    entry.module.as_deref().map_or(entry.name.as_str() == MODULE, |module| module.ends_with(MODULE))
+    entry.module.as_ref().map_or(entry.name.as_str() == MODULE, |module| module.written.as_os_str() == MODULE)
 }
 
 /// An absolute path without `.` or `..`.

@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 use sandgate_effects as effects;
 use sandgate_effects::Site;
 use sandgate_model::{Context, Decision, Effects, Operation};
+use sandgate_policy::{Request, SessionOpening};
 use tokio::sync::Semaphore;
 
 use crate::{
     auth::Caller,
-    policy::{Policies, Request, SessionOpening},
+    policies::Policies,
     protocol::{Call, Payload},
     refusal::Refusal,
     session::ResolvedTarget,
@@ -31,7 +32,7 @@ pub async fn decide(
     };
     let opening = place.needs_claim().then_some(SessionOpening { scope_prefix: &caller.tenant.scope.label_prefix });
     let request = Request { context, operation: call.map_or(&Operation::Open, |call| &call.action), opening };
-    Ok(policies.snapshot(&caller.tenant.name)?.decide(&request, effects).await)
+    Ok(policies.chain(&caller.tenant.name)?.decide(&request, effects).await)
 }
 
 async fn effects_of(call: &Call, caller: &Caller) -> Result<Result<Effects, effects::Error>, Refusal> {

@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     auth::{Caller, Identity},
+    config::Role,
     gateway::{Gateway, Settings},
     http::response::{
         Request, Response, {self},
@@ -23,7 +24,7 @@ use crate::{
     pipeline::{
         Trail, {self},
     },
-    policy,
+    policies,
     protocol::{Endpoint, body, headers},
     refusal::Refusal,
     telemetry::Action,
@@ -146,12 +147,35 @@ impl Gateway {
         trail: &mut Trail,
     ) -> Result<Response, Refusal> {
         match action {
-            Action::Policies => {
-                policy::api::handle(&self.policies, &identity.member()?, request, settings.body_stall()).await
-            }
+            Action::Policies => self.policy_api(settings, &identity.member()?, request).await,
             Action::Audit => self.search.handle(identity.audits()?.as_ref().map(|tenant| &tenant.name), request).await,
             _ => self.session_api(settings, &identity.agent()?, request, trail).await,
         }
+    }
+
+    async fn policy_api(&self, settings: &Settings, caller: &Caller, request: Request) -> Result<Response, Refusal> {
+        use policies::api;
+        if caller.role != Role::Admin {
+            return Err(Refusal::Forbidden(
+                "Policies are for the tenant's admins; use a credential with the admin role".into(),
+            ));
+        }
+        let uri = request.uri().clone();
+        let mut segments = uri.path().split('/').skip(3).filter(|segment| !segment.is_empty());
+        let name = segments.next().map(str::parse::<sandgate_model::PolicyName>).transpose();
+        let name = name.map_err(|error| Refusal::BadRequest(error.to_string()))?;
+        let policies = &self.policies;
+        Ok(match (request.method().clone(), &name, &segments.collect::<Vec<_>>()[..]) {
+            (Method::GET, None, []) => api::list(policies, caller).await?,
+            (Method::GET, Some(name), []) => api::get(policies, caller, name).await?,
+            (Method::PUT, Some(name), []) => api::put(policies, caller, name, request, settings.body_stall()).await?,
+            (Method::DELETE, Some(name), []) => api::delete(policies, caller, name).await?,
+            (Method::POST, Some(name), ["rollback"]) => api::rollback(policies, caller, name, uri.query()).await?,
+            (_, _, [] | ["rollback"]) => {
+                return Err(Refusal::MethodNotAllowed("This path takes another method".into()));
+            }
+            _ => return Err(Refusal::NotFound("There is no such path under /v1/policies".into())),
+        })
     }
 
     async fn session_api(

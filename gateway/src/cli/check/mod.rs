@@ -1,23 +1,21 @@
 //! `sandgate check`: the verdict on a command, offline.
 
-mod json;
 mod report;
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::{Context, anyhow, bail};
 use sandgate_model::{Access, Decision, Operation, Scope, ScopeSource, ScopeValues, TenantName};
+use sandgate_policy::{Chain, Request};
 use serde::Deserialize;
 
 use crate::{
     config::{Config, Tenant},
-    policy::{Chain, Policies, Request},
+    policies::{Policies, decision_json},
 };
 
 #[derive(clap::Args)]
@@ -100,7 +98,7 @@ async fn check_lines(
             .with_context(place)?;
         let scope = Scope::from_values(asker.scope.values().into_iter().chain(line.scope), ScopeSource::Credential);
         let judgement = decide(policies, sandgate_model::Context { scope: &scope, ..asker }, &line.command).await;
-        writeln!(io::stdout(), "{}", json::verdict(&judgement, with_effects))?;
+        writeln!(io::stdout(), "{}", decision_json(&judgement, with_effects))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,8 +1,6 @@
 //! A verdict and its grounds, for a terminal.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use sandgate_effects::secrets;
 use sandgate_model::{Certainty, Decision, File, Mode, PolicyVerdict, Run, Verdict, Word};

@@ -15,14 +15,14 @@ use std::{
 use anyhow::{Context, ensure};
 
 use self::state::StateFolder;
+use sandgate_policy::Isolation;
+
 use crate::{
     audit,
     config::Config,
     gateway::Gateway,
     local,
-    policy::{
-        Policies, {self},
-    },
+    policies::{self, Policies},
     server::{Server, Source},
     telemetry::diagnostics,
 };
@@ -62,9 +62,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     super::block_on(async {
         let server = Server::bind(&config, config.admin.listen)?;
         let log = audit::Log::open(&config.audit)?;
-        let policies =
-            Policies::start(&config, Some(policy::folder::store(state.folder.join("policies"))), Some(log.clone()))
-                .await?;
+        let policies = Policies::start(
+            &config,
+            Isolation::ChildProcess,
+            policies::folder::store(state.folder.join("policies")),
+            log.clone(),
+        )
+        .await?;
         let local = local::start(local::Options {
             state: &state.folder,
             isolation: !args.no_isolation,

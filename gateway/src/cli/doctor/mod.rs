@@ -27,7 +27,7 @@ use crate::{
     },
     config::{Config, Tenant},
     mounts::ProtectedPaths,
-    policy::Policies,
+    policies::Policies,
     session::Backend,
     upstream::Router,
 };
@@ -76,7 +76,7 @@ async fn examine(config: &Config) -> anyhow::Result<usize> {
     access::check_crds(&cluster, &rights, &mut report).await;
     access::check_rights(&cluster, cluster.namespace(), &rights.gateway, &mut report).await;
     // This fails for settings that the gateway would refuse at its next start.
-    Policies::start(config, None, None).await?;
+    Policies::offline(config).await?;
     let protected = ProtectedPaths::of(config);
     for pattern in protected.globs() {
         report.warn(format!("no mount can back the pattern {pattern}"), "list literal paths too, to stop scripts");

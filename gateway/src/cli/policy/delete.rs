@@ -1,9 +1,7 @@
 //! `sandgate policy delete`.
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     process::ExitCode,
 };
 

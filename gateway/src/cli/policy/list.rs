@@ -1,9 +1,7 @@
 //! `sandgate policy list`.
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     process::ExitCode,
 };
 
@@ -14,9 +12,9 @@ use tabwriter::TabWriter;
 
 use crate::{
     cli::{remote::Remote, text::printable},
-    policy::{
-        api::{Overview, View},
-        store::{Revision, State},
+    policies::{
+        api::{PolicyList, PolicyView},
+        store::{LoadState, Revision},
     },
 };
 
@@ -44,18 +42,18 @@ pub fn run(Args { name, json, remote }: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn policies(out: &mut impl Write, overview: &Overview) -> io::Result<()> {
+fn policies(out: &mut impl Write, overview: &PolicyList) -> io::Result<()> {
     writeln!(out, "NAME\tLAYER\tMODE\tMODULE\tREVISION\tSTATE")?;
     for policy in &overview.platform {
         writeln!(out, "{}\tplatform\t{}\t{}\t-\tActive", policy.name, policy.mode, short(policy.module.as_str()))?;
     }
-    for view @ View { name, spec, revision, .. } in &overview.policies {
+    for view @ PolicyView { name, spec, revision, .. } in &overview.policies {
         writeln!(out, "{name}\ttenant\t{}\t{}\t{revision}\t{}", spec.mode, short(&spec.module), state(view))?;
     }
     Ok(())
 }
 
-fn revisions(out: &mut impl Write, view: &View) -> io::Result<()> {
+fn revisions(out: &mut impl Write, view: &PolicyView) -> io::Result<()> {
     writeln!(out, "{}: revision {} is {}\n", view.name, view.revision, state(view))?;
     writeln!(out, "REVISION\tTIME\tMODE\tORDER\tMODULE\tSETTINGS")?;
     for Revision { number, time, spec } in &view.revisions {
@@ -65,11 +63,11 @@ fn revisions(out: &mut impl Write, view: &View) -> io::Result<()> {
     Ok(())
 }
 
-fn state(view: &View) -> String {
+fn state(view: &PolicyView) -> String {
     let reason = printable(view.message.as_deref().unwrap_or_default());
     match (view.state, view.serving) {
-        (State::Failed, Some(number)) => format!("Failed, so revision {number} serves: {reason}"),
-        (State::Failed, None) => format!("Failed: {reason}"),
+        (LoadState::Failed, Some(number)) => format!("Failed, so revision {number} serves: {reason}"),
+        (LoadState::Failed, None) => format!("Failed: {reason}"),
         (state, _) => format!("{state:?}"),
     }
 }

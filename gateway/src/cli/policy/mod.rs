@@ -10,9 +10,7 @@ mod rollback;
 mod test;
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     process::ExitCode,
 };
 
@@ -23,7 +21,7 @@ use serde::de::DeserializeOwned;
 use super::{remote::Remote, text::printable};
 use crate::{
     http::response::Body,
-    policy::{api::View, store::State},
+    policies::{api::PolicyView, store::LoadState},
 };
 
 #[derive(clap::Args)]
@@ -79,12 +77,14 @@ fn call<T: DeserializeOwned>(
 }
 
 /// Says what has come of a change.
-fn report(View { name, spec, revision, state, message, .. }: &View) -> anyhow::Result<ExitCode> {
+fn report(PolicyView { name, spec, revision, state, message, .. }: &PolicyView) -> anyhow::Result<ExitCode> {
     let outcome = match state {
-        State::Active => format!("is active in mode {}, with module {}", spec.mode, printable(&spec.module)),
-        State::Pending => "is stored, but not in force yet; see `sandgate policy list`".into(),
-        State::Failed => format!("is stored, but does not load: {}", printable(message.as_deref().unwrap_or_default())),
+        LoadState::Active => format!("is active in mode {}, with module {}", spec.mode, printable(&spec.module)),
+        LoadState::Pending => "is stored, but not in force yet; see `sandgate policy list`".into(),
+        LoadState::Failed => {
+            format!("is stored, but does not load: {}", printable(message.as_deref().unwrap_or_default()))
+        }
     };
     writeln!(io::stdout(), "{name}: revision {revision} {outcome}")?;
-    Ok(if *state == State::Active { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if *state == LoadState::Active { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,9 +1,7 @@
 //! `sandgate policy push`.
 
 use std::{
-    io::{
-        IsTerminal, Write, {self},
-    },
+    io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -19,7 +17,7 @@ use crate::{
     cluster::policies::manifest,
     config::{self},
     http::response,
-    policy::{Source, store::Spec},
+    policies::{builtin, store::PolicySpec},
 };
 
 /// What is left out stays as it is. A new policy's module is the built-in of the same name.
@@ -50,11 +48,11 @@ pub struct Args {
 #[derive(Deserialize)]
 struct Staged {
     namespace: Namespace,
-    spec: Spec,
+    spec: PolicySpec,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut form = Form::new();
+    let mut form = MultipartBody::new();
     if let Some(module) = &args.module {
         form.add("name=\"module\"; filename=\"policy.wasm\"", &module_field(module)?);
         if io::stderr().is_terminal() {
@@ -82,18 +80,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn module_field(module: &Path) -> anyhow::Result<Vec<u8>> {
-    match module.to_str().filter(|name| Digest::parse(name).is_some() || Source::builtin(name).is_ok()) {
+    match module.to_str().filter(|name| Digest::parse(name).is_some() || builtin::named(name).is_ok()) {
         Some(name) => Ok(name.into()),
-        None => Ok(Source::read_file(module)?),
+        None => Ok(builtin::read_file(module)?),
     }
 }
 
-struct Form {
+struct MultipartBody {
     boundary: String,
     bytes: Vec<u8>,
 }
 
-impl Form {
+impl MultipartBody {
     fn new() -> Self {
         Self { boundary: format!("{:032x}", fastrand::u128(..)), bytes: Vec::new() }
     }

@@ -13,7 +13,7 @@ use super::ask;
 use crate::{
     cluster::Cluster,
     config::Tenant,
-    policy::store::{Holding, StoreError},
+    policies::store::{ModuleChunk, StoreError},
 };
 
 const TENANT: &str = "sandgate.dev/module-of";
@@ -31,9 +31,9 @@ impl Chunks {
         Self(Api::namespaced(cluster.client(), cluster.namespace()))
     }
 
-    pub(super) async fn list(&self, tenant: &Tenant) -> Result<Vec<Holding>, StoreError> {
+    pub(super) async fn list(&self, tenant: &Tenant) -> Result<Vec<ModuleChunk>, StoreError> {
         let own = ListParams::default().labels(&format!("{TENANT}={}", tenant.name));
-        Ok(ask(self.0.list_metadata(&own)).await?.iter().filter_map(holding).collect())
+        Ok(ask(self.0.list_metadata(&own)).await?.iter().filter_map(chunk).collect())
     }
 
     pub(super) async fn put(&self, tenant: &Tenant, digest: &Digest, chunks: Vec<Vec<u8>>) -> Result<(), StoreError> {
@@ -76,9 +76,9 @@ impl Chunks {
         Ok(chunks.concat())
     }
 
-    pub(super) async fn delete(&self, holding: &Holding) -> Result<(), StoreError> {
-        let unchanged = Preconditions { resource_version: holding.version.clone(), uid: None };
-        match ask(self.0.delete_opt(&holding.key, &DeleteParams::default().preconditions(unchanged))).await {
+    pub(super) async fn delete(&self, chunk: &ModuleChunk) -> Result<(), StoreError> {
+        let unchanged = Preconditions { resource_version: chunk.version.clone(), uid: None };
+        match ask(self.0.delete_opt(&chunk.key, &DeleteParams::default().preconditions(unchanged))).await {
             Ok(_) | Err(StoreError::Conflict) => Ok(()),
             Err(error) => Err(error),
         }
@@ -89,9 +89,9 @@ fn short(digest: &Digest) -> &str {
     &digest.hex()[..60]
 }
 
-fn holding(map: &PartialObjectMeta<ConfigMap>) -> Option<Holding> {
+fn chunk(map: &PartialObjectMeta<ConfigMap>) -> Option<ModuleChunk> {
     let notes = map.annotations();
-    Some(Holding {
+    Some(ModuleChunk {
         digest: Digest::parse(notes.get(DIGEST)?)?,
         bytes: notes.get(BYTES)?.parse().ok()?,
         time: notes.get(UPLOADED)?.parse().ok()?,

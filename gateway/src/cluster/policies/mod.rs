@@ -16,16 +16,16 @@ use sandgate_model::{Digest, PolicyName, text::with_causes};
 use super::Cluster;
 use crate::{
     config::Tenant,
-    policy::{
-        Store,
-        store::{Holding, Listing, Spec, Status, StoreError, Stored},
+    policies::{
+        PolicyStore,
+        store::{ModuleChunk, PolicyListing, PolicySpec, PolicyStatus, StoreError, StoredPolicy},
     },
 };
 
 /// How long one call to the API server may take. A tenant's other changes wait behind it.
-const PATIENCE: Duration = Duration::from_secs(30);
+const API_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn store(cluster: &Cluster) -> Arc<dyn Store> {
+pub fn store(cluster: &Cluster) -> Arc<dyn PolicyStore> {
     Arc::new(ClusterStore { resources: Arc::new(Resources::new(cluster.client())), chunks: Chunks::new(cluster) })
 }
 
@@ -35,12 +35,12 @@ struct ClusterStore {
 }
 
 #[async_trait]
-impl Store for ClusterStore {
-    fn watch(&self, tenant: &Tenant) -> BoxStream<'static, Listing> {
+impl PolicyStore for ClusterStore {
+    fn watch(&self, tenant: &Tenant) -> BoxStream<'static, PolicyListing> {
         watch::listings(self.resources.clone(), tenant)
     }
 
-    async fn list(&self, tenant: &Tenant) -> Listing {
+    async fn list(&self, tenant: &Tenant) -> PolicyListing {
         self.resources.list(tenant).await
     }
 
@@ -48,13 +48,13 @@ impl Store for ClusterStore {
         &self,
         tenant: &Tenant,
         name: &PolicyName,
-        spec: &Spec,
-        before: Option<&Stored>,
-    ) -> Result<Stored, StoreError> {
+        spec: &PolicySpec,
+        before: Option<&StoredPolicy>,
+    ) -> Result<StoredPolicy, StoreError> {
         self.resources.put(tenant, name, spec, before).await
     }
 
-    async fn put_status(&self, tenant: &Tenant, before: &Stored, status: Status) -> Result<(), StoreError> {
+    async fn put_status(&self, tenant: &Tenant, before: &StoredPolicy, status: PolicyStatus) -> Result<(), StoreError> {
         self.resources.put_status(tenant, before, status).await
     }
 
@@ -62,7 +62,7 @@ impl Store for ClusterStore {
         self.resources.delete(tenant, name).await
     }
 
-    async fn holdings(&self, tenant: &Tenant) -> Result<Vec<Holding>, StoreError> {
+    async fn chunks(&self, tenant: &Tenant) -> Result<Vec<ModuleChunk>, StoreError> {
         self.chunks.list(tenant).await
     }
 
@@ -74,8 +74,8 @@ impl Store for ClusterStore {
         self.chunks.get(tenant, digest).await
     }
 
-    async fn release(&self, _: &Tenant, holding: &Holding) -> Result<(), StoreError> {
-        self.chunks.delete(holding).await
+    async fn release(&self, _: &Tenant, chunk: &ModuleChunk) -> Result<(), StoreError> {
+        self.chunks.delete(chunk).await
     }
 }
 
@@ -85,8 +85,8 @@ async fn ask<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, StoreE
 
 /// kube's client sets no limit on the wait for an answer.
 async fn in_time<T>(call: impl Future<Output = T>) -> Result<T, StoreError> {
-    let silent = |_| StoreError::Unavailable(format!("the API server gave no answer in {} s", PATIENCE.as_secs()));
-    tokio::time::timeout(PATIENCE, call).await.map_err(silent)
+    let silent = |_| StoreError::Unavailable(format!("the API server gave no answer in {} s", API_TIMEOUT.as_secs()));
+    tokio::time::timeout(API_TIMEOUT, call).await.map_err(silent)
 }
 
 fn classify(error: &kube::Error) -> StoreError {

@@ -12,10 +12,10 @@ use tokio::sync::Mutex;
 use super::ask;
 use crate::{
     config::Tenant,
-    policy::store::{Listing, Spec, Status, StoreError, Stored},
+    policies::store::{PolicyListing, PolicySpec, PolicyStatus, StoreError, StoredPolicy},
 };
 
-pub(super) type SandboxPolicy = Object<Spec, Status>;
+pub(super) type SandboxPolicy = Object<PolicySpec, PolicyStatus>;
 
 /// The pause after a failed list or watch, and between looks for a missing CRD.
 pub(super) const RETRY: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ fn kind() -> ApiResource {
 }
 
 /// The object that asks for `spec`.
-pub fn manifest(namespace: &str, name: &PolicyName, spec: Spec) -> SandboxPolicy {
+pub fn manifest(namespace: &str, name: &PolicyName, spec: PolicySpec) -> SandboxPolicy {
     Object::new(name.as_str(), &kind(), spec).within(namespace)
 }
 
@@ -58,7 +58,7 @@ impl Resources {
         missing.is_some()
     }
 
-    pub(super) async fn list(&self, tenant: &Tenant) -> Listing {
+    pub(super) async fn list(&self, tenant: &Tenant) -> PolicyListing {
         match ask(self.api(tenant).list(&ListParams::default())).await {
             Ok(objects) => objects.iter().map(stored).collect(),
             Err(_) if self.is_missing().await => Err(StoreError::Unavailable(
@@ -73,9 +73,9 @@ impl Resources {
         &self,
         tenant: &Tenant,
         name: &PolicyName,
-        spec: &Spec,
-        before: Option<&Stored>,
-    ) -> Result<Stored, StoreError> {
+        spec: &PolicySpec,
+        before: Option<&StoredPolicy>,
+    ) -> Result<StoredPolicy, StoreError> {
         let (api, params) = (self.api(tenant), PostParams::default());
         let Some(before) = before else {
             return stored(&ask(api.create(&params, &manifest(tenant.namespace.as_str(), name, spec.clone()))).await?);
@@ -89,7 +89,12 @@ impl Resources {
         stored(&ask(api.replace(name.as_str(), &params, &object)).await?)
     }
 
-    pub(super) async fn put_status(&self, tenant: &Tenant, before: &Stored, status: Status) -> Result<(), StoreError> {
+    pub(super) async fn put_status(
+        &self,
+        tenant: &Tenant,
+        before: &StoredPolicy,
+        status: PolicyStatus,
+    ) -> Result<(), StoreError> {
         let mut object = manifest(tenant.namespace.as_str(), &before.name, before.spec.clone());
         object.metadata.resource_version = Some(before.version.clone());
         object.status = Some(status);
@@ -101,8 +106,8 @@ impl Resources {
     }
 }
 
-pub(super) fn stored(object: &SandboxPolicy) -> Result<Stored, StoreError> {
-    Ok(Stored {
+pub(super) fn stored(object: &SandboxPolicy) -> Result<StoredPolicy, StoreError> {
+    Ok(StoredPolicy {
         name: object.name_any().parse().map_err(|error| StoreError::Unavailable(format!("{error}")))?,
         uid: object.uid().unwrap_or_default(),
         version: object.resource_version().unwrap_or_default(),

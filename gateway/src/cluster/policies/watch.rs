@@ -5,9 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures_util::{StreamExt, stream::BoxStream};
 use kube::{
     Api, ResourceExt,
-    runtime::watcher::{
-        Event, {self},
-    },
+    runtime::watcher::{self, Event},
 };
 
 use super::{
@@ -16,7 +14,7 @@ use super::{
 };
 use crate::{
     config::Tenant,
-    policy::store::{Listing, StoreError},
+    policies::store::{PolicyListing, StoreError},
 };
 
 /// A quiet watch's end is its only sign of life, so this bounds how long a dead connection can hide a change of policy.
@@ -26,7 +24,7 @@ const SECONDS: u32 = 30;
 type Events = BoxStream<'static, watcher::Result<Event<SandboxPolicy>>>;
 type ByName = BTreeMap<String, SandboxPolicy>;
 
-pub(super) fn listings(resources: Arc<Resources>, tenant: &Tenant) -> BoxStream<'static, Listing> {
+pub(super) fn listings(resources: Arc<Resources>, tenant: &Tenant) -> BoxStream<'static, PolicyListing> {
     let api = resources.api(tenant);
     let watch = Watch { resources, events: Some(events(&api)), api, known: ByName::new(), listed: None };
     futures_util::stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch))).boxed()
@@ -47,7 +45,7 @@ struct Watch {
 }
 
 impl Watch {
-    async fn next(&mut self) -> Option<Listing> {
+    async fn next(&mut self) -> Option<PolicyListing> {
         while self.events.is_none() {
             tokio::time::sleep(RETRY).await;
             self.events = (!self.resources.is_missing().await).then(|| events(&self.api));
@@ -74,7 +72,7 @@ impl Watch {
         }
     }
 
-    async fn fail(&mut self, error: StoreError) -> Listing {
+    async fn fail(&mut self, error: StoreError) -> PolicyListing {
         (self.events, self.listed) = (None, None);
         // Policies that were listed end by being deleted, never because an API server has lost track of their kind.
         if self.known.is_empty() && self.resources.is_missing().await { Ok(Vec::new()) } else { Err(error) }

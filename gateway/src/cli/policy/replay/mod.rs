@@ -4,9 +4,7 @@ mod tally;
 
 use std::{
     collections::HashMap,
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     path::PathBuf,
     process::ExitCode,
 };
@@ -14,6 +12,7 @@ use std::{
 use anyhow::Context;
 use jiff::Timestamp;
 use sandgate_model::{Decision, Mode, Operation, PolicyName, Scope, ScopeSource};
+use sandgate_policy::{Chain, Request, SessionOpening};
 use tally::{Objection, Tally};
 
 use crate::{
@@ -23,10 +22,8 @@ use crate::{
         when,
     },
     cli::audit,
-    config::{
-        Config, Tenant, {self},
-    },
-    policy::{Chain, Policies, Request, SessionOpening, Source, Trial},
+    config::{self, Config, Tenant},
+    policies::{Policies, builtin},
 };
 
 /// With --name or --module, one tenant's policy is compared with what the policy of that name said. Without, the
@@ -86,14 +83,15 @@ impl Replay {
         let config = Config::load(args.config.as_deref())?;
         let tenants = config.tenants.iter().map(|tenant| (tenant.name.to_string(), Tenant::clone(tenant))).collect();
         let source = match (&args.module, &args.name) {
-            (Some(module), _) => Source::read(module)?,
-            (None, Some(name)) => Source::builtin(name.as_str())?,
+            (Some(module), _) => builtin::or_file(module, module)?,
+            (None, Some(name)) => builtin::named(name.as_str())?,
             (None, None) => return Ok(Self { snapshot: Policies::offline(&config).await?, candidate: None, tenants }),
         };
         let settings = args.settings.as_deref().map(config::read_settings).transpose()?;
-        let trial = Trial::load(&config, &"candidate".parse()?, &source, &settings.unwrap_or_default()).await?;
-        let name = args.name.as_ref().map_or_else(|| trial.description.name.clone(), ToString::to_string);
-        Ok(Self { snapshot: trial.reused(), candidate: Some(name), tenants })
+        let trial =
+            Policies::offline_policy(&config, &"candidate".parse()?, &source, &settings.unwrap_or_default()).await?;
+        let name = args.name.as_ref().map_or_else(|| trial.module_name().into(), ToString::to_string);
+        Ok(Self { snapshot: Chain::of(trial), candidate: Some(name), tenants })
     }
 
     async fn compare(&mut self, record: &Record, tally: &mut Tally) -> anyhow::Result<()> {

@@ -3,9 +3,7 @@
 use std::{
     cmp::Reverse,
     collections::BTreeMap,
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
 };
 
 use serde::Serialize;

@@ -4,12 +4,10 @@ use std::{collections::BTreeMap, fmt};
 
 use sandgate_effects::secrets;
 use sandgate_model::{Denial, HttpRequest, Operation, Scope, ScopeSource, ScopeValues, TenantName, Verdict};
+use sandgate_policy::{Chain, Request, SessionOpening};
 use serde::Deserialize;
 
-use crate::{
-    config::Tenant,
-    policy::{Chain, Request, SessionOpening},
-};
+use crate::config::Tenant;
 
 type Labels = BTreeMap<String, String>;
 

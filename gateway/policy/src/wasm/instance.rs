@@ -1,0 +1,126 @@
+//! One running copy of a module.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use sandgate_model::Context;
+use wasmtime::{
+    Store, UpdateDeadline,
+    component::{ComponentNamedList, Lift, Lower, TypedFunc},
+};
+
+use super::{CallError, ENGINE, MemoryBudget, Module, TickRate, memory::MemoryUsage, ticker::TickGuard, wasi::Wasi};
+use crate::{
+    adapter::{Answer, CheckInput, Description, Exports, Invoke, LabelList, Reason, Setup},
+    cpu,
+};
+
+/// The bytes that one call may hand to the host: room for a large schema, or a message that quotes the longest command.
+pub(super) const MAX_ANSWER: usize = 1 << 20;
+
+/// Handles to resources live in the host's memory, and a policy needs only its three standard streams.
+const MAX_HANDLES: usize = 1024;
+
+/// The CPU time that a call may use. It is counted from the first tick, so a quick call reads no clock.
+#[derive(Clone, Copy, Debug)]
+pub struct CpuBudget {
+    pub time: Duration,
+    pub tick_rate: TickRate,
+}
+
+pub(super) struct HostState {
+    pub(super) wasi: Wasi,
+    /// WASI is linked asynchronously, so a module that imports it must be called asynchronously.
+    imports_wasi: bool,
+    memory: MemoryUsage,
+    time_limit: Duration,
+    first_tick: Option<Duration>,
+}
+
+impl HostState {
+    fn on_tick(&mut self) -> wasmtime::Result<UpdateDeadline> {
+        let now = cpu::thread_time();
+        if now - *self.first_tick.get_or_insert(now) > self.time_limit {
+            return Err(CallError::Time(self.time_limit).into());
+        }
+        Ok(UpdateDeadline::Continue(1))
+    }
+}
+
+/// After an error, an instance is in an unknown state and must be dropped.
+pub struct Instance {
+    store: Store<HostState>,
+    exports: Exports,
+}
+
+impl Instance {
+    pub fn new(module: &Module, bytes: usize, shared: Arc<MemoryBudget>, budget: CpuBudget) -> Result<Self, CallError> {
+        let state = HostState {
+            wasi: Wasi::default(),
+            imports_wasi: module.imports_wasi,
+            memory: MemoryUsage::new(bytes, shared),
+            time_limit: budget.time,
+            first_tick: None,
+        };
+        let mut store = Store::new(&ENGINE, state);
+        store.limiter(|state| &mut state.memory);
+        store.epoch_deadline_callback(|mut store| store.data_mut().on_tick());
+        store.set_hostcall_fuel(MAX_ANSWER);
+        store.set_max_component_handles(MAX_HANDLES);
+        let instance = limited(&mut store, budget, |store| match module.imports_wasi {
+            true => without_waiting(module.linked.instantiate_async(store)),
+            false => module.linked.instantiate(store),
+        })?;
+        let exports = Exports::bind(module.version, &mut store, &instance);
+        Ok(Self { store, exports: exports.map_err(|error| CallError::Mismatch(super::other_world(&error)))? })
+    }
+
+    pub fn describe(&mut self, budget: CpuBudget) -> Result<Description, CallError> {
+        limited(&mut self.store, budget, |store| self.exports.describe(store))
+    }
+
+    pub fn configure(&mut self, settings: &str, budget: CpuBudget) -> Result<Setup, CallError> {
+        limited(&mut self.store, budget, |store| self.exports.configure(store, settings))?.map_err(CallError::Settings)
+    }
+
+    pub fn check(&mut self, input: CheckInput, budget: CpuBudget) -> Result<Answer, CallError> {
+        limited(&mut self.store, budget, |store| self.exports.check(store, input))
+    }
+
+    pub fn open(&mut self, context: &Context, budget: CpuBudget) -> Result<Result<LabelList, Reason>, CallError> {
+        limited(&mut self.store, budget, |store| self.exports.open(store, context))
+    }
+}
+
+impl Invoke for Store<HostState> {
+    fn invoke<P, R>(&mut self, function: &TypedFunc<P, (R,)>, parameters: P) -> wasmtime::Result<R>
+    where
+        P: ComponentNamedList + Lower,
+        R: Lift + 'static,
+    {
+        let (result,) = match self.data().imports_wasi {
+            true => without_waiting(function.call_async(self, parameters))?,
+            false => function.call(self, parameters)?,
+        };
+        Ok(result)
+    }
+}
+
+/// Polls a call once. This needs no runtime, so it works on any thread, unlike wasmtime-wasi's synchronous linker.
+fn without_waiting<T>(call: impl Future<Output = wasmtime::Result<T>>) -> wasmtime::Result<T> {
+    call.now_or_never().unwrap_or_else(|| Err(CallError::Forbidden("wait".into()).into()))
+}
+
+fn limited<T>(
+    store: &mut Store<HostState>,
+    budget: CpuBudget,
+    call: impl FnOnce(&mut Store<HostState>) -> wasmtime::Result<T>,
+) -> Result<T, CallError> {
+    let state = store.data_mut();
+    state.time_limit = budget.time;
+    state.first_tick = None;
+    state.wasi.begin_call();
+    store.set_epoch_deadline(1);
+    let _ticks = TickGuard::start(budget.tick_rate);
+    call(store).map_err(|error| CallError::of(&error, &store.data().wasi.hints()))
+}
