@@ -16,6 +16,8 @@ WRITABLE = {"/workspace", "/home/sandbox", "/tmp", "/large_tool_results", "/conv
 CASES = [
     ({}, {}),
     ({"readOnly": [".github/workflows", "/workspace/vendor", "*.pem", "/etc"]}, {}),
+    ({"readOnly": ["~/.ssh"], "action": "ask"}, {}),
+    ({"rules": [{"name": "keys", "readOnly": ["~/.ssh"], "when": {"user": "ada"}}]}, {}),
     ({"mounted": [".cognition"]}, {"/workspace/.cognition": "folder"}),
     ({"mounted": ["a/b/", "a/b/c"]}, {"/workspace/a": "writable", "/workspace/a/b": "folder"}),
     ({"readOnly": ["~/.ssh", "/tmp/y"]}, {"/home/sandbox/.ssh": "folder", "/tmp/y": "folder"}),

@@ -17,7 +17,8 @@ from support.gateway import Gateway
 from support.wait import until
 
 ORDINARY_USER = 54321
-PROTECTED = {"name": "protected-paths", "settings": {"readOnly": ["deep/er/kept", "~/.ssh", "*.pem"]}}
+PATHS = {"mounted": [".cognition", "deep/er/kept"], "readOnly": ["~/.ssh", "*.pem"]}
+PROTECTED = {"name": "protected-paths", "settings": PATHS}
 
 
 @contextmanager
