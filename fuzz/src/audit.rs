@@ -2,7 +2,7 @@
 
 use std::{io::Cursor, sync::Arc};
 
-use sandgate::audit::{Filter, filter::Matcher, read::Input, verify::Verifier};
+use sandgate_audit::{Filter, filter::Matcher, read::Input, verify::Verifier};
 
 pub fn check(input: &[u8]) {
     let Ok(mut log) = Input::of_stream("input", Cursor::new(input.to_vec()), Arc::new(())) else { return };
@@ -11,7 +11,7 @@ pub fn check(input: &[u8]) {
     while let Ok(true) = log.advance() {
         verifier.feed(&log);
         if let Ok(Some(record)) = matcher.accept(log.line()) {
-            record.asked();
+            record.scope();
         }
     }
     let verification = verifier.finish(false);

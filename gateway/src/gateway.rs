@@ -13,7 +13,6 @@ use arc_swap::ArcSwap;
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    audit,
     auth::{Directory, KeysError},
     config::Config,
     policies::Policies,
@@ -28,8 +27,8 @@ pub struct Gateway {
     pub settings: ArcSwap<Settings>,
     pub policies: Arc<Policies>,
     pub sessions: Arc<Sessions>,
-    pub log: Arc<audit::Log>,
-    pub search: Arc<audit::api::Search>,
+    pub log: Arc<sandgate_audit::Log>,
+    pub search: Arc<crate::audit_api::Search>,
     pub telemetry: Arc<Telemetry>,
     /// Requests whose last record is not written yet, those whose caller has left included.
     pub in_flight: AtomicUsize,
@@ -41,8 +40,8 @@ impl Gateway {
         config: Arc<Config>,
         policies: Arc<Policies>,
         sandboxes: Arc<dyn Backend>,
-        log: Arc<audit::Log>,
-        search: Arc<audit::api::Search>,
+        log: Arc<sandgate_audit::Log>,
+        search: Arc<crate::audit_api::Search>,
     ) -> Result<Arc<Self>, SettingsError> {
         let sessions = Sessions::new(sandboxes, log.clone());
         sessions.set_tenants(&config.tenants);

@@ -1,6 +1,6 @@
 //! A policy gateway for agent sandboxes. `docs/architecture.md` shows how the modules fit.
 
-pub mod audit;
+mod audit_api;
 pub mod auth;
 pub mod cli;
 pub mod cluster;

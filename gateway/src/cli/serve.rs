@@ -12,10 +12,9 @@ use anyhow::ensure;
 use sandgate_policy::Isolation;
 
 use crate::{
-    audit,
     cluster::{
         Cluster,
-        heads::Heads,
+        heads::HeadPublisher,
         {self},
     },
     gateway::Gateway,
@@ -43,11 +42,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let server = Server::bind(&config, config.admin.listen.or(Some(ADMIN)))?;
         let cluster = Cluster::connect(config.namespace.as_ref().map(|namespace| namespace.as_str())).await?;
         let backend = cluster::claims::backend(&cluster).await?;
-        let log = audit::Log::open(&config.audit)?;
+        let log = sandgate_audit::Log::open(&config.audit.options())?;
         let policies =
             Policies::start(&config, Isolation::ChildProcess, cluster::policies::store(&cluster), log.clone()).await?;
-        let heads = Heads::start(&cluster, log.clone(), server.admin_address().unwrap_or(ADMIN));
-        let search = audit::api::Search::new(log.clone(), Some(heads.clone()));
+        let heads = HeadPublisher::start(&cluster, log.clone(), server.admin_address().unwrap_or(ADMIN));
+        let search = crate::audit_api::Search::new(log.clone(), Some(heads.clone()));
         let gateway = Gateway::start(Arc::new(config), policies, backend, log, search).await?;
         let served = server.run(gateway, source).await;
         heads.stop().await;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::audit::is_active;
+use sandgate_audit::line::is_active;
 
 /// `text` on one line, with anything that a terminal would act on spelled out.
 pub fn printable(text: &str) -> Cow<'_, str> {

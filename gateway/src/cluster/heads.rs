@@ -10,15 +10,12 @@ use std::{
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, ListParams, ObjectMeta, PostParams};
+use sandgate_audit::{Head, Log, keys::PublicKey};
 use tokio::{sync::Mutex, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::Cluster;
-use crate::audit::{
-    Head, Log,
-    api::{Directory, Listing, Replica},
-    keys::PublicKey,
-};
+use crate::audit_api::{Listing, Replica, ReplicaDirectory};
 
 const LABEL: &str = "sandgate.dev/audit-head";
 const PREFIX: &str = "sandgate-audit-";
@@ -30,13 +27,13 @@ const EARLIER: &str = "earlier-";
 const MAX_EARLIER: usize = 100;
 
 /// How long one call to the API server may take.
-const PATIENCE: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(2);
 
 /// An idle replica restores a deleted ConfigMap this soon.
 const REFRESH: Duration = Duration::from_secs(60);
 
-pub struct Heads {
+pub struct HeadPublisher {
     api: Api<ConfigMap>,
     log: Arc<Log>,
     address: String,
@@ -48,7 +45,7 @@ pub struct Heads {
     publisher: TaskTracker,
 }
 
-impl Heads {
+impl HeadPublisher {
     /// Publishes in the background from now on. `admin` is the address that the admin port is bound to.
     pub fn start(cluster: &Cluster, log: Arc<Log>, admin: SocketAddr) -> Arc<Self> {
         let heads = Arc::new(Self {
@@ -143,7 +140,7 @@ impl Heads {
 }
 
 #[async_trait]
-impl Directory for Heads {
+impl ReplicaDirectory for HeadPublisher {
     /// Callers that wait together share one request.
     async fn list(&self, since: Instant) -> Listing {
         let mut listed = self.listed.lock().await;
@@ -183,7 +180,7 @@ async fn replicas(api: &Api<ConfigMap>) -> Result<Vec<Replica>, String> {
 }
 
 async fn answered<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
-    timeout(PATIENCE, call).await.map_err(|_| "the API server did not answer")?.map_err(|error| error.to_string())
+    timeout(CALL_TIMEOUT, call).await.map_err(|_| "the API server did not answer")?.map_err(|error| error.to_string())
 }
 
 /// Where other replicas reach a listener that may be bound to every interface.

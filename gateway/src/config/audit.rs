@@ -1,7 +1,8 @@
 //! Where the audit log goes.
 
-use std::num::NonZeroU64;
+use std::{num::NonZeroU64, time::Duration};
 
+use sandgate_audit::LogOptions;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -39,10 +40,17 @@ impl Default for Audit {
 }
 
 impl Audit {
-    /// The size at which a file is closed. Retention deletes whole files, so it needs several within its own size, and
-    /// a file must hold more than the checkpoint that starts it.
-    pub fn file_bytes(&self) -> u64 {
-        self.rotate_bytes.get().min(self.retention.bytes.map_or(u64::MAX, |bytes| bytes.get() / 8)).max(4096)
+    pub fn options(&self) -> LogOptions {
+        LogOptions {
+            file: self.file.as_deref().map(Into::into),
+            stdout: self.stdout,
+            signing_key_file: self.signing_key_file.as_deref().map(Into::into),
+            checkpoint_interval: Duration::from_secs(self.checkpoint_seconds.get()),
+            rotate_bytes: self.rotate_bytes.get(),
+            compress: false,
+            retention_days: self.retention.days.map(NonZeroU64::get),
+            retention_bytes: self.retention.bytes.map(NonZeroU64::get),
+        }
     }
 }
 

@@ -7,12 +7,10 @@ use std::{
 };
 
 use http::{HeaderMap, HeaderValue, StatusCode};
+use sandgate_audit::{Event, RefusalEntry, WriteError};
 use sandgate_model::{Context, Decision, Mode, Operation, Verdict};
 
 use crate::{
-    audit::{
-        Event, {self},
-    },
     auth::Caller,
     gateway::Gateway,
     http::response::{
@@ -81,6 +79,14 @@ impl Trail {
         })
     }
 
+    pub fn log_reader<'a>(
+        &'a self,
+        tenant: Option<&'a str>,
+        principal: &'a sandgate_model::Principal,
+    ) -> sandgate_audit::LogReader<'a> {
+        sandgate_audit::LogReader { request: self.id(), tenant, principal, peer: Some(self.peer) }
+    }
+
     fn id(&self) -> &str {
         self.id.to_str().unwrap_or_default()
     }
@@ -112,7 +118,7 @@ impl Trail {
         judgement: &Decision,
     ) -> Result<(), Refusal> {
         self.marks.decided = Some(Instant::now());
-        let decision = audit::DecisionEntry {
+        let decision = sandgate_audit::DecisionEntry {
             request: self.id(),
             trace: self.trace.id(),
             principal: &caller.principal,
@@ -120,11 +126,20 @@ impl Trail {
             sandbox: place.sandbox().map(|name| name.as_str()),
             operation: call.map_or(&Operation::Open, |call| &call.action),
             decision: judgement,
+            peer: Some(self.peer),
+            protocol: Some(sandgate_audit::Protocol::Router),
+            advice: false,
+            approval: None,
+            parent: None,
         };
-        let written = self.gateway.log.decision(&decision)?;
+        let refusal = |error: WriteError| match error {
+            WriteError::Stalled => Refusal::Unavailable(error.to_string()),
+            WriteError::OverShare => Refusal::OverQuota(error.to_string()),
+        };
+        let queued = self.gateway.log.decision(&decision).map_err(refusal)?;
         self.allowed = Some(judgement.outcome() == sandgate_model::Outcome::Allow);
         self.count_objections(caller, judgement);
-        written.await
+        queued.written().await.map_err(refusal)
     }
 
     fn count_objections(&self, caller: &Caller, judgement: &Decision) {
@@ -192,31 +207,42 @@ impl Trail {
             None => (None, None),
         };
         match (&self.caller, self.allowed, &report.failure) {
-            (Some(caller), Some(_), failure) => log.outcome(&audit::Outcome {
+            (Some(caller), Some(_), failure) => {
+                _ = log.outcome(&sandgate_audit::OutcomeEntry {
+                    request,
+                    tenant: caller.tenant.name.as_str(),
+                    session,
+                    sandbox,
+                    claim_uid: route.map(|route| &*route.claim_uid),
+                    status: report.status.map(|status| status.as_u16()),
+                    exit_code: report.exit_code.map(Into::into),
+                    error: failure
+                        .as_ref()
+                        .filter(|it| !matches!(it, Refusal::Denied(_)))
+                        .map(ToString::to_string)
+                        .as_deref(),
+                    content: report.upload.as_ref().and_then(|content| content.get().copied()),
+                    timings: sandgate_audit::PhaseTimes {
+                        total: timings.total,
+                        decide: timings.decide.unwrap_or_default(),
+                        open: timings.open.unwrap_or_default(),
+                        upstream: timings.upstream.unwrap_or_default(),
+                    },
+                    caller_left: !report.delivered && !cut_off,
+                    ..Default::default()
+                })
+            }
+            (Some(caller), None, Some(refusal)) => log.event(Event::Refused(RefusalEntry {
                 request,
-                tenant: caller.tenant.name.as_str(),
+                tenant: Some(caller.tenant.name.as_str()),
+                principal: &caller.principal,
+                peer: Some(self.peer),
+                scope: Some(&caller.scope),
                 session,
                 sandbox,
-                claim_uid: route.map(|route| &*route.claim_uid),
-                status: report.status.map(|status| status.as_u16()),
-                exit_code: report.exit_code.map(Into::into),
-                error: failure
-                    .as_ref()
-                    .filter(|it| !matches!(it, Refusal::Denied(_)))
-                    .map(ToString::to_string)
-                    .as_deref(),
-                upload: report.upload.as_ref().and_then(|content| content.get().copied()),
-                timings: audit::Timings {
-                    total: timings.total,
-                    decide: timings.decide.unwrap_or_default(),
-                    open: timings.open.unwrap_or_default(),
-                    upstream: timings.upstream.unwrap_or_default(),
-                },
-                caller_left: !report.delivered && !cut_off,
-            }),
-            (Some(caller), None, Some(refusal)) => {
-                log.event(Event::Refused { request, caller, session, sandbox, refusal })
-            }
+                status: refusal.status().as_u16(),
+                reason: &refusal.to_string(),
+            })),
             (None, _, Some(refusal)) => {
                 log.event(Event::AuthFailed { request, peer: Some(self.peer), reason: &refusal.to_string() })
             }

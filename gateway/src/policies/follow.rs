@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
+use sandgate_audit::PolicyChange;
 use sandgate_model::{Mode, PolicyName};
 use sandgate_policy::PolicyError;
 use tokio::time::{Instant, interval_at, sleep};
@@ -11,7 +12,6 @@ use super::{
     store::{PolicySpec, StoreError, StoredPolicy},
     tenant::{ActiveRevision, LoadPhase, TenantPolicies, TrackedPolicy},
 };
-use crate::audit::PolicyChange;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_secs(15);

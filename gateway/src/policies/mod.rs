@@ -26,6 +26,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
+use sandgate_audit::{Event, Log, PolicyChange};
 use sandgate_model::{Layer, Mode, PolicyId, PolicyName, TenantName};
 use sandgate_policy::{
     Chain, Isolation, Limits, LoadOptions, Loader, ModuleSource, Owner, Policy, PolicyError, SlowCallQueue,
@@ -38,10 +39,7 @@ use self::{
     platform::Platform,
     tenant::{LoadPhase, TenantPolicies},
 };
-use crate::{
-    audit::{Event, Log, PolicyChange},
-    config::{Config, PolicyLimits, Settings, Tenant},
-};
+use crate::config::{Config, PolicyLimits, Settings, Tenant};
 
 /// How long a start or a reload waits for the policies of new tenants, so that their first requests are not refused.
 const NEW_TENANT_TIMEOUT: Duration = Duration::from_secs(2);

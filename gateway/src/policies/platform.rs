@@ -1,13 +1,11 @@
 //! The platform's chain: the built-ins as the configuration adjusts them, then the configuration's other entries.
 
+use sandgate_audit::PolicyChange;
 use sandgate_model::{Layer, Mode};
 use sandgate_policy::{LoadOptions, Loader, Owner, Policy, PolicyError};
 
 use super::{PolicyServices, builtin};
-use crate::{
-    audit::PolicyChange,
-    config::{Config, PolicyEntry, Settings},
-};
+use crate::config::{Config, PolicyEntry, Settings};
 
 #[derive(Debug, thiserror::Error)]
 #[error("policy {name}: {reason}")]

@@ -10,7 +10,8 @@ use crate::testing::around;
 async fn loading() -> (Arc<Policies>, Config, tempfile::TempDir) {
     let off: Vec<_> = builtin::names().map(|name| json!({ "name": name, "mode": "off" })).collect();
     let config = serde_json::from_value(json!({ "policies": off, "tenants": [{ "name": "acme" }] })).unwrap();
-    let (log, folder) = Log::temporary();
+    let folder = tempfile::tempdir().unwrap();
+    let log = Log::open(&sandgate_audit::LogOptions::single_file(folder.path().join("audit.jsonl"))).unwrap();
     let policies =
         Policies::start(&config, Isolation::InProcess, folder::store(folder.path().into()), log).await.unwrap();
     policies.of_tenant(&"acme".parse().unwrap()).unwrap().update(|state| state.phase = LoadPhase::Loading);

@@ -10,7 +10,7 @@ use super::{
     routes::healthy,
 };
 use crate::{
-    audit::api,
+    audit_api,
     gateway::Gateway,
     http::response::{
         Request, Response, {self},
@@ -29,7 +29,7 @@ impl Site for Admin {
     }
 
     fn certified(connection: &ServerConnection) -> Vec<String> {
-        api::proven_key(connection).into_iter().collect()
+        audit_api::proven_key(connection).into_iter().collect()
     }
 
     async fn answer(self: Arc<Self>, request: Request, peer: &Peer) -> Response {

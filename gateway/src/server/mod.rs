@@ -17,11 +17,12 @@ use std::{
 };
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sandgate_audit::Event;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 pub use self::reload::Source;
 use self::{admin::Admin, listener::Listener};
-use crate::{audit::Event, config::Config, gateway::Gateway, upstream::Unhealthy};
+use crate::{config::Config, gateway::Gateway, upstream::Unhealthy};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

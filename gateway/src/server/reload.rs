@@ -8,11 +8,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use sandgate_audit::Event;
 use sandgate_model::text::with_causes;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    audit::Event,
     config::{Config, LoadError},
     gateway::{Gateway, Settings},
     http::response::BoxError,

@@ -148,7 +148,20 @@ impl Gateway {
     ) -> Result<Response, Refusal> {
         match action {
             Action::Policies => self.policy_api(settings, &identity.member()?, request).await,
-            Action::Audit => self.search.handle(identity.audits()?.as_ref().map(|tenant| &tenant.name), request).await,
+            Action::Audit => {
+                let principal = identity.principal().clone();
+                let tenant = identity.audits()?;
+                let reader = trail.log_reader(tenant.as_ref().map(|tenant| tenant.name.as_str()), &principal);
+                let (head, _) = request.into_parts();
+                match (&head.method, head.uri.path()) {
+                    (&Method::GET, "/v1/audit") => self.search.records(reader, &head.uri, std::future::pending()).await,
+                    (&Method::GET, "/v1/audit/heads") => self.search.heads(reader).await,
+                    (&Method::GET, _) => {
+                        Err(Refusal::NotFound("the audit endpoints are /v1/audit and /v1/audit/heads".into()))
+                    }
+                    _ => Err(Refusal::MethodNotAllowed("the audit log can only be read, with GET".into())),
+                }
+            }
             _ => self.session_api(settings, &identity.agent()?, request, trail).await,
         }
     }

@@ -44,7 +44,7 @@ use self::{
     target::Found,
     tenant::TenantSessions,
 };
-use crate::{audit, auth::Caller, config::Tenant};
+use crate::{auth::Caller, config::Tenant};
 
 pub struct Sessions {
     backend: Arc<dyn Backend>,
@@ -57,7 +57,7 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(backend: Arc<dyn Backend>, log: Arc<audit::Log>) -> Arc<Self> {
+    pub fn new(backend: Arc<dyn Backend>, log: Arc<sandgate_audit::Log>) -> Arc<Self> {
         Self::observed(backend, log.replica().into(), recorder::start(log))
     }
 

@@ -2,13 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use sandgate_audit::{Event, Log};
 use sandgate_model::{SandboxName, TenantName};
 use tokio::sync::mpsc;
 
 use super::{Claim, ending::EndReason};
-use crate::audit::{
-    Event, Log, {self},
-};
 
 /// Told of what happens to each session.
 pub(super) type Observer = Arc<dyn Fn(&TenantName, &Arc<Claim>, SessionEvent) + Send + Sync>;
@@ -60,7 +58,7 @@ async fn record_missing(log: Arc<Log>, mut to_check: mpsc::UnboundedReceiver<Fou
 
 fn record(log: &Log, tenant: &TenantName, claim: &Claim, end: Option<EndReason>) {
     let Some(owner) = claim.owner() else { return };
-    let session = audit::Session {
+    let session = sandgate_audit::SessionEntry {
         tenant: tenant.as_str(),
         issuer: Some(&owner.issuer),
         subject: Some(&owner.subject),

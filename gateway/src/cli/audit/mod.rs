@@ -16,9 +16,8 @@ mod watch;
 use std::process::ExitCode;
 
 use jiff::Timestamp;
+use sandgate_audit::{Filter, time};
 pub use source::Source;
-
-use crate::audit::{Filter, when};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +52,7 @@ struct Filters {
     #[command(flatten)]
     filter: Filter,
     /// Only this day: 2027-01-05, tuesday, yesterday, today
-    #[arg(long, value_name = "DAY", value_parser = when::day, conflicts_with_all = ["since", "until"], help_heading = "Filters")]
+    #[arg(long, value_name = "DAY", value_parser = time::day, conflicts_with_all = ["since", "until"], help_heading = "Filters")]
     on: Option<(Timestamp, Timestamp)>,
 }
 

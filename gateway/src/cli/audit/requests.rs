@@ -5,20 +5,21 @@ use std::{
     sync::Arc,
 };
 
-use super::{Source, watch::Watch};
-use crate::audit::{Filter, Record, record::Kind};
+use sandgate_audit::{Filter, Record, record::RecordKind};
+
+use super::{Source, watch::ReadProgress};
 
 /// The lines that may queue behind a decision while it waits for its outcome: some ten thousand requests. An outcome
 /// that comes later than that is an entry of its own.
 const WINDOW_BYTES: usize = 16 << 20;
 
 /// A record, with its outcome if it is a decision whose outcome was found.
-pub struct Entry {
+pub struct LogRow {
     pub record: Record,
     pub outcome: Option<Record>,
 }
 
-impl Entry {
+impl LogRow {
     /// The record that says how the request ended, which may be this one itself.
     pub fn end(&self) -> &Record {
         self.outcome.as_ref().unwrap_or(&self.record)
@@ -29,14 +30,14 @@ impl Entry {
 pub fn each(
     source: &Source,
     filter: Filter,
-    watch: &Arc<Watch>,
-    mut visit: impl FnMut(Entry) -> anyhow::Result<()>,
+    watch: &Arc<ReadProgress>,
+    mut visit: impl FnMut(LogRow) -> anyhow::Result<()>,
 ) -> anyhow::Result<bool> {
     // A follower sees a command when it starts, not when it ends.
     let mut window = Window::new(if filter.follow { 0 } else { WINDOW_BYTES });
-    let with_checkpoints = filter.kind == Some(Kind::Checkpoint);
+    let with_checkpoints = filter.kind == Some(RecordKind::Checkpoint);
     let whole = source.scan(&Filter { outcomes: true, ..filter }, watch, |record, line| {
-        if record.kind != Kind::Checkpoint || with_checkpoints {
+        if record.kind() != RecordKind::Checkpoint || with_checkpoints {
             window.push(record, line.len());
         }
         std::iter::from_fn(|| window.pop()).try_for_each(&mut visit)
@@ -46,7 +47,7 @@ pub fn each(
 }
 
 pub(super) struct Window {
-    entries: VecDeque<(Entry, usize)>,
+    entries: VecDeque<(LogRow, usize)>,
     /// For each request that has no outcome yet, the number of entries before it, those popped included.
     waiting: HashMap<String, usize>,
     popped: usize,
@@ -60,25 +61,26 @@ impl Window {
     }
 
     pub fn push(&mut self, record: Record, bytes: usize) {
-        match (record.kind, &record.request) {
-            (Kind::Decision, Some(request)) => {
-                _ = self.waiting.insert(request.clone(), self.popped + self.entries.len())
+        match (record.kind(), record.common.request.as_deref()) {
+            (RecordKind::Decision, Some(request)) if record.decision().is_some_and(|decision| !decision.advice) => {
+                _ = self.waiting.insert(request.into(), self.popped + self.entries.len())
             }
-            (Kind::Outcome, Some(request)) if let Some(place) = self.waiting.remove(request) => {
+            (RecordKind::Outcome, Some(request)) if let Some(place) = self.waiting.remove(request) => {
                 self.entries[place - self.popped].0.outcome = Some(record);
                 return;
             }
             _ => {}
         }
         self.bytes += bytes;
-        self.entries.push_back((Entry { record, outcome: None }, bytes));
+        self.entries.push_back((LogRow { record, outcome: None }, bytes));
     }
 
-    pub fn pop(&mut self) -> Option<Entry> {
-        let is_done = |entry: &Entry| entry.record.kind != Kind::Decision || entry.outcome.is_some();
+    pub fn pop(&mut self) -> Option<LogRow> {
+        let is_done =
+            |entry: &LogRow| entry.record.decision().is_none_or(|decision| decision.advice) || entry.outcome.is_some();
         let (entry, bytes) = self.entries.pop_front_if(|(entry, _)| is_done(entry) || self.bytes > self.limit)?;
         if !is_done(&entry) {
-            entry.record.request.as_ref().and_then(|request| self.waiting.remove(request));
+            entry.record.common.request.as_deref().and_then(|request| self.waiting.remove(request));
         }
         self.popped += 1;
         self.bytes -= bytes;

@@ -1,25 +1,22 @@
 //! `sandgate audit search`.
 
-use std::io::{
-    Write, {self},
-};
+use std::{io, io::Write};
 
 use jiff::tz::TimeZone;
+use sandgate_audit::{
+    Filter,
+    record::{DecisionKind, DecisionRecord},
+};
 use tabwriter::TabWriter;
 
 use super::{
-    Filters, Source,
-    requests::{
-        Entry, {self},
-    },
-    text::{ending, monitored, subject},
+    Filters, Source, requests,
+    requests::LogRow,
+    text::{describe, ending, monitored, rule_name},
     timeline::Timeline,
-    watch::Watch,
+    watch::ReadProgress,
 };
-use crate::{
-    audit::{Filter, record::Kind},
-    cli::text::{printable, shortened},
-};
+use crate::cli::text::{printable, shortened};
 
 /// Columns are aligned over this many rows at a time.
 const BLOCK_ROWS: usize = 1000;
@@ -49,7 +46,7 @@ pub struct Args {
 
 pub fn run(Args { source, json, outcomes, timeline, wide, follow, filters }: Args) -> anyhow::Result<bool> {
     let filter = Filter { follow, outcomes, ..filters.resolve()? };
-    let watch = Watch::new(!follow);
+    let watch = ReadProgress::new(!follow);
     let mut out = watch.stdout();
     if json {
         let whole = source.scan(&filter, &watch, |_, line| {
@@ -91,7 +88,7 @@ pub fn run(Args { source, json, outcomes, timeline, wide, follow, filters }: Arg
     Ok(whole)
 }
 
-fn write_row(out: &mut impl Write, entry: &Entry, zone: &TimeZone, first: bool, wide: bool) -> io::Result<()> {
+fn write_row(out: &mut impl Write, entry: &LogRow, zone: &TimeZone, first: bool, wide: bool) -> io::Result<()> {
     let record = &entry.record;
     let time = record.time.to_zoned(zone.clone());
     if first {
@@ -101,17 +98,28 @@ fn write_row(out: &mut impl Write, entry: &Entry, zone: &TimeZone, first: bool, 
             format!("TIME ({})", time.strftime("%Z"))
         )?;
     }
-    let decision = match (&record.denial, monitored(record).first()) {
-        (Some(denial), _) => Some(format!("deny {}/{}", denial.policy, denial.rule)),
-        (None, Some(rule)) => Some(format!("allow, would deny {rule}")),
-        (None, None) => (record.kind == Kind::Decision).then(|| "allow".into()),
-    };
+    let decision = record.decision().map(decision_cell);
     write!(out, "{}", time.strftime("%F %T"))?;
     let result = ending(entry.end());
-    for cell in
-        [record.tenant.as_deref(), record.user(), record.session.as_deref(), decision.as_deref(), result.as_deref()]
-    {
+    for cell in [
+        record.common.tenant.as_deref(),
+        record.user(),
+        record.common.session.as_deref(),
+        decision.as_deref(),
+        result.as_deref(),
+    ] {
         write!(out, "\t{}", printable(&shortened(cell.unwrap_or("-"), if wide { usize::MAX } else { 60 })))?;
     }
-    writeln!(out, "\t{}", printable(&shortened(&subject(record), if wide { usize::MAX } else { 100 })))
+    writeln!(out, "\t{}", printable(&shortened(&describe(record), if wide { usize::MAX } else { 100 })))
+}
+
+fn decision_cell(decision: &DecisionRecord<'_>) -> String {
+    let approval = decision.approval.as_ref().filter(|_| decision.decision == DecisionKind::Allow);
+    let cell = match (decision.reason(), approval, monitored(decision).first()) {
+        (Some(reason), ..) => format!("{} {}", decision.decision, rule_name(reason)),
+        (None, Some(approval), _) => format!("allow, by approval {approval}"),
+        (None, None, Some(rule)) => format!("allow, would deny {rule}"),
+        (None, None, None) => "allow".into(),
+    };
+    if decision.advice { format!("advice: {cell}") } else { cell }
 }

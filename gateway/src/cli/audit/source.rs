@@ -1,9 +1,8 @@
 //! Where records come from: files, stdin or a gateway.
 
 use std::{
-    io::{
-        IsTerminal, {self},
-    },
+    io,
+    io::IsTerminal,
     path::PathBuf,
     sync::{Arc, LazyLock},
     time::Duration,
@@ -13,18 +12,16 @@ use anyhow::{Context, bail, ensure};
 use futures_util::TryStreamExt;
 use http::Method;
 use http_body_util::BodyExt;
+use sandgate_audit::{
+    Filter, Record,
+    filter::Matcher,
+    read::{Input, Merge, ReadObserver, name_inputs},
+};
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::watch::Watch;
-use crate::{
-    audit::{
-        Filter, Record,
-        filter::Matcher,
-        read::{Input, Merge, Observer, name_inputs},
-    },
-    cli::remote::Remote,
-};
+use super::watch::ReadProgress;
+use crate::cli::remote::Remote;
 
 /// How often `--follow` looks at a file.
 const POLL: Duration = Duration::from_millis(100);
@@ -42,14 +39,14 @@ impl Source {
     /// Visits the matching records, in order of time. False if a replica did not answer or a record could not be
     /// read, of which stderr has been told.
     pub fn each(&self, filter: &Filter, mut visit: impl FnMut(&Record) -> anyhow::Result<()>) -> anyhow::Result<bool> {
-        self.scan(filter, &Watch::new(true), |record, _| visit(&record))
+        self.scan(filter, &ReadProgress::new(true), |record, _| visit(&record))
     }
 
     /// Like [`Self::each`], with the line that each record came as.
     pub(super) fn scan(
         &self,
         filter: &Filter,
-        watch: &Arc<Watch>,
+        watch: &Arc<ReadProgress>,
         mut visit: impl FnMut(Record, &[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<bool> {
         let mut matcher = Matcher::new(filter)?;
@@ -80,7 +77,7 @@ impl Source {
     }
 
     /// A gateway applies `filter` itself, and files are given whole.
-    pub(super) fn open(&self, filter: &Filter, watch: &Arc<Watch>) -> anyhow::Result<Vec<Input>> {
+    pub(super) fn open(&self, filter: &Filter, watch: &Arc<ReadProgress>) -> anyhow::Result<Vec<Input>> {
         if self.is_remote()? {
             return Ok(vec![self.get(&format!("/v1/audit?{}", serde_urlencoded::to_string(filter)?), watch.clone())?]);
         }
@@ -88,12 +85,12 @@ impl Source {
             bail!("name a log file, pipe one in, or name a gateway with --server");
         }
         let names = if self.files.is_empty() { &["-".into()][..] } else { &self.files };
-        let (inputs, size) = name_inputs(names, &(watch.clone() as Arc<dyn Observer>))?;
+        let (inputs, size) = name_inputs(names, &(watch.clone() as Arc<dyn ReadObserver>))?;
         watch.expect_bytes(size);
         Ok(inputs)
     }
 
-    pub(super) fn get(&self, path: &str, observer: Arc<dyn Observer>) -> anyhow::Result<Input> {
+    pub(super) fn get(&self, path: &str, observer: Arc<dyn ReadObserver>) -> anyhow::Result<Input> {
         // It drives the connection for as long as the answer is being read.
         static RUNTIME: LazyLock<io::Result<Runtime>> =
             LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
@@ -105,7 +102,7 @@ impl Source {
 }
 
 /// The input's current record, if it is wanted and can be read.
-pub(super) fn accept(matcher: &mut Matcher, input: &Input, watch: &Watch) -> Option<Record> {
+pub(super) fn accept(matcher: &mut Matcher, input: &Input, watch: &ReadProgress) -> Option<Record> {
     matcher.accept(input.line()).unwrap_or_else(|error| {
         watch.incomplete(format!("the record at {} cannot be read: {error}", input.place()));
         None

@@ -1,13 +1,52 @@
+use sandgate_audit::{DecisionEntry, Log, LogOptions, OutcomeEntry, Record, record::RecordBody};
+use sandgate_effects::Site;
+use sandgate_model::{Context, Decision, Marks, Operation, Principal, Scope, ScopeSource};
+
 use super::requests::Window;
-use crate::audit::{Log, Record, record::Kind, tests::run};
 
 /// The decision and the outcome of one command.
 pub async fn request(command: &str) -> (Record, Record) {
-    let (log, folder) = Log::temporary();
-    run(&log, "r", command).await;
+    records_of(&Operation::script(command)).await
+}
+
+/// The decision and the outcome of one allowed operation, from a real log.
+pub async fn records_of(operation: &Operation) -> (Record, Record) {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("audit.jsonl");
+    let log = Log::open(&LogOptions::single_file(file.clone())).unwrap();
+    let site = Site { workspace: "/workspace", home: "/home/sandbox" };
+    let effects = sandgate_effects::analyze(operation, site, &Default::default()).unwrap().effects;
+    let context = Context {
+        tenant: &"acme".parse().unwrap(),
+        subject: "agent",
+        session: Some("s1"),
+        scope: &Scope::from_values([("user".into(), "alice".into())], ScopeSource::Credential),
+        workspace: site.workspace,
+        home: site.home,
+        time: jiff::Timestamp::now(),
+        marks: Marks::NONE,
+    };
+    let entry = DecisionEntry {
+        request: "r",
+        trace: None,
+        principal: &Principal { issuer: "key".into(), subject: "agent".into(), credential: None },
+        peer: None,
+        context: &context,
+        sandbox: None,
+        operation,
+        decision: &Decision { effects: Some(effects), ..Decision::default() },
+        protocol: None,
+        advice: false,
+        approval: None,
+        parent: None,
+    };
+    log.decision(&entry).unwrap().written().await.unwrap();
+    log.outcome(&OutcomeEntry { request: "r", tenant: "acme", status: Some(200), ..OutcomeEntry::default() });
     log.seal().await;
-    let find = |kind| Log::records_in(&folder).into_iter().find(|record| record.kind == kind).unwrap();
-    (find(Kind::Decision), find(Kind::Outcome))
+    let text = std::fs::read_to_string(file).unwrap();
+    let mut records = text.lines().map(|line| Record::parse(line.as_bytes()).unwrap());
+    let decision = records.find(|record| record.decision().is_some()).unwrap();
+    (decision, records.find(|record| record.outcome().is_some()).unwrap())
 }
 
 #[tokio::test]
@@ -16,7 +55,7 @@ async fn a_decision_waits_for_its_outcome_until_the_window_is_full() {
     for (queued, joined) in [(10, true), (11, false)] {
         let mut window = Window::new(100);
         window.push(decision.clone(), 90);
-        window.push(Record { kind: Kind::Config, ..outcome.clone() }, queued);
+        window.push(Record { body: RecordBody::Lost, ..outcome.clone() }, queued);
         let early = window.pop();
         window.push(outcome.clone(), 10);
         let entries: Vec<_> = early.into_iter().chain(std::iter::from_fn(|| window.pop())).collect();
@@ -36,7 +75,7 @@ async fn a_timeline_tells_effects_in_place_of_long_commands() {
     ];
     for (command, expected) in cases {
         let ((record, outcome), mut out) = (request(command).await, Vec::new());
-        let entry = super::requests::Entry { record, outcome: Some(outcome) };
+        let entry = super::requests::LogRow { record, outcome: Some(outcome) };
         super::timeline::Timeline::new(jiff::tz::TimeZone::UTC).write(&mut out, &entry).unwrap();
         let told = String::from_utf8(out).unwrap();
         assert!(told.ends_with(&format!("  {expected}\n")) && told.contains("session s1, user alice"), "{told}");

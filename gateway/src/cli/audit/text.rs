@@ -2,59 +2,113 @@
 
 use std::borrow::Cow;
 
-use crate::{
-    audit::{
-        Record,
-        record::{ActionKind, Kind},
-    },
-    cli::text::counted,
+use indicatif::HumanBytes;
+use sandgate_audit::{
+    ApprovalState, Record,
+    record::{ApprovalRecord, DecisionRecord, OutcomeRecord, RecordBody},
 };
+use sandgate_model::{Denial, Operation};
+
+use crate::cli::text::counted;
 
 /// What a record is about: a command as it is, and anything else as a phrase.
-pub fn subject(record: &Record) -> Cow<'_, str> {
-    let text = |field: &Option<String>| field.clone().unwrap_or_default();
-    let because = |field: &Option<String>| field.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-    let times = record.count.map(|count| format!(" ({})", counted(count, "time"))).unwrap_or_default();
-    Cow::Owned(match record.kind {
-        Kind::Decision => match record.action {
-            Some(ActionKind::Execute) | None => return record.command.as_deref().unwrap_or_default().into(),
-            Some(ActionKind::Open) => "open the session".into(),
-            Some(ActionKind::Http) => {
-                format!("{} :{}{}", text(&record.method), record.port.unwrap_or_default(), text(&record.path))
-            }
-            Some(action) => format!("{} {}", action.as_str(), text(&record.path)),
-        },
-        Kind::Outcome => format!("request {} ended{}", text(&record.request), because(&record.error)),
-        Kind::Refused => format!("refused{times}{}", because(&record.reason)),
-        Kind::AuthFailed => {
-            let from = record.peer.as_ref().map(|peer| format!(" from {peer}")).unwrap_or_default();
-            format!("failed authentication{from}{times}{}", because(&record.reason))
+pub fn describe(record: &Record) -> Cow<'_, str> {
+    let because = |why: &Option<String>| why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+    let common = &record.common;
+    let times = common.count.map(|count| format!(" ({})", counted(count, "time"))).unwrap_or_default();
+    let caller = common.subject.as_deref().unwrap_or("someone");
+    Cow::Owned(match &record.body {
+        RecordBody::Decision(decision) => return describe_operation(&decision.operation),
+        RecordBody::Outcome(outcome) => {
+            format!("request {} ended{}", common.request.as_deref().unwrap_or_default(), because(&outcome.error))
         }
-        Kind::SessionOpened => "session opened".into(),
-        Kind::SessionEnded => format!("session ended{}", because(&record.reason)),
-        Kind::Policy => format!("policy {} {}{}", text(&record.policy), text(&record.change), because(&record.error)),
-        Kind::Config if record.error.is_some() => format!("configuration refused{}", because(&record.error)),
-        Kind::Config => "configuration loaded".into(),
-        Kind::Start => format!("replica {} started", record.replica),
-        Kind::Checkpoint => {
-            format!("replica {} signed record {}{}", record.replica, record.seq, because(&record.reason))
+        RecordBody::Refused(refusal) => format!("refused{times}: {}", refusal.reason),
+        RecordBody::AuthFailed(refusal) => {
+            let from = common.peer.map(|peer| format!(" from {peer}")).unwrap_or_default();
+            format!("failed authentication{from}{times}: {}", refusal.reason)
         }
-        Kind::Retention => format!("retention deleted {}{}", text(&record.file), because(&record.reason)),
-        Kind::Lost => format!("{} lost in a stall", counted(record.count.unwrap_or_default(), "record")),
+        RecordBody::SessionOpened(_) => "session opened".into(),
+        RecordBody::SessionEnded(session) => format!("session ended{}", because(&session.reason)),
+        RecordBody::WorkspaceReplaced(it) => {
+            format!("workspace {} was lost, and replaced by {}", it.old_workspace_id, it.workspace_id)
+        }
+        RecordBody::Approval(approval) => describe_approval(approval, caller) + &because(&approval.reason),
+        RecordBody::AuditRead(read) => format!("{caller} read the audit log's {}{}", read.read, because(&read.filter)),
+        RecordBody::Policy(it) => format!("policy {} {}{}", it.policy, it.change, because(&it.error)),
+        RecordBody::Config(config) if config.error.is_some() => {
+            format!("configuration refused{}", because(&config.error))
+        }
+        RecordBody::Config(_) => "configuration loaded".into(),
+        RecordBody::Start(_) => format!("replica {} started", record.replica),
+        RecordBody::Checkpoint(it) => format!("replica {} signed record {}: {}", record.replica, record.seq, it.reason),
+        RecordBody::Retention(it) => format!("retention deleted {}: {}", it.file, it.reason),
+        RecordBody::Lost => format!("{} lost in a stall", counted(common.count.unwrap_or_default(), "record")),
     })
 }
 
-/// How a request ended: `exit 0`, or its status.
-pub fn ending(outcome: &Record) -> Option<String> {
-    let exit = outcome.exit_code.map(|code| format!("exit {code}"));
-    exit.or_else(|| outcome.status.map(|status| format!("status {status}")))
-        .or_else(|| outcome.caller_left.then(|| "caller left".into()))
+fn describe_approval(record: &ApprovalRecord, caller: &str) -> String {
+    let ApprovalRecord { approval, state, .. } = record;
+    match (state, &record.answered_by) {
+        (ApprovalState::Requested, _) => format!("approval {approval} requested by {caller}"),
+        (ApprovalState::Approved | ApprovalState::Rejected, Some(by)) => {
+            format!("approval {approval} {state} by {}", by.subject)
+        }
+        (_, Some(by)) => format!("approval {approval} {state}, answered by {}", by.subject),
+        (_, None) => format!("approval {approval} {state}"),
+    }
 }
 
-/// The rules that would have denied a request, but for monitor mode.
-pub fn monitored(record: &Record) -> Vec<String> {
-    record
-        .monitored()
-        .map(|verdict| format!("{}/{}", verdict.policy, verdict.rule.as_deref().unwrap_or_default()))
-        .collect()
+pub fn describe_operation(operation: &Operation) -> Cow<'_, str> {
+    let kind = operation.kind();
+    Cow::Owned(match operation {
+        Operation::Execute(command) => return command.script.as_str().into(),
+        Operation::Open => "open the session".into(),
+        Operation::Upload { path }
+        | Operation::Download { path }
+        | Operation::List { path, .. }
+        | Operation::Exists { path }
+        | Operation::Delete { path, .. }
+        | Operation::MakeFolder { path } => format!("{kind} {path}"),
+        Operation::Move(it) | Operation::Copy(it) => format!("{kind} {} to {}", it.source, it.destination),
+        Operation::Extract { path, members } => {
+            format!("extract {} into {path}", counted(members.len() as u64, "file"))
+        }
+        Operation::Input { process, text } => format!("input to process {process}: {text}"),
+        Operation::Signal { process, signal } => format!("{signal} to process {process}"),
+        Operation::Http(request) => format!("{} :{}{}", request.method, request.port, request.path),
+        Operation::Egress(request) => {
+            let method = request.method.as_deref().unwrap_or("connect to");
+            format!("{method} {}:{}{}", request.host, request.port, request.path.as_deref().unwrap_or_default())
+        }
+    })
+}
+
+/// How a request ended: `exit 0`, its traffic, or its status.
+pub fn ending(record: &Record) -> Option<String> {
+    let outcome = record.outcome();
+    let exit = outcome.and_then(|outcome| outcome.exit_code).map(|code| format!("exit {code}"));
+    let is_failure = record.status().is_some_and(|status| status >= 400);
+    exit.or_else(|| traffic(outcome.filter(|_| !is_failure)?))
+        .or_else(|| record.status().map(|status| format!("status {status}")))
+        .or_else(|| outcome?.caller_left.then(|| "caller left".into()))
+}
+
+/// The bytes that an egress connection carried.
+pub fn traffic(outcome: &OutcomeRecord<'_>) -> Option<String> {
+    Some(format!("sent {}, received {}", HumanBytes(outcome.bytes_sent?), HumanBytes(outcome.bytes_received?)))
+}
+
+/// `policy/rule`.
+pub fn rule_name(reason: &Denial) -> String {
+    format!("{}/{}", reason.policy, reason.rule)
+}
+
+/// The rules that would have stopped a request, if their policies were not in monitor mode.
+pub fn monitored(decision: &DecisionRecord<'_>) -> Vec<String> {
+    decision.monitored().map(|it| format!("{}/{}", it.policy, it.rule.as_deref().unwrap_or_default())).collect()
+}
+
+/// Each value of the scope as `key=source`.
+pub fn scope_sources(record: &Record) -> impl Iterator<Item = String> {
+    record.common.scope_sources.iter().map(|(key, source)| format!("{key}={}", <&str>::from(source)))
 }

@@ -6,11 +6,11 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
+use sandgate_audit::{Head, keys::PublicKey, read::Input, verify::Verifier};
 use serde_json::Value;
 
 use super::Source;
 use crate::{
-    audit::{Head, keys::PublicKey, read::Input, verify::Verifier},
     cli::block_on,
     cluster::{Cluster, heads},
     config::read_yaml,

@@ -3,19 +3,17 @@
 use std::io::Write;
 
 use anyhow::ensure;
+use sandgate_audit::{
+    Filter,
+    read::{Input, in_chain_order},
+};
 
 use super::{
     Source,
     trust::{Trust, served_heads},
-    watch::Watch,
+    watch::ReadProgress,
 };
-use crate::{
-    audit::{
-        Filter,
-        read::{Input, in_chain_order},
-    },
-    cli::text::{counted, printable},
-};
+use crate::cli::text::{counted, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(Args { source, trust }: Args) -> anyhow::Result<bool> {
-    let watch = Watch::new(true);
+    let watch = ReadProgress::new(true);
     let mut verifier = trust.verifier(served_heads(&source)?)?;
     let mut inputs = source.open(&Filter::default(), &watch)?;
     in_chain_order(&mut inputs, |input| verifier.feed(input))?;

@@ -1,17 +1,12 @@
 //! What goes to stderr while logs are read: progress, and word of anything that is missing.
 
-use std::{
-    io::{
-        Write, {self},
-    },
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, io::Write, sync::Arc, time::Duration};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use parking_lot::Mutex;
+use sandgate_audit::read::ReadObserver;
 
-use crate::{audit::read::Observer, cli::text::printable};
+use crate::cli::text::printable;
 
 /// A shorter run shows no progress.
 const QUIET: Duration = Duration::from_secs(1);
@@ -19,13 +14,13 @@ const QUIET: Duration = Duration::from_secs(1);
 /// A badly damaged log has a warning for every line.
 const MAX_WARNINGS: usize = 20;
 
-pub struct Watch {
+pub struct ReadProgress {
     bar: ProgressBar,
     shows_progress: bool,
     warnings: Mutex<Vec<String>>,
 }
 
-impl Watch {
+impl ReadProgress {
     pub fn new(shows_progress: bool) -> Arc<Self> {
         let bar = ProgressBar::hidden().with_style(style("{spinner} {bytes} read, {bytes_per_sec}"));
         Arc::new(Self { bar, shows_progress, warnings: Mutex::default() })
@@ -50,7 +45,7 @@ impl Watch {
     }
 }
 
-impl Observer for Watch {
+impl ReadObserver for ReadProgress {
     fn progress(&self, bytes: u64) {
         self.bar.inc(bytes);
         if self.shows_progress && self.bar.is_hidden() && self.bar.elapsed() >= QUIET {

@@ -18,7 +18,6 @@ use self::state::StateFolder;
 use sandgate_policy::Isolation;
 
 use crate::{
-    audit,
     config::Config,
     gateway::Gateway,
     local,
@@ -61,7 +60,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     super::block_on(async {
         let server = Server::bind(&config, config.admin.listen)?;
-        let log = audit::Log::open(&config.audit)?;
+        let log = sandgate_audit::Log::open(&config.audit.options())?;
         let policies = Policies::start(
             &config,
             Isolation::ChildProcess,
@@ -80,7 +79,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         config.router = router.clone();
 
         let url = server.url(&config);
-        let search = audit::api::Search::new(log.clone(), None);
+        let search = crate::audit_api::Search::new(log.clone(), None);
         let gateway = Gateway::start(Arc::new(config), policies, local.backend.clone(), log, search).await?;
         print_welcome(&url, &state.folder)?;
         source.complete = Box::new(move |config: &mut Config| {

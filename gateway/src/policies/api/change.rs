@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
+use sandgate_audit::PolicyChange;
 use sandgate_model::{Digest, Mode, PolicyName};
 use sandgate_policy::{ModuleSource, Policy, PolicyError};
 use serde_json::json;
@@ -13,7 +14,6 @@ use super::{
     form::{ModuleField, PushForm},
 };
 use crate::{
-    audit::PolicyChange,
     auth::Caller,
     http::response::{self, Request, Response},
     policies::{

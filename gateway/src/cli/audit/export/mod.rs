@@ -5,7 +5,7 @@ mod table;
 
 use std::io::Write;
 
-use super::{Filters, Source, requests, watch::Watch};
+use super::{Filters, Source, requests, watch::ReadProgress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ enum Format {
 }
 
 pub fn run(Args { source, format, filters }: Args) -> anyhow::Result<bool> {
-    let (filter, watch) = (filters.resolve()?, Watch::new(true));
+    let (filter, watch) = (filters.resolve()?, ReadProgress::new(true));
     let mut out = watch.stdout();
     let whole = match format {
         Format::Csv => {

@@ -1,61 +1,106 @@
 //! CSV that a spreadsheet shows as text.
 
-use std::io::{
-    Write, {self},
-};
+use std::{io, io::Write};
 
-use crate::{
-    audit::record::{Kind, Touch},
-    cli::{
-        audit::{
-            requests::Entry,
-            text::{monitored, subject},
-        },
-        text::printable_lines,
+use sandgate_audit::record::{DecisionRecord, OutcomeRecord, RecordBody};
+use sandgate_model::{Access, Command, Operation, Stdin};
+
+use crate::cli::{
+    audit::{
+        requests::LogRow,
+        text::{describe, monitored, scope_sources},
     },
+    text::printable_lines,
 };
 
-type Column = (&'static str, fn(&Entry) -> Option<String>);
+type Column = (&'static str, fn(&LogRow) -> Option<String>);
 
+/// New columns go at the end, so that the older ones keep their places.
 const COLUMNS: &[Column] = &[
-    ("time", |entry| Some(format!("{:.6}", entry.record.time))),
-    ("type", |entry| Some(entry.record.kind.as_str().into())),
-    ("request", |entry| entry.record.request.clone()),
-    ("trace", |entry| entry.record.trace.clone()),
-    ("tenant", |entry| entry.record.tenant.clone()),
-    ("subject", |entry| entry.record.subject.clone()),
-    ("user", |entry| entry.record.user().map(Into::into)),
-    ("scope", |entry| lines(entry.record.scope.iter().map(|(key, value)| format!("{key}={value}")))),
-    ("session", |entry| entry.record.session.clone()),
-    ("sandbox", |entry| entry.end().sandbox.clone().or_else(|| entry.record.sandbox.clone())),
-    ("action", |entry| entry.record.action.map(|action| action.as_str().into())),
-    ("command", |entry| entry.record.command.clone()),
-    ("path", |entry| entry.record.path.clone()),
-    ("decision", |entry| entry.record.decision.map(|decision| decision.as_str().into())),
-    ("policy", |entry| {
-        entry.record.denial.as_ref().map(|denial| denial.policy.clone()).or_else(|| entry.record.policy.clone())
+    ("time", |row| Some(format!("{:.6}", row.record.time))),
+    ("type", |row| Some(row.record.kind().as_str().into())),
+    ("request", |row| text(&row.record.common.request)),
+    ("trace", |row| text(&row.record.common.trace)),
+    ("tenant", |row| text(&row.record.common.tenant)),
+    ("subject", |row| text(&row.record.common.subject)),
+    ("user", |row| row.record.user().map(Into::into)),
+    ("scope", |row| lines(row.record.common.scope.iter().map(|(key, value)| format!("{key}={value}")))),
+    ("session", |row| text(&row.record.common.session)),
+    ("sandbox", |row| text(&row.end().common.sandbox).or_else(|| text(&row.record.common.sandbox))),
+    ("action", |row| Some(decision(row)?.operation.kind().to_string())),
+    ("command", |row| decision(row)?.command().map(Into::into)),
+    ("path", |row| decision(row)?.path().map(Into::into)),
+    ("decision", |row| {
+        // A sum of the allowed rows must not count what was only checked.
+        let decision = decision(row)?;
+        Some(format!("{}{}", if decision.advice { "advice: " } else { "" }, decision.decision))
     }),
-    ("rule", |entry| entry.record.denial.as_ref().map(|denial| denial.rule.clone())),
-    ("message", |entry| match &entry.record.denial {
-        Some(denial) => Some(denial.message.clone()),
-        None if entry.record.kind == Kind::Decision => entry.end().error.clone(),
-        None => Some(subject(&entry.record).into()),
+    ("policy", |row| match &row.record.body {
+        RecordBody::Policy(change) => Some(change.policy.clone()),
+        _ => Some(decision(row)?.reason()?.policy.clone()),
     }),
-    ("would_deny", |entry| lines(monitored(&entry.record))),
-    ("programs", |entry| lines(entry.record.programs.iter().cloned())),
-    ("written", |entry| touched(entry, Touch::Write)),
-    ("deleted", |entry| touched(entry, Touch::Delete)),
-    ("status", |entry| entry.end().status.map(|status| status.to_string())),
-    ("exit_code", |entry| entry.end().exit_code.map(|code| code.to_string())),
-    ("size", |entry| entry.end().size.map(|size| size.to_string())),
-    ("sha256", |entry| entry.end().sha256.clone()),
-    ("milliseconds", |entry| entry.end().micros.map(|micros| (micros.total as f64 / 1000.0).to_string())),
-    ("count", |entry| entry.record.count.map(|count| count.to_string())),
-    ("masked", |entry| Some((entry.record.masked || entry.end().masked).to_string())),
-    ("replica", |entry| Some(entry.record.replica.clone())),
-    ("chain", |entry| Some(entry.record.chain.clone())),
-    ("seq", |entry| Some(entry.record.seq.to_string())),
+    ("rule", |row| Some(decision(row)?.reason()?.rule.clone())),
+    ("message", |row| match decision(row) {
+        Some(decision) => decision.reason().map(|reason| &*reason.message).or(row.end().error()).map(Into::into),
+        None => Some(describe(&row.record).into()),
+    }),
+    ("would_deny", |row| lines(monitored(decision(row)?))),
+    ("programs", |row| lines(decision(row)?.programs.iter().map(ToString::to_string))),
+    ("written", |row| touched(row, Access::Write)),
+    ("deleted", |row| touched(row, Access::Delete)),
+    ("status", |row| text(&row.end().status())),
+    ("exit_code", |row| text(&outcome(row)?.exit_code)),
+    ("size", |row| text(&row.end().size())),
+    ("sha256", |row| text(&row.end().sha256())),
+    ("milliseconds", |row| Some((outcome(row)?.micros.total as f64 / 1000.0).to_string())),
+    ("count", |row| text(&row.record.common.count)),
+    ("masked", |row| Some((row.record.common.masked || row.end().common.masked).to_string())),
+    ("replica", |row| Some(row.record.replica.clone())),
+    ("chain", |row| Some(row.record.chain.clone())),
+    ("seq", |row| Some(row.record.seq.to_string())),
+    ("credential", |row| text(&row.record.common.credential)),
+    ("peer", |row| text(&row.record.common.peer)),
+    ("scope_sources", |row| lines(scope_sources(&row.record))),
+    ("protocol", |row| text(&decision(row)?.protocol)),
+    ("read", |row| touched(row, Access::Read)),
+    ("scripts", |row| lines(decision(row)?.scripts.iter().map(|it| format!("{} {}", it.sha256, it.path)))),
+    ("approval", |row| match &row.record.body {
+        RecordBody::Approval(approval) => Some(approval.approval.clone()),
+        _ => text(&decision(row)?.approval),
+    }),
+    ("approver", |row| match &row.record.body {
+        RecordBody::Approval(approval) => Some(approval.answered_by.as_ref()?.subject.clone()),
+        _ => None,
+    }),
+    ("destination", |row| match &*decision(row)?.operation {
+        Operation::Move(transfer) | Operation::Copy(transfer) => Some(transfer.destination.clone()),
+        _ => None,
+    }),
+    ("input", |row| match &*decision(row)?.operation {
+        Operation::Input { text, .. } => Some(text.clone()),
+        Operation::Execute(Command { stdin: Stdin::Text(text), .. }) => Some(text.clone()),
+        _ => None,
+    }),
+    ("host", |row| match &*decision(row)?.operation {
+        Operation::Egress(request) => Some(format!("{}:{}", request.host, request.port)),
+        _ => None,
+    }),
+    ("parent", |row| text(&decision(row)?.parent)),
+    ("bytes_sent", |row| text(&outcome(row)?.bytes_sent)),
+    ("bytes_received", |row| text(&outcome(row)?.bytes_received)),
 ];
+
+fn decision(row: &LogRow) -> Option<&DecisionRecord<'static>> {
+    row.record.decision()
+}
+
+fn outcome(row: &LogRow) -> Option<&OutcomeRecord<'static>> {
+    row.end().outcome()
+}
+
+fn text(value: &Option<impl ToString>) -> Option<String> {
+    value.as_ref().map(ToString::to_string)
+}
 
 pub struct Table<W: Write> {
     writer: csv::Writer<W>,
@@ -71,7 +116,7 @@ impl<W: Write> Table<W> {
         }
     }
 
-    pub fn write(&mut self, entry: &Entry) -> io::Result<()> {
+    pub fn write(&mut self, entry: &LogRow) -> io::Result<()> {
         self.begin()?;
         self.writer
             .write_record(COLUMNS.iter().map(|(_, cell)| as_text(&cell(entry).unwrap_or_default())))
@@ -102,8 +147,8 @@ fn lines(items: impl IntoIterator<Item = String>) -> Option<String> {
     Some(items.into_iter().collect::<Vec<_>>().join("\n"))
 }
 
-fn touched(entry: &Entry, touch: Touch) -> Option<String> {
-    lines(entry.record.files.iter().filter(|file| file.access == touch).map(|file| file.path.clone()))
+fn touched(entry: &LogRow, access: Access) -> Option<String> {
+    lines(decision(entry)?.files.iter().filter(|file| file.access == access).map(|file| file.path.to_string()))
 }
 
 /// The library's own conversion would hide that a reader such as `head` has merely left.

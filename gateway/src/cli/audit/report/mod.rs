@@ -8,23 +8,22 @@ mod summary;
 mod tests;
 
 use std::{
-    io::{
-        IsTerminal, Write, {self},
-    },
+    io,
+    io::{IsTerminal, Write},
     os::unix::fs::OpenOptionsExt,
     path::PathBuf,
 };
 
 use anyhow::Context;
+use sandgate_audit::{Filter, filter::Matcher, read::in_chain_order};
 use summary::Summary;
 
 use super::{
     Filters, Source,
     source::{accept, require_records},
     trust::{Trust, served_heads},
-    watch::Watch,
+    watch::ReadProgress,
 };
-use crate::audit::{Filter, filter::Matcher, read::in_chain_order};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(Args { source, output, trust, filters }: Args) -> anyhow::Result<bool> {
-    let (filter, watch) = (filters.resolve()?, Watch::new(true));
+    let (filter, watch) = (filters.resolve()?, ReadProgress::new(true));
     let mut matcher = Matcher::new(&filter)?;
     // Chains can be checked only on every record, which a gateway does not give to a tenant.
     let mut verifier = match served_heads(&source) {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use indicatif::HumanCount;
 use jiff::Timestamp;
+use sandgate_audit::{Filter, record::RecordKind, verify::Verification};
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -12,10 +13,7 @@ use super::{
     html::{Html, html},
     summary::{Ranking, Summary},
 };
-use crate::{
-    audit::{Filter, record::Kind, verify::Verification},
-    cli::text::{counted, shortened},
-};
+use crate::cli::text::{counted, shortened};
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
@@ -101,8 +99,8 @@ fn figures(summary: &Summary) -> Html {
         ("denied", counts.denied, "Denied", share(counts.denied)),
         ("monitored", counts.monitored, "Would be denied", "in monitor mode".into()),
         ("", summary.masked, "Credentials", "requests masked".into()),
-        ("", events(Kind::SessionOpened), "Sessions opened", counted(events(Kind::Policy), "policy event")),
-        ("", events(Kind::AuthFailed), "Failed sign-ins", counted(events(Kind::Refused), "other refusal")),
+        ("", events(RecordKind::SessionOpened), "Sessions opened", counted(events(RecordKind::Policy), "policy event")),
+        ("", events(RecordKind::AuthFailed), "Failed sign-ins", counted(events(RecordKind::Refused), "other refusal")),
     ];
     let figure = |(class, count, name, aside)| {
         html!("<div><strong class=\"{}\">{}</strong>{}<small>{}</small></div>", class, HumanCount(count), name, aside)

@@ -3,14 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
+use sandgate_audit::{Record, record::RecordKind};
 
 use super::chart::Chart;
-use crate::{
-    audit::{Record, record::Kind},
-    cli::{
-        audit::text::{monitored, subject},
-        text::shortened,
-    },
+use crate::cli::{
+    audit::text::{describe, monitored},
+    text::shortened,
 };
 
 /// Names that are counted apart in one ranking. Users and programs are far fewer, unless someone makes them up.
@@ -92,19 +90,17 @@ pub struct Summary {
     pub tenants: Ranking,
     pub denials: Latest,
     pub monitored_denials: Latest,
-    pub events: HashMap<Kind, u64>,
+    pub events: HashMap<RecordKind, u64>,
     pub masked: u64,
 }
 
 impl Summary {
     pub fn add(&mut self, record: &Record) {
-        let events = self.events.entry(record.kind).or_default();
-        *events = events.saturating_add(record.count.unwrap_or(1));
-        if record.kind != Kind::Decision {
-            return;
-        }
-        let would_deny = monitored(record);
-        let counts = match (&record.denial, would_deny.is_empty()) {
+        let events = self.events.entry(record.kind()).or_default();
+        *events = events.saturating_add(record.common.count.unwrap_or(1));
+        let Some(decision) = record.decision().filter(|decision| !decision.advice) else { return };
+        let would_deny = monitored(decision);
+        let counts = match (decision.reason(), would_deny.is_empty()) {
             (Some(_), _) => Counts { denied: 1, ..Counts::default() },
             (None, false) => Counts { monitored: 1, ..Counts::default() },
             (None, true) => Counts { allowed: 1, ..Counts::default() },
@@ -112,45 +108,45 @@ impl Summary {
         let (from, to) = self.period.unwrap_or((record.time, record.time));
         self.period = Some((from.min(record.time), to.max(record.time)));
         self.counts.add(counts);
-        self.masked += u64::from(record.masked);
+        self.masked += u64::from(record.common.masked);
         self.chart.add(record.time, counts);
         self.users.add(record.user().unwrap_or_default(), counts);
-        self.tenants.add(record.tenant.as_deref().unwrap_or_default(), counts);
-        record
+        self.tenants.add(record.common.tenant.as_deref().unwrap_or_default(), counts);
+        decision
             .programs
             .iter()
             .collect::<HashSet<_>>()
             .into_iter()
             .for_each(|program| self.programs.add(program, counts));
-        if let Some(denial) = &record.denial {
+        if let Some(denial) = decision.reason() {
             let rule = format!("{}/{}", denial.policy, denial.rule);
             self.rules.add(&rule, counts);
-            list(&mut self.denials, record, rule, Some(&denial.message));
-        } else if let Some(verdict) = record.monitored().next() {
+            list(&mut self.denials, record, rule, Some(&*denial.message));
+        } else if let Some(verdict) = decision.monitored().next() {
             would_deny.iter().for_each(|rule| self.monitored_rules.add(rule, counts));
-            list(&mut self.monitored_denials, record, would_deny[0].clone(), verdict.message.as_ref());
+            list(&mut self.monitored_denials, record, would_deny[0].clone(), verdict.message.as_deref());
         }
     }
 }
 
-fn list(latest: &mut Latest, record: &Record, rule: String, message: Option<&String>) {
-    let scope = record.scope.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ");
+fn list(latest: &mut Latest, record: &Record, rule: String, message: Option<&str>) {
+    let scope = record.common.scope.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ");
     let place = format!("{} of chain {}, replica {}", record.seq, record.chain, record.replica);
     let facts = [
         ("Reason", message),
-        ("Tenant", record.tenant.as_ref()),
-        ("Caller", record.subject.as_ref()),
-        ("Scope", Some(&scope).filter(|scope| !scope.is_empty())),
-        ("Session", record.session.as_ref()),
-        ("Sandbox", record.sandbox.as_ref()),
-        ("Request", record.request.as_ref()),
-        ("Record", Some(&place)),
+        ("Tenant", record.common.tenant.as_deref()),
+        ("Caller", record.common.subject.as_deref()),
+        ("Scope", Some(&*scope).filter(|scope| !scope.is_empty())),
+        ("Session", record.common.session.as_deref()),
+        ("Sandbox", record.common.sandbox.as_deref()),
+        ("Request", record.common.request.as_deref()),
+        ("Record", Some(&*place)),
     ];
     let denial = Denial {
-        enforced: record.denial.is_some(),
+        enforced: record.decision().is_some_and(|decision| decision.reason().is_some()),
         rule: shortened(&rule, MAX_NAME).into(),
         user: shortened(record.user().unwrap_or_default(), MAX_NAME).into(),
-        what: shortened(&subject(record), MAX_COMMAND).into(),
+        what: shortened(&describe(record), MAX_COMMAND).into(),
         facts: facts
             .into_iter()
             .filter_map(|(name, value)| Some((name, shortened(value?, MAX_COMMAND).into())))

@@ -1,20 +1,21 @@
 use jiff::{Timestamp, ToSpan};
+use sandgate_audit::{Filter, Record, record::RecordBody};
+use sandgate_model::Denial;
 
 use super::{
     chart::Chart,
     summary::{Counts, MAX_DENIALS, MAX_NAMES, Ranking, Summary},
 };
-use crate::{
-    audit::{Filter, Record, record::Denial},
-    cli::audit::tests::request,
-};
+use crate::cli::audit::tests::request;
 
 const ONE: Counts = Counts { allowed: 1, monitored: 0, denied: 0 };
 
 #[tokio::test]
 async fn the_latest_denials_are_listed_and_all_are_counted() {
-    let denial = Some(Denial { policy: "p".into(), rule: "r".into(), message: "m".into() });
-    let (record, mut summary) = (Record { denial, ..request("true").await.0 }, Summary::default());
+    let mut record = request("true").await.0;
+    let RecordBody::Decision(decision) = &mut record.body else { panic!("{record:?}") };
+    decision.denial = Some(Denial::by_gateway("r", "m"));
+    let mut summary = Summary::default();
     let page = |summary: &Summary| super::page::render(summary, &Filter::default(), Err("why"), &[]);
     let at = |second: usize| Record { time: Timestamp::from_second(second as i64).unwrap(), ..record.clone() };
     (1..=MAX_DENIALS).for_each(|second| summary.add(&at(second)));

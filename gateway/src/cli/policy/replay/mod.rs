@@ -11,16 +11,16 @@ use std::{
 
 use anyhow::Context;
 use jiff::Timestamp;
-use sandgate_model::{Decision, Mode, Operation, PolicyName, Scope, ScopeSource};
+use sandgate_audit::{
+    Filter, Record,
+    record::{DecisionRecord, RecordKind, VerdictRecord},
+    time,
+};
+use sandgate_model::{Decision, Layer, Mode, Operation, PolicyName};
 use sandgate_policy::{Chain, Request, SessionOpening};
 use tally::{Objection, Tally};
 
 use crate::{
-    audit::{
-        Filter, Record,
-        record::{ActionKind, Kind, Verdict},
-        when,
-    },
     cli::audit,
     config::{self, Config, Tenant},
     policies::{Policies, builtin},
@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long)]
     tenant: Option<String>,
     /// Only requests from this time on: 2027-01-05T09:00, tuesday, 2h
-    #[arg(long, value_name = "TIME", value_parser = when::instant)]
+    #[arg(long, value_name = "TIME", value_parser = time::instant)]
     since: Option<Timestamp>,
     /// Print the result as JSON
     #[arg(long)]
@@ -59,7 +59,8 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut replay = runtime.block_on(Replay::prepare(&args))?;
-    let filter = Filter { kind: Some(Kind::Decision), tenant: args.tenant, since: args.since, ..Filter::default() };
+    let filter =
+        Filter { kind: Some(RecordKind::Decision), tenant: args.tenant, since: args.since, ..Filter::default() };
     let mut tally = Tally::default();
     let is_whole = args.source.each(&filter, |record| runtime.block_on(replay.compare(record, &mut tally)))?;
     let mut out = io::stdout().lock();
@@ -95,67 +96,69 @@ impl Replay {
     }
 
     async fn compare(&mut self, record: &Record, tally: &mut Tally) -> anyhow::Result<()> {
+        let Some(decision) = record.decision() else { return Ok(()) };
         // Policies saw text that the record no longer has.
-        if record.masked || record.truncated {
-            *(if record.masked { &mut tally.masked } else { &mut tally.truncated }) += 1;
+        if record.common.masked || decision.truncated {
+            *(if record.common.masked { &mut tally.masked } else { &mut tally.truncated }) += 1;
             return Ok(());
         }
-        if !self.is_reached(record, false) {
+        if !self.is_reached(decision, false) {
             tally.stopped += 1;
             return Ok(());
         }
         let name = self.note_tenant(record)?;
-        let (subject, session) = (record.subject.as_deref().unwrap_or_default(), record.session.as_deref());
+        let (subject, session) =
+            (record.common.subject.as_deref().unwrap_or_default(), record.common.session.as_deref());
         let tenant = &self.tenants[name];
-        let scope = Scope::from_values(record.scope.clone(), ScopeSource::Credential);
-        let opened = record.action == Some(ActionKind::Open) || record.verdicts.iter().any(|verdict| verdict.opening);
+        let scope = record.scope();
+        let opened = *decision.operation == Operation::Open || decision.verdicts.iter().any(|verdict| verdict.opening);
         let opening = SessionOpening { scope_prefix: &tenant.scope.label_prefix };
         let request = Request {
             context: tenant.context(subject, session, &scope),
-            operation: &record.asked().unwrap_or(Operation::Open),
-            opening: (opened && self.is_reached(record, true)).then_some(opening),
+            operation: &decision.operation,
+            opening: (opened && self.is_reached(decision, true)).then_some(opening),
         };
-        let now = self.objections(&self.snapshot.decide_offline(&request, &record.secrets).await);
-        tally.add(record, &self.recorded(record), &now);
+        let now = self.objections(&self.snapshot.decide_offline(&request, &decision.secrets).await);
+        tally.add(record, &self.recorded(decision), &now);
         Ok(())
     }
 
     /// Makes the record's tenant known, with its sandbox's folders as they were then.
     fn note_tenant<'a>(&mut self, record: &'a Record) -> anyhow::Result<&'a str> {
-        let name = record.tenant.as_deref().context("a decision in the log names no tenant")?;
+        let name = record.common.tenant.as_deref().context("a decision in the log names no tenant")?;
         if !self.tenants.contains_key(name) {
             self.tenants.insert(name.into(), Tenant::named(&name.parse()?));
         }
-        if let (Some(tenant), Some(workspace), Some(home)) =
-            (self.tenants.get_mut(name), &record.workspace, &record.home)
-        {
-            tenant.workspace.clone_from(workspace);
-            tenant.home.clone_from(home);
+        if let (Some(tenant), Some(decision)) = (self.tenants.get_mut(name), record.decision()) {
+            tenant.workspace = decision.workspace.to_string();
+            tenant.home = decision.home.to_string();
         }
         Ok(name)
     }
 
-    fn replaces(&self, verdict: &Verdict) -> bool {
+    fn replaces(&self, verdict: &VerdictRecord) -> bool {
         match &self.candidate {
-            Some(name) => verdict.layer == "tenant" && verdict.policy == *name,
-            None => verdict.layer == "platform",
+            Some(name) => verdict.layer == Layer::Tenant && verdict.policy == *name,
+            None => verdict.layer == Layer::Platform,
         }
     }
 
     /// Whether the action, or else the session's opening, got past the policies before the candidate.
-    fn is_reached(&self, record: &Record, opening: bool) -> bool {
+    fn is_reached(&self, record: &DecisionRecord, opening: bool) -> bool {
         let stage = || record.verdicts.iter().filter(|verdict| verdict.opening == opening);
         let is_stopped =
-            is_unanalysed(record) || stage().any(|verdict| verdict.mode == "enforce" && verdict.rule.is_some());
+            is_unanalysed(record) || stage().any(|verdict| verdict.mode == Mode::Enforce && verdict.rule.is_some());
         self.candidate.is_none() || !is_stopped || stage().any(|verdict| self.replaces(verdict))
     }
 
-    fn recorded(&self, record: &Record) -> Vec<Objection> {
+    fn recorded(&self, record: &DecisionRecord) -> Vec<Objection> {
         if let Some(denial) = record.denial.clone().filter(|_| is_unanalysed(record)) {
             return vec![Objection { policy: denial.policy, rule: denial.rule, monitor: false }];
         }
         let replaced = record.verdicts.iter().filter(|verdict| self.replaces(verdict));
-        replaced.filter_map(|it| Some(self.objection(&it.policy, it.rule.as_ref()?, it.mode == "monitor"))).collect()
+        replaced
+            .filter_map(|it| Some(self.objection(&it.policy, it.rule.as_ref()?, it.mode == Mode::Monitor)))
+            .collect()
     }
 
     fn objections(&self, decision: &Decision) -> Vec<Objection> {
@@ -174,6 +177,6 @@ impl Replay {
 }
 
 /// The gateway refused the command itself, before any policy.
-fn is_unanalysed(record: &Record) -> bool {
+fn is_unanalysed(record: &DecisionRecord) -> bool {
     record.denial.is_some() && record.verdicts.is_empty()
 }

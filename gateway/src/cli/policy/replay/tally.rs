@@ -6,10 +6,11 @@ use std::{
     io::{self, Write},
 };
 
+use sandgate_audit::Record;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{audit::Record, cli::text::printable};
+use crate::cli::text::printable;
 
 /// Enough to see what a rule catches, on one screen.
 const EXAMPLES: usize = 5;
@@ -109,9 +110,12 @@ impl Tally {
 }
 
 fn example(record: &Record) -> String {
-    let (action, user) = (record.action.map_or("", |action| action.as_str()), record.user().unwrap_or_default());
-    match (&record.command, record.path.as_ref().or(record.session.as_ref())) {
+    let user = record.user().unwrap_or_default();
+    let Some(decision) = record.decision() else { return user.into() };
+    match (decision.command(), decision.path().or(record.common.session.as_deref())) {
         (Some(command), _) => format!("{user}: {command:.EXAMPLE_LENGTH$}"),
-        (None, target) => format!("{user}: {action} {:.EXAMPLE_LENGTH$}", target.map_or("", String::as_str)),
+        (None, target) => {
+            format!("{user}: {} {:.EXAMPLE_LENGTH$}", decision.operation.kind(), target.unwrap_or_default())
+        }
     }
 }

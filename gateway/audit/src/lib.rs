@@ -1,0 +1,32 @@
+//! The audit log: a hash chain of JSON lines for each replica. `docs/audit.md` describes it for its users.
+//!
+//! The gateway hands an entry to the [`Log`], which turns it into a masked [`record`] and queues it. A task gathers
+//! the queue into batches, and one thread links, signs and writes them. [`read`], [`filter`] and [`verify`] read the
+//! log back.
+
+mod batcher;
+mod encode;
+mod entry;
+pub mod filter;
+pub mod keys;
+pub mod line;
+mod log;
+mod mask;
+mod options;
+pub mod read;
+mod recall;
+pub mod record;
+mod refusal_limit;
+mod rotation;
+#[cfg(test)]
+mod tests;
+pub mod time;
+pub mod verify;
+mod writer;
+
+pub use entry::*;
+pub use filter::Filter;
+pub use log::{Log, QueuedDecision, WriteError};
+pub use options::LogOptions;
+pub use record::{ApprovalState, Protocol, Record};
+pub use writer::{Head, OpenError};

@@ -1,0 +1,47 @@
+//! Streams records out of files, gzip, pipes and `kubectl logs`, in constant memory.
+
+mod files;
+mod input;
+mod order;
+
+pub use files::name_inputs;
+pub use input::{Input, MAX_LINE};
+pub use order::{Merge, in_chain_order};
+
+use crate::line::push_json;
+
+/// Told what reading finds besides records.
+pub trait ReadObserver: Send + Sync {
+    /// More bytes were read, before any decompression.
+    fn progress(&self, _bytes: u64) {}
+
+    /// Records are missing from what is being read.
+    fn incomplete(&self, _why: String) {}
+}
+
+/// Ignores both.
+impl ReadObserver for () {}
+
+/// The line that stands for a replica's records in an answer of `/v1/audit` that lacks some of them.
+#[derive(serde::Deserialize)]
+pub struct Unanswered {
+    pub replica: String,
+    pub error: String,
+}
+
+impl Unanswered {
+    const START: &str = r#"{"v":1,"type":"unanswered""#;
+
+    pub fn to_line(&self) -> Vec<u8> {
+        let mut line = format!(r#"{},"replica":"#, Self::START).into_bytes();
+        push_json(&mut line, &self.replica);
+        line.extend_from_slice(br#","error":"#);
+        push_json(&mut line, &self.error);
+        line.extend_from_slice(b"}\n");
+        line
+    }
+
+    fn of(line: &[u8]) -> Option<Self> {
+        line.starts_with(Self::START.as_bytes()).then(|| serde_json::from_slice(line).ok())?
+    }
+}

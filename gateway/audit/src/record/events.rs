@@ -1,0 +1,148 @@
+//! The records of everything but a decided request. They are rare, so they own their text.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RefusalRecord {
+    /// The HTTP status of the response.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SessionRecord {
+    /// The SandboxClaim's name.
+    pub claim: String,
+    pub claim_uid: String,
+    /// Why the session ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ReplacementRecord {
+    /// The SandboxClaim's name.
+    pub claim: String,
+    pub claim_uid: String,
+    /// The id of the workspace that was lost.
+    pub old_workspace_id: String,
+    /// The id of the new workspace.
+    pub workspace_id: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalRecord {
+    /// The approval's id.
+    pub approval: String,
+    pub state: ApprovalState,
+    /// Who approved or rejected the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answered_by: Option<ApproverRecord>,
+    /// What the approver wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum ApprovalState {
+    Requested,
+    Approved,
+    Rejected,
+    Used,
+    Expired,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ApproverRecord {
+    pub issuer: String,
+    pub subject: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ReadRecord {
+    /// What was read: `records` or `heads`.
+    pub read: String,
+    /// The query's filters, as `name=value` with spaces between them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PolicyRecord {
+    /// The policy that changed.
+    pub policy: String,
+    /// What happened to the policy.
+    pub change: String,
+    /// The policy's mode after the change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<String>,
+    /// The digest of the policy's module.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+    /// The digest of the policy's settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ConfigRecord {
+    /// The SHA-256 of the configuration file, in hex.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
+    /// Why the configuration was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StartRecord {
+    /// The version of Sandgate that started.
+    pub version: String,
+    /// The number of records that were found after the last checkpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unsigned: Option<u64>,
+    /// `torn line`, if an unfinished last line was cut off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The size of that line, in bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<u64>,
+    /// The SHA-256 of that line, in hex.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CheckpointRecord {
+    /// Why the checkpoint was written. `shutdown` seals the log.
+    pub reason: String,
+    /// The oldest `seq` that retention has not deleted.
+    pub first: u64,
+    /// The public key that signed the checkpoint, in hex.
+    pub key: String,
+}
+
+impl CheckpointRecord {
+    /// The reason of the checkpoint that ends a log.
+    pub const SEAL: &str = "shutdown";
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RetentionRecord {
+    /// `age` or `size`.
+    pub reason: String,
+    /// The file that was deleted.
+    pub file: String,
+    /// The file's size, in bytes.
+    pub size: u64,
+    /// The `seq` of the file's last record.
+    pub last: u64,
+}

@@ -1,0 +1,285 @@
+//! The thread that links, signs and writes records. Only it ever waits for a sink.
+
+mod file;
+mod open;
+mod resume;
+
+use std::{
+    fs::File,
+    io,
+    io::Write,
+    sync::{Arc, mpsc, mpsc::RecvTimeoutError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use file::LogFile;
+use nix::sys::signal::{SigSet, Signal};
+pub use open::OpenError;
+pub(crate) use open::Opened;
+use tokio::sync::{oneshot, watch};
+
+use super::{
+    keys::SigningKey,
+    line::{ChainEnd, Link},
+    record::{CheckpointRecord, RecordBody, RetentionRecord},
+};
+use crate::{LogOptions, line::UnlinkedRecord};
+
+/// How often the file is looked after, and how soon a failed write is tried again.
+const TICK: Duration = Duration::from_millis(250);
+
+/// Buffers that a burst has grown are given back down to this size.
+const KEPT_CAPACITY: usize = 1 << 20;
+
+/// Records that are encoded, but not yet linked or closed.
+#[derive(Default)]
+pub(super) struct Batch {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Batch {
+    pub fn push(&mut self, record: &[u8]) {
+        self.bytes.extend_from_slice(record);
+        self.ends.push(self.bytes.len());
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+pub(super) struct Job {
+    pub batch: Batch,
+    pub seal: bool,
+    /// Gets the emptied batch, once every sink has it.
+    pub done: oneshot::Sender<Batch>,
+}
+
+/// A signed checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub line: String,
+    pub chain: String,
+    pub seq: u64,
+    pub(super) sealed: bool,
+}
+
+impl Head {
+    pub fn of(line: &[u8]) -> Option<Self> {
+        let link = Link::of(line).filter(|link| link.signed.is_some())?;
+        Some(Self { line: str::from_utf8(line).ok()?.into(), chain: link.chain.into(), seq: link.seq, sealed: false })
+    }
+}
+
+/// A file to bring to the disk, and the head that may be announced after that.
+type Written = (Option<Arc<File>>, Option<Head>);
+
+pub(super) struct Writer {
+    options: LogOptions,
+    key: Arc<SigningKey>,
+    chain: ChainEnd,
+    /// The oldest record that retention has not deleted. Checkpoints carry it, so that no other deletion can pass as one.
+    first: u64,
+    /// The latest checkpoint's number and time.
+    signed: (u64, Instant),
+    file: Option<LogFile>,
+    stdout: Option<File>,
+    /// Lines on their way to the sinks.
+    out: Vec<u8>,
+    failing: watch::Sender<bool>,
+    /// To the thread that waits for the disk, and then announces the head.
+    settle: mpsc::Sender<Written>,
+}
+
+impl Writer {
+    pub fn spawn(self) -> Result<mpsc::Sender<Job>, OpenError> {
+        let (sender, jobs) = mpsc::channel();
+        thread::Builder::new().name("audit".into()).spawn(move || self.run(&jobs)).map_err(OpenError::Thread)?;
+        Ok(sender)
+    }
+
+    fn run(mut self, jobs: &mpsc::Receiver<Job>) {
+        // A limit on file size then fails the write, as a full disk does, instead of killing the process.
+        let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
+        self.checkpoint("start");
+        self.retire();
+        let (mut tended, mut sealed) = (Instant::now(), false);
+        loop {
+            match jobs.recv_timeout(TICK) {
+                Ok(job) => {
+                    sealed = job.seal;
+                    self.write(job);
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            if sealed {
+                continue;
+            }
+            if self.file.as_ref().is_some_and(|file| file.size >= self.options.file_bytes() && file.may_rotate) {
+                self.rotate();
+            }
+            if tended.elapsed() >= TICK {
+                self.tend();
+                tended = Instant::now();
+            }
+        }
+    }
+
+    fn write(&mut self, Job { mut batch, seal, done }: Job) {
+        let mut from = 0;
+        for end in batch.ends.drain(..) {
+            let start = self.out.len();
+            self.out.extend_from_slice(&batch.bytes[from..end]);
+            self.chain.close(&mut self.out, start, None);
+            from = end;
+        }
+        batch.bytes.clear();
+        batch.bytes.shrink_to(KEPT_CAPACITY);
+        self.flush();
+        if seal {
+            self.retire();
+            self.checkpoint(CheckpointRecord::SEAL);
+        }
+        let _ = done.send(batch);
+    }
+
+    /// Adds a record of the log's own to the next write.
+    fn note(&mut self, body: RecordBody<'_>) {
+        let start = self.out.len();
+        UnlinkedRecord::from(body).write(&mut self.out);
+        self.chain.close(&mut self.out, start, None);
+    }
+
+    fn checkpoint(&mut self, reason: &str) {
+        let start = self.out.len();
+        let record = CheckpointRecord { reason: reason.into(), first: self.first, key: self.key.public().id() };
+        UnlinkedRecord::from(RecordBody::Checkpoint(record)).write(&mut self.out);
+        self.chain.close(&mut self.out, start, Some(&self.key));
+        let head = Head::of(self.out[start..].trim_ascii_end())
+            .map(|head| Head { sealed: reason == CheckpointRecord::SEAL, ..head });
+        self.flush();
+        self.signed = (self.chain.seq, Instant::now());
+        let _ = self.settle.send((self.file.as_ref().map(|file| file.handle.clone()), head));
+    }
+
+    /// Returns only when every sink has all of `out`.
+    fn flush(&mut self) {
+        if let Some(file) = &mut self.file {
+            let write = |bytes: &[u8]| file.making_room(&self.options, |file| (&*file.handle).write(bytes));
+            write_all(write, &self.out, "file", &self.failing);
+            file.size += self.out.len() as u64;
+        }
+        if let Some(stdout) = &mut self.stdout {
+            write_all(|bytes| stdout.write(bytes), &self.out, "stdout", &self.failing);
+        }
+        self.out.clear();
+        self.out.shrink_to(KEPT_CAPACITY);
+    }
+
+    fn tend(&mut self) {
+        if let Some(file) = &mut self.file {
+            file.may_rotate = true;
+            if file.is_gone() {
+                tracing::warn!("the audit file was moved or deleted; the chain continues in a new one");
+                self.begin_file("reopened");
+            } else if self.options.retention_days.is_some() && file.is_a_day_old() {
+                self.rotate();
+            }
+        }
+        let (signed_seq, signed_at) = self.signed;
+        if self.chain.seq > signed_seq && signed_at.elapsed() >= self.options.checkpoint_interval {
+            self.checkpoint("interval");
+        }
+        self.retire();
+    }
+
+    fn rotate(&mut self) {
+        let Some(file) = &mut self.file else { return };
+        match file.close(self.chain.seq) {
+            Ok(()) => {
+                self.begin_file("rotation");
+                self.retire();
+            }
+            Err(error) => tracing::warn!("cannot rotate the audit file, which keeps growing: {error}"),
+        }
+    }
+
+    /// A new file starts with a checkpoint, which covers the one before.
+    fn begin_file(&mut self, reason: &str) {
+        let Some(file) = &mut self.file else { return };
+        let _ = self.settle.send((Some(file.handle.clone()), None));
+        persist("file", &self.failing, || file.making_room(&self.options, LogFile::reopen));
+        self.checkpoint(reason);
+    }
+
+    /// Deletes the files that retention no longer keeps, after recording that it will.
+    fn retire(&mut self) {
+        let Some(file) = &mut self.file else { return };
+        let expired = file.expired(&self.options);
+        let first = self.first;
+        for old in expired.iter().filter(|old| old.last_seq >= first) {
+            self.first = old.last_seq + 1;
+            self.note(RecordBody::Retention(RetentionRecord {
+                reason: old.reason.into(),
+                file: old.path.file_name().unwrap_or_default().to_string_lossy().into(),
+                size: old.size,
+                last: old.last_seq,
+            }));
+        }
+        if self.first != first {
+            self.checkpoint("retention");
+        }
+        for old in expired {
+            if let Err(error) = std::fs::remove_file(&old.path)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                tracing::warn!("cannot delete {}: {error}", old.path.display());
+            }
+        }
+    }
+}
+
+/// A short write is continued where it stopped, so a full disk leaves no broken line behind.
+fn write_all(
+    mut write: impl FnMut(&[u8]) -> io::Result<usize>,
+    mut bytes: &[u8],
+    name: &str,
+    failing: &watch::Sender<bool>,
+) {
+    while !bytes.is_empty() {
+        bytes = &bytes[persist(name, failing, || write(bytes).or_else(wait_if_busy))..];
+    }
+}
+
+/// A parent process may have made stdout non-blocking.
+fn wait_if_busy(error: io::Error) -> io::Result<usize> {
+    if !matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) {
+        return Err(error);
+    }
+    thread::sleep(Duration::from_millis(1));
+    Ok(0)
+}
+
+/// Tries until it works, and says meanwhile that the log is failing.
+fn persist<T>(name: &str, failing: &watch::Sender<bool>, mut attempt: impl FnMut() -> io::Result<T>) -> T {
+    let mut failed = false;
+    loop {
+        match attempt() {
+            Ok(value) => {
+                if failed {
+                    failing.send_replace(false);
+                }
+                return value;
+            }
+            Err(error) if !failed => {
+                tracing::error!("cannot write the audit log's {name}; requests are refused until it can: {error}");
+                failed = true;
+                failing.send_replace(true);
+            }
+            Err(_) => thread::sleep(TICK),
+        }
+    }
+}

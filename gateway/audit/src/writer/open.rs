@@ -1,0 +1,138 @@
+//! Puts the writer together from the configuration and from what the file already holds.
+
+use std::{
+    fs::File,
+    io,
+    os::{fd::AsFd, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc},
+    thread,
+    time::Instant,
+};
+
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
+
+use super::{
+    Head, Writer, Written,
+    file::LogFile,
+    resume::{Resumed, resume},
+};
+use crate::{
+    LogOptions,
+    keys::{KeyError, SigningKey},
+    line::{ChainEnd, NO_HASH},
+    record::{RecordBody, StartRecord},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("cannot open the audit log {}: {cause}", file.display())]
+    File { file: PathBuf, cause: io::Error },
+    #[error("another process is writing the audit log {}; give each replica a file of its own", .0.display())]
+    InUse(PathBuf),
+    #[error("audit.file must be a regular file, which {} is not; for a pipe, set audit.stdout", .0.display())]
+    NotAFile(PathBuf),
+    #[error("{} holds something other than an audit log; move it, or name another file", .0.display())]
+    Foreign(PathBuf),
+    #[error("cannot write the audit log to stdout: {0}")]
+    Stdout(io::Error),
+    #[error("cannot start the audit log's thread: {0}")]
+    Thread(io::Error),
+    #[error(transparent)]
+    Key(#[from] KeyError),
+}
+
+/// What the rest of the log needs to know of the writer.
+pub(crate) struct Opened {
+    pub key: Arc<SigningKey>,
+    pub replica: String,
+    pub file: Option<PathBuf>,
+    pub resumed: Option<Head>,
+    pub heads: watch::Receiver<Option<Head>>,
+    pub failing: watch::Receiver<bool>,
+}
+
+impl Writer {
+    pub fn open(options: &LogOptions) -> Result<(Self, Opened), OpenError> {
+        let configured_key = options.signing_key_file.as_deref().map(SigningKey::read).transpose()?;
+        let mut file = options.file.as_deref().map(LogFile::open).transpose()?;
+        let resumed = match &mut file {
+            Some(file) => resume(file)
+                .map_err(|cause| OpenError::File { file: file.path.clone(), cause })?
+                .ok_or_else(|| OpenError::Foreign(file.path.clone()))?,
+            None => Resumed::default(),
+        };
+        let path = file.as_ref().map(|file| file.path.clone());
+        let key = Arc::new(match (configured_key, &path) {
+            (Some(key), _) => key,
+            (None, Some(path)) => SigningKey::beside(path)?,
+            (None, None) => passing_key(),
+        });
+        let stdout = (options.stdout || file.is_none()).then(|| io::stdout().as_fd().try_clone_to_owned());
+        let replica = replica_name(path.as_deref());
+        let (chain, seq, hash) = resumed.last.unwrap_or_else(|| (format!("{:016x}", fastrand::u64(..)), 0, NO_HASH));
+        let (resumed_head, first) = resumed.checkpoint.unzip();
+        let (announce, heads) = watch::channel(None);
+        let mut writer = Self {
+            options: options.clone(),
+            key: key.clone(),
+            chain: ChainEnd::new(&replica, &chain, seq, hash),
+            first: first.unwrap_or(1),
+            signed: (seq, Instant::now()),
+            file,
+            stdout: stdout.transpose().map_err(OpenError::Stdout)?.map(File::from),
+            out: if resumed.unterminated { b"\n".into() } else { Vec::new() },
+            failing: watch::Sender::new(false),
+            settle: settler(announce).map_err(OpenError::Thread)?,
+        };
+        let (size, sha256) = resumed.torn.unzip();
+        writer.note(RecordBody::Start(StartRecord {
+            version: env!("CARGO_PKG_VERSION").into(),
+            unsigned: resumed_head.as_ref().filter(|head| head.seq < seq).map(|head| seq - head.seq),
+            reason: size.map(|_| "torn line".into()),
+            size,
+            sha256,
+        }));
+        let failing = writer.failing.subscribe();
+        Ok((writer, Opened { key, replica, file: path, resumed: resumed_head, heads, failing }))
+    }
+}
+
+fn passing_key() -> SigningKey {
+    let key = SigningKey::generate();
+    tracing::warn!(
+        "without audit.file or audit.signingKeyFile, checkpoints are signed with a key that ends with this process"
+    );
+    key
+}
+
+/// The pod's name. Elsewhere, one that survives a restart and differs between the replicas of a machine.
+fn replica_name(file: Option<&Path>) -> String {
+    let name = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty()).unwrap_or_else(|| {
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        let instance = match file {
+            Some(file) => hex::encode(&Sha256::digest(file.as_os_str().as_bytes())[..3]),
+            None => std::process::id().to_string(),
+        };
+        format!("{}-{instance}", host.display())
+    });
+    name.to_ascii_lowercase().replace(|character: char| !character.is_ascii_alphanumeric(), "-")
+}
+
+/// Starts the thread that waits for the disk, so that requests do not. A head is announced only once it would survive
+/// a power cut.
+fn settler(announce: watch::Sender<Option<Head>>) -> io::Result<mpsc::Sender<Written>> {
+    let (sender, written) = mpsc::channel::<Written>();
+    thread::Builder::new().name("audit-sync".into()).spawn(move || {
+        for (file, head) in written {
+            if let Some(Err(error)) = file.map(|file| file.sync_data()) {
+                tracing::error!("the disk did not confirm the audit log's last records: {error}");
+            }
+            if head.is_some() {
+                announce.send_replace(head);
+            }
+        }
+    })?;
+    Ok(sender)
+}

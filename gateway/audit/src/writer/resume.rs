@@ -1,0 +1,114 @@
+//! Finds where a file's chain stopped.
+
+use std::{fs::File, io, os::unix::fs::FileExt};
+
+use sha2::{Digest, Sha256};
+
+use super::{Head, file::LogFile};
+use crate::{
+    Record, line,
+    line::{Hash, Link},
+    record::RecordBody,
+    rotation,
+};
+
+#[derive(Default)]
+pub(super) struct Resumed {
+    /// The last record's chain, number and hash.
+    pub last: Option<(String, u64, Hash)>,
+    /// The last checkpoint, and the oldest record that it says is kept.
+    pub checkpoint: Option<(Head, u64)>,
+    /// The size and SHA-256 of an unfinished last line, which has been cut off.
+    pub torn: Option<(u64, String)>,
+    /// The last record lacks only its line break.
+    pub unterminated: bool,
+}
+
+/// None for a file that is no audit log, which is left as it is.
+pub(super) fn resume(file: &mut LogFile) -> io::Result<Option<Resumed>> {
+    let mut resumed = Resumed::default();
+    let mut lines = Backwards::new(&file.handle)?;
+    let tail = lines.next()?.unwrap_or_default();
+    resumed.unterminated = resumed.take(&tail);
+    resumed.search(&mut lines)?;
+    let torn = !tail.is_empty() && !resumed.unterminated;
+    let only_torn =
+        tail.len() as u64 == file.size && tail.iter().zip(line::START.as_bytes()).all(|(a, b)| a == b || *a == 0);
+    if resumed.last.is_none() && !only_torn {
+        return Ok(None);
+    }
+    // No request was forwarded on the strength of a write that did not finish.
+    if torn {
+        file.handle.set_len(file.size - tail.len() as u64)?;
+        file.measure()?;
+        resumed.torn = Some((tail.len() as u64, hex::encode(Sha256::digest(&tail))));
+    }
+    if resumed.checkpoint.is_none()
+        && let Some(closed) = rotation::closed(&file.path)?.last()
+    {
+        resumed.search(&mut Backwards::new(&File::open(&closed.path)?)?)?;
+    }
+    Ok(Some(resumed))
+}
+
+impl Resumed {
+    fn search(&mut self, lines: &mut Backwards<'_>) -> io::Result<()> {
+        while self.checkpoint.is_none()
+            && let Some(line) = lines.next()?
+        {
+            self.take(&line);
+        }
+        Ok(())
+    }
+
+    /// Whether the line is a record.
+    fn take(&mut self, line: &[u8]) -> bool {
+        let line = line.trim_ascii_end();
+        let Some(link) =
+            Link::of(line).filter(|link| link.chain.bytes().chain(*link.hash).all(|b| b.is_ascii_hexdigit()))
+        else {
+            return false;
+        };
+        self.last.get_or_insert_with(|| (link.chain.into(), link.seq, *link.hash));
+        self.checkpoint = Head::of(line).and_then(|head| match Record::parse(line).ok()?.body {
+            RecordBody::Checkpoint(checkpoint) => Some((head, checkpoint.first)),
+            _ => None,
+        });
+        true
+    }
+}
+
+/// A file's lines from last to first. The first one given is what follows the last line break.
+struct Backwards<'a> {
+    file: &'a File,
+    /// Where `unread` starts in the file, or none after its first line.
+    offset: Option<u64>,
+    unread: Vec<u8>,
+}
+
+impl<'a> Backwards<'a> {
+    fn new(file: &'a File) -> io::Result<Self> {
+        Ok(Self { file, offset: Some(file.metadata()?.len()), unread: Vec::new() })
+    }
+
+    fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
+        while let Some(offset) = self.offset {
+            if let Some(at) = memchr::memrchr(b'\n', &self.unread) {
+                let line = self.unread.split_off(at + 1);
+                self.unread.pop();
+                return Ok(Some(line));
+            }
+            if offset == 0 {
+                self.offset = None;
+                return Ok(Some(std::mem::take(&mut self.unread)));
+            }
+            // Doubling keeps a long line linear.
+            let size = offset.min(self.unread.len().max(64 << 10) as u64);
+            let mut earlier = vec![0; size as usize];
+            self.file.read_exact_at(&mut earlier, offset - size)?;
+            earlier.append(&mut self.unread);
+            (self.unread, self.offset) = (earlier, Some(offset - size));
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,164 @@
+//! Joins the replicas' answers into one, by time.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::{Stream, StreamExt, stream, stream::BoxStream};
+use sandgate_audit::{
+    line,
+    line::Link,
+    read::{MAX_LINE, Unanswered},
+};
+
+/// Ends a follower's backlog. From there on, its lines are passed on as they come.
+pub(super) const CAUGHT_UP: &[u8] = b"caught up\n";
+
+/// Ten missed heartbeats.
+const SILENCE: Duration = Duration::from_secs(10);
+
+pub(super) type Chunks = BoxStream<'static, Result<Bytes, String>>;
+
+/// One replica's lines.
+pub(super) struct Feed {
+    pub replica: String,
+    chunks: Option<Chunks>,
+    unread: BytesMut,
+    following: bool,
+    given: Mark,
+    /// What earlier answers gave, and a later one repeats.
+    repeated: Mark,
+}
+
+/// How far a log has been read. Numbers start again in a new chain, and times are not quite in order, so it takes both.
+#[derive(Clone, Default)]
+struct Mark {
+    seq: u64,
+    latest: Bytes,
+}
+
+impl Feed {
+    /// A replica that gave no answer has one line, which says why.
+    pub fn new(replica: &str, answer: Result<Chunks, String>) -> Self {
+        let (chunks, unread) = match answer {
+            Ok(chunks) => (Some(chunks), BytesMut::new()),
+            Err(error) => (None, Unanswered { replica: replica.into(), error }.to_line()[..].into()),
+        };
+        let (given, repeated) = Default::default();
+        Self { replica: replica.into(), chunks, unread, following: false, given, repeated }
+    }
+
+    /// Goes on with another answer to the same query.
+    pub fn resume(&mut self, chunks: Chunks) {
+        (self.chunks, self.repeated) = (Some(chunks), self.given.clone());
+    }
+
+    /// The next line that has not been given before.
+    pub async fn next(&mut self) -> Option<Bytes> {
+        loop {
+            let line = self.next_line().await?;
+            let Some(Link { seq, .. }) = Link::of(line.trim_ascii_end()) else { return Some(line) };
+            let time = line.slice_ref(line::time_of(&line));
+            if seq > self.repeated.seq || time > self.repeated.latest {
+                self.given = Mark { seq, latest: time.max(std::mem::take(&mut self.given.latest)) };
+                return Some(line);
+            }
+        }
+    }
+
+    /// The next line with its line break. A failure is the last line.
+    async fn next_line(&mut self) -> Option<Bytes> {
+        let error = loop {
+            match memchr::memchr(b'\n', &self.unread) {
+                Some(0) => _ = self.unread.split_to(1),
+                Some(end) => {
+                    self.following |= self.unread.starts_with(CAUGHT_UP);
+                    return Some(self.unread.split_to(end + 1).freeze());
+                }
+                None if self.unread.len() > MAX_LINE => break "it sent a line longer than any record".into(),
+                None => match tokio::time::timeout(SILENCE, self.chunks.as_mut()?.next()).await {
+                    Ok(Some(Ok(chunk))) => self.unread.extend_from_slice(&chunk),
+                    Ok(Some(Err(error))) => break format!("its answer broke off: {error}"),
+                    Ok(None) if self.following => break "it has stopped".into(),
+                    Ok(None) => {
+                        self.chunks = None;
+                        return None;
+                    }
+                    Err(_) => break "it fell silent in the middle of its answer".into(),
+                },
+            }
+        };
+        (self.chunks, self.unread) = (None, BytesMut::new());
+        Some(Unanswered { replica: self.replica.clone(), error }.to_line().into())
+    }
+}
+
+#[derive(Default)]
+struct Merge {
+    /// Feeds to read from before the next choice, feeds with their next line, and feeds with no backlog left.
+    spent: Vec<Feed>,
+    ready: Vec<(Bytes, Feed)>,
+    done: Vec<Feed>,
+}
+
+/// The feeds' backlogs in order of time, and `then` what is made of the feeds.
+pub(super) fn merge(
+    feeds: Vec<Feed>,
+    then: impl FnOnce(Vec<Feed>) -> BoxStream<'static, Bytes> + Send,
+) -> impl Stream<Item = Bytes> + Send {
+    let start = Some((Merge { spent: feeds, ..Merge::default() }, then));
+    let parts = stream::unfold(start, |state| async {
+        let (mut merge, then) = state?;
+        Some(match merge.next().await {
+            Some(line) => (stream::iter([line]).left_stream(), Some((merge, then))),
+            None => (then(merge.done).right_stream(), None),
+        })
+    });
+    parts.flatten()
+}
+
+impl Merge {
+    async fn next(&mut self) -> Option<Bytes> {
+        while let Some(mut feed) = self.spent.pop() {
+            match feed.next().await.filter(|line| line != CAUGHT_UP) {
+                Some(line) => self.ready.push((line, feed)),
+                None => self.done.push(feed),
+            }
+        }
+        let earliest = (0..self.ready.len()).min_by_key(|index| line::time_of(&self.ready[*index].0))?;
+        let (line, feed) = self.ready.swap_remove(earliest);
+        self.spent.push(feed);
+        Some(line)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn lines_of(chunks: Vec<Result<Bytes, String>>) -> Vec<Bytes> {
+        merge(vec![Feed::new("gate-1", Ok(stream::iter(chunks).boxed()))], |_| stream::empty().boxed()).collect().await
+    }
+
+    #[tokio::test]
+    async fn an_answer_that_breaks_off_ends_in_a_notice_and_no_half_line() {
+        let lines = lines_of(vec![Ok("one\n\ntw".into()), Ok("o\nthr".into()), Err("reset".into())]).await;
+        let notice = Unanswered { replica: "gate-1".into(), error: "its answer broke off: reset".into() };
+        assert_eq!(lines, [b"one\n".to_vec(), b"two\n".to_vec(), notice.to_line()]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replica_may_be_silent_for_ten_seconds_and_no_longer() {
+        for (milliseconds, passes) in [(9_999, true), (10_001, false)] {
+            let late = stream::once(tokio::time::sleep(Duration::from_millis(milliseconds))).map(|()| Ok("a\n".into()));
+            assert_eq!(Feed::new("gate-1", Ok(late.boxed())).next().await.unwrap() == "a\n", passes);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_line_longer_than_any_record_is_not_buffered() {
+        for (length, passes) in [(MAX_LINE, true), (MAX_LINE + 1, false)] {
+            let lines = lines_of(vec![Ok(vec![b'x'; length].into()), Ok("\n".into())]).await;
+            assert_eq!(lines[0].len() == length + 1, passes);
+        }
+    }
+}

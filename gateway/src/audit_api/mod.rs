@@ -1,0 +1,208 @@
+//! `GET /v1/audit`: one query over every replica's log.
+
+mod feed;
+mod follow;
+mod peer;
+mod scan;
+mod tls;
+
+use std::{convert::Infallible, sync::Arc, time::Instant};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use dashmap::DashMap;
+use feed::Feed;
+use futures_util::{Stream, StreamExt, future::join_all, stream};
+use http::{HeaderName, HeaderValue, StatusCode};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use rustls::sign::CertifiedKey;
+use sandgate_audit::{Event, Filter, Head, Log, LogReader, filter::Matcher, keys::PublicKey, read::Unanswered};
+pub use tls::proven_key;
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    http::{
+        response,
+        response::{Body, BoxError, Response},
+    },
+    refusal::Refusal,
+};
+
+/// Each query has a thread on every replica. This many for each tenant serves a team, and leaves the rest alone.
+const MAX_QUERIES: usize = 8;
+
+const UNANSWERED: HeaderName = HeaderName::from_static("x-sandgate-unanswered");
+
+/// What a replica has published about itself.
+#[derive(Clone, Debug)]
+pub struct Replica {
+    pub name: String,
+    /// The host and port of its admin listener, while it runs.
+    pub address: Option<String>,
+    pub key: Option<PublicKey>,
+    pub heads: Vec<Head>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Listing {
+    pub replicas: Vec<Replica>,
+    /// Why the list is only the last one known.
+    pub error: Option<String>,
+}
+
+#[async_trait]
+pub trait ReplicaDirectory: Send + Sync {
+    /// The replicas as they were at `since` or later.
+    async fn list(&self, since: Instant) -> Listing;
+}
+
+pub struct Search {
+    log: Arc<Log>,
+    directory: Option<Arc<dyn ReplicaDirectory>>,
+    identity: Arc<CertifiedKey>,
+    acceptor: TlsAcceptor,
+    queries: DashMap<Option<String>, Arc<Semaphore>>,
+    closing: CancellationToken,
+}
+
+/// One caller's question, as it is put to other replicas.
+struct Query {
+    search: Arc<Search>,
+    /// Whether a tenant asks, or the platform. They have different quotas.
+    for_tenant: bool,
+    filter: Filter,
+}
+
+impl Search {
+    /// Without a directory, this replica is the only one.
+    pub fn new(log: Arc<Log>, directory: Option<Arc<dyn ReplicaDirectory>>) -> Arc<Self> {
+        let identity = Arc::new(log.tls_identity());
+        let acceptor = tls::acceptor(identity.clone());
+        Arc::new(Self {
+            log,
+            directory,
+            identity,
+            acceptor,
+            queries: DashMap::new(),
+            closing: CancellationToken::new(),
+        })
+    }
+
+    /// Accepts other replicas' connections, for [`Self::handle_peer`].
+    pub fn acceptor(&self) -> TlsAcceptor {
+        self.acceptor.clone()
+    }
+
+    /// Ends the queries that follow the log, which would otherwise hold up a shutdown.
+    pub fn close(&self) {
+        self.closing.cancel();
+    }
+
+    /// `GET /v1/audit`: the records that match the query of `uri`. The stream ends early when `revoked` completes.
+    /// The caller has checked the reader's role. The read is recorded here.
+    pub async fn records(
+        self: &Arc<Self>,
+        reader: LogReader<'_>,
+        uri: &http::Uri,
+        revoked: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Response, Refusal> {
+        let mut filter = parse(uri)?;
+        let tenant = reader.tenant;
+        if let Some(tenant) = tenant
+            && filter.tenant.get_or_insert_with(|| tenant.to_string()) != tenant
+        {
+            return Err(Refusal::Forbidden(format!("you may read only the records of tenant {tenant}")));
+        }
+        let own = self.scan(tenant, &filter)?;
+        self.log.event(Event::AuditRead { reader, filter: Some(&filter) });
+        let listing = self.list(Instant::now()).await;
+        let follow = filter.follow;
+        let query = Arc::new(Query { search: self.clone(), for_tenant: tenant.is_some(), filter });
+        let asked = join_all(self.peers(&listing).map(|peer| async { (peer.name.as_str(), query.ask(peer).await) }));
+        let mut answers = vec![(self.log.replica(), own)];
+        answers.extend(asked.await);
+        answers.extend(listing.error.clone().map(|error| ("*", Err(error))));
+        let names: Vec<_> = answers.iter().filter(|(_, answer)| answer.is_err()).map(|(name, _)| *name).collect();
+        let feeds = answers.into_iter().map(|(name, answer)| Feed::new(name, answer)).collect();
+        let lines = feed::merge(feeds, move |feeds| if follow { query.follow(feeds) } else { stream::empty().boxed() });
+        let mut response =
+            self.stream(until_revoked(lines, revoked).ready_chunks(256).map(|lines| lines.concat().into()), follow);
+        let names = HeaderValue::try_from(names.join(", ")).ok().filter(|names| !names.is_empty());
+        response.headers_mut().extend(names.map(|names| (UNANSWERED, names)));
+        Ok(response)
+    }
+
+    /// `GET /v1/audit/heads`: every replica's latest checkpoint.
+    pub async fn heads(&self, reader: LogReader<'_>) -> Result<Response, Refusal> {
+        if reader.tenant.is_some() {
+            return Err(Refusal::Forbidden(
+                "chains span tenants, so only the platform's auditors can verify them".into(),
+            ));
+        }
+        self.log.event(Event::AuditRead { reader, filter: None });
+        let listing = self.list(Instant::now()).await;
+        if let Some(error) = listing.error {
+            return Err(Refusal::Unavailable(error));
+        }
+        let published = listing.replicas.into_iter().flat_map(|replica| replica.heads);
+        let own = self.log.heads().borrow().clone();
+        let lines: String = published.chain(own).map(|head| head.line + "\n").collect();
+        Ok(lines_of(response::full(lines)))
+    }
+
+    async fn list(&self, since: Instant) -> Listing {
+        match &self.directory {
+            Some(directory) => directory.list(since).await,
+            None => Listing::default(),
+        }
+    }
+
+    fn peers<'a>(&self, listing: &'a Listing) -> impl Iterator<Item = &'a Replica> {
+        listing.replicas.iter().filter(|replica| replica.name != self.log.replica())
+    }
+
+    /// Starts reading this replica's own log, on the account of the tenant that asks.
+    fn scan(&self, asker: Option<&str>, filter: &Filter) -> Result<Result<feed::Chunks, String>, Refusal> {
+        let matcher = Matcher::new(filter).map_err(|error| Refusal::BadRequest(format!("bad path filter: {error}")))?;
+        let queries =
+            self.queries.entry(asker.map(Into::into)).or_insert_with(|| Arc::new(Semaphore::new(MAX_QUERIES))).clone();
+        let permit = queries.try_acquire_owned().map_err(|_| {
+            Refusal::OverQuota(format!("{MAX_QUERIES} audit queries of yours are already running; wait for one to end"))
+        })?;
+        Ok(scan::start(&self.log, filter, matcher, permit))
+    }
+
+    fn stream(&self, chunks: impl Stream<Item = Bytes> + Send + 'static, follow: bool) -> Response {
+        let end = if follow { self.closing.clone() } else { CancellationToken::new() };
+        let frames = chunks.take_until(end.cancelled_owned()).map(|chunk| Ok::<_, Infallible>(Frame::data(chunk)));
+        lines_of(BodyExt::map_err(StreamBody::new(frames), BoxError::from).boxed_unsync())
+    }
+}
+
+/// Ends `lines` with a notice, so that the reader does not take what it has for the whole answer.
+fn until_revoked(
+    lines: impl Stream<Item = Bytes> + Send + 'static,
+    revoked: impl Future<Output = ()> + Send + 'static,
+) -> impl Stream<Item = Bytes> + Send {
+    stream::unfold(Some(Box::pin(lines).take_until(Box::pin(revoked))), async |lines| {
+        let mut lines = lines?;
+        if let Some(line) = lines.next().await {
+            return Some((line, Some(lines)));
+        }
+        lines.take_result()?;
+        let notice = Unanswered { replica: "*".into(), error: "your credential was revoked or has expired".into() };
+        Some((notice.to_line().into(), None))
+    })
+}
+
+fn lines_of(body: Body) -> Response {
+    response::with_body(StatusCode::OK, HeaderValue::from_static("application/x-ndjson"), body)
+}
+
+fn parse(uri: &http::Uri) -> Result<Filter, Refusal> {
+    serde_urlencoded::from_str(uri.query().unwrap_or_default())
+        .map_err(|error| Refusal::BadRequest(format!("bad audit query: {error}")))
+}
