@@ -13,25 +13,22 @@ use arc_swap::ArcSwap;
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
+    audit_api::Search,
     auth::{Directory, KeysError},
+    budget::Budgets,
     config::Config,
+    http::tls,
+    pipeline::Pipeline,
     policies::Policies,
-    quota::Quotas,
-    server::tls,
     session::{Backend, Sessions},
     telemetry::Telemetry,
-    upstream::Router,
+    transport::Transport,
 };
 
 pub struct Gateway {
     pub settings: ArcSwap<Settings>,
-    pub policies: Arc<Policies>,
-    pub sessions: Arc<Sessions>,
-    pub log: Arc<sandgate_audit::Log>,
-    pub search: Arc<crate::audit_api::Search>,
-    pub telemetry: Arc<Telemetry>,
-    /// Requests whose last record is not written yet, those whose caller has left included.
-    pub in_flight: AtomicUsize,
+    pub pipeline: Arc<Pipeline>,
+    pub search: Arc<Search>,
     pub stopping: AtomicBool,
 }
 
@@ -41,18 +38,15 @@ impl Gateway {
         policies: Arc<Policies>,
         sandboxes: Arc<dyn Backend>,
         log: Arc<sandgate_audit::Log>,
-        search: Arc<crate::audit_api::Search>,
+        search: Arc<Search>,
     ) -> Result<Arc<Self>, SettingsError> {
         let sessions = Sessions::new(sandboxes, log.clone());
         sessions.set_tenants(&config.tenants);
+        let telemetry = Telemetry::start(&config.telemetry)?;
         Ok(Arc::new(Self {
-            telemetry: Telemetry::start(&config.telemetry)?,
             settings: ArcSwap::from_pointee(Settings::new(config, None).await?),
-            policies,
-            sessions,
-            log,
+            pipeline: Arc::new(Pipeline { policies, sessions, audit: log, telemetry, in_flight: AtomicUsize::new(0) }),
             search,
-            in_flight: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
         }))
     }
@@ -61,9 +55,9 @@ impl Gateway {
     pub fn unready(&self) -> Option<&'static str> {
         let reasons = [
             (self.stopping.load(Relaxed), "The gateway is shutting down"),
-            (!self.policies.is_ready(), "The tenants' policies have not been listed yet"),
-            (!self.sessions.is_ready(), "The tenants' claims have not been listed yet"),
-            (self.log.is_stalled(), "The audit log is stalled"),
+            (!self.pipeline.policies.is_ready(), "The tenants' policies have not been listed yet"),
+            (!self.pipeline.sessions.is_ready(), "The tenants' claims have not been listed yet"),
+            (self.pipeline.audit.is_stalled(), "The audit log is stalled"),
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
@@ -73,8 +67,8 @@ impl Gateway {
 pub struct Settings {
     pub config: Arc<Config>,
     pub directory: Directory,
-    pub quotas: Quotas,
-    pub router: Router,
+    pub budgets: Budgets,
+    pub transport: Transport,
     pub tls: Option<TlsAcceptor>,
 }
 
@@ -91,8 +85,8 @@ impl Settings {
     pub async fn new(config: Arc<Config>, previous: Option<&Self>) -> Result<Self, SettingsError> {
         Ok(Self {
             tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
-            router: Router::new(&config.router)?,
-            quotas: Quotas::new(&config.tenants, previous.map(|previous| &previous.quotas)),
+            transport: Transport::new(&config.router)?,
+            budgets: Budgets::new(&config.tenants, previous.map(|previous| &previous.budgets)),
             directory: Directory::new(config.clone(), previous.map(|previous| &previous.directory)).await?,
             config,
         })

@@ -1,24 +1,28 @@
 //! A policy gateway for agent sandboxes. `docs/architecture.md` shows how the modules fit.
+//!
+//! The public modules are those that the binary, the fuzz targets and the documentation tests need.
 
+mod api;
 mod audit_api;
-pub mod auth;
+mod auth;
+mod budget;
 pub mod cli;
-pub mod cluster;
-pub mod config;
-pub mod gateway;
+mod cluster;
+mod config;
+pub mod frontend;
+mod gateway;
 pub mod http;
-pub mod keys;
-pub mod local;
+mod keys;
+mod local;
 mod mounts;
 pub mod pipeline;
-pub mod policies;
-pub mod protocol;
-pub mod quota;
-pub mod refusal;
-pub mod server;
-pub mod session;
-pub mod shutdown;
-pub mod telemetry;
+mod policies;
+mod refusal;
+mod server;
+mod session;
+mod shell;
+mod shutdown;
+mod telemetry;
 #[cfg(test)]
 mod testing;
-pub mod upstream;
+mod transport;

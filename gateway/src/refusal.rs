@@ -1,6 +1,7 @@
 //! Why a request got no further.
 
 use http::StatusCode;
+use sandgate_audit::WriteError;
 use sandgate_model::Denial;
 
 /// Each variant carries what the caller is told.
@@ -23,6 +24,15 @@ pub enum Refusal {
     /// The caller's own sandbox has expired or failed.
     #[error("{0}")]
     Gone(String),
+    /// The caller named a workspace, and the sandbox no longer has it.
+    #[error(
+        "The sandbox's files were lost, because its pod was replaced or its session ended. Nothing ran. Send the \
+         request without X-Sandgate-Sandbox to continue in a new, empty workspace"
+    )]
+    WorkspaceReplaced,
+    /// The configuration does not fit the sandbox. Nothing was started.
+    #[error("{0}")]
+    Misconfigured(String),
     #[error("{0}")]
     TooLarge(String),
     #[error("{0}")]
@@ -37,7 +47,28 @@ pub enum Refusal {
     UpstreamTimeout(String),
 }
 
+impl From<WriteError> for Refusal {
+    fn from(error: WriteError) -> Self {
+        match error {
+            WriteError::Stalled => Self::Unavailable(error.to_string()),
+            WriteError::OverShare => Self::OverQuota(error.to_string()),
+        }
+    }
+}
+
 impl Refusal {
+    pub fn timeout(limit: std::time::Duration) -> Self {
+        Self::UpstreamTimeout(format!("The sandbox did not answer within {} s", limit.as_secs_f64()))
+    }
+
+    pub fn session_ended() -> Self {
+        Self::Gone("The session ended or its sandbox was replaced while the request was running".into())
+    }
+
+    pub fn gateway_stopped() -> Self {
+        Self::Unavailable("The gateway stopped before the request had ended".into())
+    }
+
     pub fn status(&self) -> StatusCode {
         match self {
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
@@ -46,7 +77,8 @@ impl Refusal {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed(_) => StatusCode::METHOD_NOT_ALLOWED,
             Self::Conflict(_) => StatusCode::CONFLICT,
-            Self::Gone(_) => StatusCode::GONE,
+            Self::Gone(_) | Self::WorkspaceReplaced => StatusCode::GONE,
+            Self::Misconfigured(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::OverQuota(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,

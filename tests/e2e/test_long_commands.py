@@ -33,6 +33,42 @@ def test_the_timeout_holds_for_files_and_must_be_a_positive_number(gateway, rout
     assert session.download("a", headers={"X-Sandbox-Timeout": "0.2"}).status_code == 504
 
 
+def test_a_large_upload_keeps_the_callers_timeout(gateway, router):
+    router.inject("stall")
+
+    assert gateway.session().upload("a", bytes(3 << 20), headers={"X-Sandbox-Timeout": "1"}).status_code == 504
+
+
+def test_a_command_that_never_ends_gives_up_its_slot_at_the_tenants_limit(serve):
+    session = serve(tenant={"limits": {"commandSeconds": 1, "inFlight": 1}}).session()
+
+    assert session.run("sleep 600")["exit_code"] == 124
+    until(lambda: session.exists("a").status_code == 200, "the slot to be free")
+
+
+def test_ending_a_session_ends_its_commands_even_when_every_slot_is_taken(serve, router):
+    gateway = serve(tenant={"limits": {"inFlight": 1}})
+    session = gateway.session()
+    router.inject("stall", after_running=False)
+    with session.stream("POST", "/execute", json={"command": "sleep 600"}) as response:
+        assert session.execute("true").status_code == 429
+        assert gateway.client("admin").get("/v1/policies").status_code == 200
+
+        assert session.end().status_code == 204
+        result = json.loads(response.read())
+
+    assert (result["exit_code"], "session ended" in result["stderr"]) == (125, True)
+
+
+def test_a_silent_command_sends_white_space_so_that_proxies_keep_waiting(gateway):
+    session = gateway.session()
+    with session.stream("POST", "/execute", json={"command": UNTIL_RELEASED}) as response:
+        chunks = response.iter_bytes()
+        assert next(chunks) == b" "
+        session.upload("release", b"")
+        assert json.loads(b"".join(chunks))["exit_code"] == 7
+
+
 @pytest.mark.portable
 def test_a_silent_command_outlasts_the_limits_on_connections(serve):
     session = serve({"limits": {"headerSeconds": 2, "bodyStallSeconds": 2}}).session()
@@ -73,7 +109,9 @@ def test_a_large_result_arrives_whole(gateway):
     assert result == {"stdout": 'é"\\\n' * 500_000, "stderr": "end\n", "exit_code": 3}
 
 
-@pytest.mark.parametrize("body", ["<html>", '{"stdout": "cut', "{}", '{"stdout": "' + "x" * 1_000_000], ids=len)
+@pytest.mark.parametrize(
+    "body", ["<html>", '{"stdout": "cut', "{}", '{"stdout": "' + "x" * 1_000_000, '{"exit_code": 0, nonsense}'], ids=len
+)
 def test_an_answer_that_is_no_result_becomes_an_exit_code(gateway, router, body):
     router.reply(200, body)
 

@@ -1,5 +1,8 @@
 """Each router, each way of logging in to one, and each kind of runtime."""
 
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+
 import pytest
 
 from support.wait import until
@@ -9,6 +12,7 @@ ROUTERS = [
     ("python-0.5", "token"),
     ("go", "tokenreview"),
     ("go", "scoped"),
+    ("go", "scoped-v2"),
     ("go", "mtls"),
 ]
 
@@ -33,6 +37,60 @@ def test_every_endpoint_works_and_the_callers_headers_stay_behind(lab, cluster, 
         assert [name for name in [*private, "X-Session-ID"] if name in seen.headers] == []
         assert token not in str(seen.headers)
         assert (seen.headers["X-Sandbox-Namespace"], seen.headers["X-Sandbox-Port"]) == (namespace, "8888")
+
+
+@pytest.mark.parametrize("auth", ["scoped", "scoped-v2"])
+def test_scoped_tokens_reach_a_sandbox_that_has_no_service(lab, auth):
+    namespace = lab.new_namespace(service=False)
+    gateway = lab.serve(tenant={"namespace": namespace}, router=lab.new_router("go", auth))
+
+    assert gateway.session().run("echo ok")["stdout"] == "ok\n"
+
+
+def test_the_first_command_waits_until_the_runtime_listens(gateway, router):
+    router.runtimes_listen = False
+    session = gateway.session()
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(session.run, "echo ok")
+        until(lambda: router.probes > 2, "the gateway kept probing")
+        assert router.seen == []
+        router.runtimes_listen = True
+        assert first.result()["stdout"] == "ok\n"
+
+    probes = router.probes
+    session.run("true")
+    assert (router.probes, len(router.commands)) == (probes, 2)
+
+
+def test_a_runtime_that_never_listens_gets_no_command(serve, router):
+    session = serve(tenant={"readySeconds": 3}).session()
+    until(lambda: session.put(f"/v1/sessions/{session.session_id}").is_success, "the sandbox to be ready")
+    router.runtimes_listen = False
+
+    response = session.execute("true")
+
+    assert (response.status_code, router.seen) == (503, [])
+    assert "runtime did not answer" in response.json()["detail"]
+
+
+def test_the_go_routers_timeout_is_named_and_the_command_is_not_sent_again(gateway, router):
+    router.reply(502, {"detail": "Could not connect to the backend sandbox: box"}, delay=2.5)
+
+    result = gateway.session().run("sleep 600")
+
+    assert (result["exit_code"], len(router.seen)) == (124, 1)
+    assert "--response-header-timeout" in result["stderr"]
+
+
+def test_a_download_passes_its_range_on_and_is_recorded_with_its_hash(gateway, router):
+    router.reply(206, b"bcd", {"Content-Range": "bytes 1-3/5"})
+
+    response = gateway.session().download("a", headers={"Range": "bytes=1-3"})
+
+    assert (response.status_code, response.headers["Content-Range"]) == (206, "bytes 1-3/5")
+    assert router.seen[0].headers["Range"] == "bytes=1-3"
+    [outcome] = gateway.wait_for_audit(type="outcome")
+    assert (outcome["size"], outcome["sha256"]) == (3, sha256(b"bcd").hexdigest())
 
 
 def test_a_key_for_scoped_tokens_has_32_bytes(lab):
@@ -107,7 +165,12 @@ def test_a_command_means_what_was_checked_whichever_runtime_gets_it(lab, cluster
     command = """echo "it's" $((1 + 1)) ; echo b"""
 
     assert session.run(command)["stdout"] == "it's 2\nb\n"
-    assert sdk.run(command)["stdout"] == {"shell": "it's 2\nb\n", "argv": "it's $((1 + 1)) ; echo b\n"}[configured]
+    result = sdk.run(command)
+    if (configured, actual) == ("argv", "shell"):
+        assert (result["exit_code"], "set the tenant's runtime to shell" in result["stderr"]) == (125, True)
+        assert sdk.run("echo 'a && b'")["stdout"] == "a && b\n"
+    else:
+        assert result["stdout"] == {"shell": "it's 2\nb\n", "argv": "it's $((1 + 1)) ; echo b\n"}[configured]
     for client in (session, sdk):
         assert client.run("sh -c 'echo a | tr a A'")["stdout"] == "A\n"
         assert lab.router.commands[-1] == "sh -c 'echo a | tr a A'"

@@ -40,6 +40,14 @@ def test_a_listed_path_is_forwarded_and_recorded(shared):
     assert decision["action"] == "http"
 
 
+def test_the_headers_of_mcp_reach_a_server_in_the_sandbox(shared):
+    sent = {"mcp-session-id": "s", "mcp-protocol-version": "2025-11-25", "mcp-method": "tools/call", "mcp-name": "add"}
+
+    echo = shared.session("routes").post("/agent/mcp", json={}, headers=sent).json()
+
+    assert sent.items() <= echo["headers"].items()
+
+
 def test_a_listed_port_is_forwarded(shared):
     echo = shared.session("routes").get("/index.html", headers={"X-Sandbox-Port": "3000"}).json()
 

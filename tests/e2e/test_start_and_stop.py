@@ -1,6 +1,8 @@
 """Where the gateway will listen, and how it stops."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import httpx
 from websockets.sync.client import connect
@@ -52,3 +54,42 @@ def test_whatever_outlasts_the_grace_gets_its_outcome_before_the_seal(lab):
         [outcome] = gateway.audit(type="outcome", request=decision["request"])
         assert "gateway stopped" in outcome["error"]
     assert gateway.audit()[-1]["reason"] == "shutdown"
+
+
+def test_a_command_that_is_cut_off_gets_an_exit_code(lab):
+    gateway = lab.serve({"shutdown": {"graceSeconds": 1}})
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(gateway.session().run, "sleep 600")
+        until(lambda: lab.router.commands, "the command started")
+        assert gateway.stop() == 0
+
+    assert running.result()["exit_code"] == 125
+    assert "gateway stopped" in running.result()["stderr"]
+
+
+def test_a_connection_whose_head_went_out_before_sigterm_serves_its_next_request(lab):
+    gateway = lab.serve()
+    connection = HTTPConnection(gateway.url.removeprefix("http://"))
+    headers = {"Authorization": f"Bearer {gateway.token()}", "X-Session-ID": "s"}
+    connection.request("POST", "/execute", '{"command": "until [ -e release ]; do sleep 0.1; done"}', headers)
+    first = connection.getresponse()
+    gateway.process.terminate()
+    gateway.wait_for_log("shutting down")
+    [sandbox] = lab.cluster.sandboxes(lab.namespace)
+    lab.cluster.controller.pod(lab.namespace, sandbox["metadata"]["name"]).path("release").touch()
+    assert (first.getheader("Connection"), json.load(first)["exit_code"]) == (None, 0)
+
+    connection.request("POST", "/execute", '{"command": "echo next"}', headers)
+
+    second = connection.getresponse()
+    assert (second.getheader("Connection"), json.load(second)["stdout"]) == ("close", "next\n")
+    assert gateway.wait_exit() == 0
+
+
+def test_sigterm_stops_a_gateway_that_is_still_starting(lab):
+    proxy = lab.api_proxy()
+    held = proxy.hold("GET")
+    gateway = lab.serve(kubeconfig=proxy.kubeconfig, wait=False)
+    until(lambda: held.arrived, "the gateway asked the API server")
+
+    assert gateway.stop() == 0

@@ -106,6 +106,7 @@ class Lab:
             "token": lambda: router_auth.SharedToken(folder),
             "tokenreview": lambda: router_auth.TokenReview(folder, self.cluster, self.namespace),
             "scoped": lambda: router_auth.ScopedToken(folder),
+            "scoped-v2": lambda: router_auth.ScopedTokenV2(folder),
             "mtls": lambda: router_auth.MutualTls(folder),
         }
         return self._own(Router(self.cluster.controller.pods, flavour, schemes[auth]()))

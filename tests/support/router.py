@@ -46,6 +46,9 @@ class Router(Server):
         self.flavour = flavour
         self.auth = auth
         self.seen: list[Seen] = []
+        self.probes = 0
+        # While this is false, no sandbox's runtime accepts connections yet.
+        self.runtimes_listen = True
         self._pods = pods
         self._faults: deque[Fault] = deque()
         super().__init__(auth.server_tls)
@@ -76,11 +79,12 @@ class Router(Server):
 
         self._faults.extend([fail] * times)
 
-    def reply(self, status: int, body: object, headers: Mapping[str, str] | None = None) -> None:
+    def reply(self, status: int, body: object, headers: Mapping[str, str] | None = None, delay: float = 0) -> None:
         """The next request gets this answer, and reaches no sandbox. A body that is not bytes or text goes as JSON."""
         content = body if isinstance(body, bytes | str) else json.dumps(body)
 
         async def answer(request: web.BaseRequest, seen: Seen) -> web.StreamResponse:
+            await asyncio.sleep(delay)
             return web.Response(
                 status=status, body=content, headers={"Content-Type": "application/json", **(headers or {})}
             )
@@ -91,11 +95,14 @@ class Router(Server):
         if request.raw_path == "/healthz" and request.method == "GET":
             return web.json_response({"status": "ok"})
         seen = Seen(request.method, request.raw_path, request.headers)
-        self.seen.append(seen)
+        # The gateway's readiness probes are only counted, and get no injected faults.
+        is_probe = request.headers.get("User-Agent") == "sandgate-probe"
+        self.probes += is_probe
+        self.seen += [] if is_probe else [seen]
         try:
             seen.body, seen.complete = await request.content.read(), True
             await self.auth.check(request.headers)
-            return await (self._faults.popleft() if self._faults else self._forward)(request, seen)
+            return await (self._faults.popleft() if self._faults and not is_probe else self._forward)(request, seen)
         except Refusal as refusal:
             status, detail = refusal.args
             return web.json_response({"detail": detail}, status=status)
@@ -136,9 +143,9 @@ class Router(Server):
             raise Refusal(400, "invalid routing headers")
         if not old and (ip := headers.get("X-Sandbox-Pod-IP")):
             pod = next((pod for pod in list(self._pods.values()) if pod.ip == ip), None)
-        elif (pod := self._pods.get((namespace, name))) and not pod.has_service:
+        elif (pod := self._pods.get((namespace, name))) and not (pod.has_service or self.auth.needs_pod_cache):
             pod = None
-        if not pod:
+        if not pod or not self.runtimes_listen:
             raise Refusal(502, f"Could not connect to the backend sandbox: {name}")
         return pod
 

@@ -10,6 +10,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
 from support.certificates import Authority
 from support.kube import Kube
 
@@ -21,8 +24,11 @@ class Refusal(Exception):
 class Open:
     """Lets every request in."""
 
+    # Whether the router finds pods in its own cache, so that a sandbox needs no Service.
+    needs_pod_cache = False
+
     def __init__(self) -> None:
-        self.config: dict[str, str] = {}
+        self.config: dict[str, object] = {}
         self.server_tls: ssl.SSLContext | None = None
         self.client_tls: ssl.SSLContext | None = None
 
@@ -78,6 +84,8 @@ def _encode(data: bytes) -> str:
 
 
 class ScopedToken(Open):
+    needs_pod_cache = True
+
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._key = secrets.token_hex(32)
@@ -104,6 +112,28 @@ class ScopedToken(Open):
     def _sign(self, payload: str) -> str:
         mac = hmac.digest(self._key.encode(), f"agent-sandbox/scoped-token/v1.{payload}".encode(), "sha256")
         return f"v1.{payload}.{_encode(mac)}"
+
+
+class ScopedTokenV2(Open):
+    needs_pod_cache = True
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        key = Ed25519PrivateKey.generate()
+        (folder / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+        self._public_key = key.public_key()
+        self.config = {"scopedTokenV2": {"keyFile": str(folder / "key.pem"), "keyId": "first"}}
+
+    async def check(self, headers: Mapping[str, str]) -> None:
+        version, key_id, payload, signature = _bearer(headers).split(".")
+        signed = f"agent-sandbox/scoped-token/v2.{key_id}.{payload}".encode()
+        self._public_key.verify(base64.urlsafe_b64decode(f"{signature}=="), signed)
+        claims = json.loads(base64.urlsafe_b64decode(f"{payload}=="))
+        is_for_sandbox = (
+            claims["name"] == headers.get("X-Sandbox-ID") and claims["uid"] and claims["scope"] == "sandbox"
+        )
+        if (version, key_id) != ("v2", "first") or not is_for_sandbox or "X-Sandbox-Pod-IP" in headers:
+            raise Refusal(403, "the token is not for this request")
 
 
 class MutualTls(Open):

@@ -15,10 +15,7 @@ pub use error::{AuthError, ScopeHeaderError};
 pub use issuer::KeysError;
 use sandgate_model::{Principal, Scope};
 
-use crate::{
-    config::{Role, Tenant},
-    refusal::Refusal,
-};
+use crate::config::{Role, Tenant};
 
 /// An authenticated member of a tenant.
 #[derive(Clone, Debug)]
@@ -48,38 +45,10 @@ impl Identity {
     }
 
     /// The caller, if it belongs to a tenant.
-    pub fn member(self) -> Result<Caller, Refusal> {
+    pub fn caller(&self) -> Option<&Caller> {
         match self {
-            Self::Member(caller) => Ok(caller),
-            Self::PlatformAuditor(_) => Err(only_audits()),
-            Self::PlatformApprover(_) => Err(only_approves()),
+            Self::Member(caller) => Some(caller),
+            Self::PlatformAuditor(_) | Self::PlatformApprover(_) => None,
         }
     }
-
-    /// The caller, if its role may use sandboxes.
-    pub fn agent(self) -> Result<Caller, Refusal> {
-        let caller = self.member()?;
-        match caller.role {
-            Role::Agent | Role::Admin => Ok(caller),
-            Role::Auditor => Err(only_audits()),
-            Role::Approver => Err(only_approves()),
-        }
-    }
-
-    /// The tenant whose audit records the caller may read, or `None` for all of them.
-    pub fn audits(self) -> Result<Option<Arc<Tenant>>, Refusal> {
-        match self {
-            Self::PlatformAuditor(_) => Ok(None),
-            Self::Member(caller) if matches!(caller.role, Role::Admin | Role::Auditor) => Ok(Some(caller.tenant)),
-            _ => Err(Refusal::Forbidden("Reading the audit log needs the role admin or auditor".into())),
-        }
-    }
-}
-
-fn only_audits() -> Refusal {
-    Refusal::Forbidden("An auditor may only read the audit log".into())
-}
-
-fn only_approves() -> Refusal {
-    Refusal::Forbidden("An approver may only answer approvals".into())
 }

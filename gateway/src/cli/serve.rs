@@ -8,18 +8,14 @@ use std::{
 };
 
 use anyhow::ensure;
-
 use sandgate_policy::Isolation;
 
 use crate::{
-    cluster::{
-        Cluster,
-        heads::HeadPublisher,
-        {self},
-    },
+    cluster::{self, Cluster, heads::HeadPublisher},
+    config::Config,
     gateway::Gateway,
     policies::Policies,
-    server::{Server, Source},
+    server::{Server, Signals, Source},
     telemetry::diagnostics,
 };
 
@@ -34,23 +30,35 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let _diagnostics = diagnostics::init();
-    let mut source = Source::new(Some(args.config.clone()));
-    let config = source.load()?;
-    ensure!(!config.tenants.is_empty(), "{} lists no tenants, so nobody could call the gateway", args.config.display());
-    crate::mounts::log_unmounted(&config);
     super::block_on(async {
-        let server = Server::bind(&config, config.admin.listen.or(Some(ADMIN)))?;
-        let cluster = Cluster::connect(config.namespace.as_ref().map(|namespace| namespace.as_str())).await?;
-        let backend = cluster::claims::backend(&cluster).await?;
-        let log = sandgate_audit::Log::open(&config.audit.options())?;
-        let policies =
-            Policies::start(&config, Isolation::ChildProcess, cluster::policies::store(&cluster), log.clone()).await?;
-        let heads = HeadPublisher::start(&cluster, log.clone(), server.admin_address().unwrap_or(ADMIN));
-        let search = crate::audit_api::Search::new(log.clone(), Some(heads.clone()));
-        let gateway = Gateway::start(Arc::new(config), policies, backend, log, search).await?;
+        let signals = Signals::install()?;
+        let mut source = Source::new(Some(args.config.clone()));
+        let config = source.load()?;
+        ensure!(
+            !config.tenants.is_empty(),
+            "{} lists no tenants, so nobody could call the gateway",
+            args.config.display()
+        );
+        crate::mounts::log_unmounted(&config);
+        let mut server = Server::bind(&config, config.admin.listen.or(Some(ADMIN)), signals)?;
+        let admin = server.admin_address().unwrap_or(ADMIN);
+        let Some(started) = server.unless_stopped(start(config, admin)).await else { return Ok(ExitCode::SUCCESS) };
+        let (gateway, heads) = started?;
         let served = server.run(gateway, source).await;
         heads.stop().await;
         served?;
         Ok(ExitCode::SUCCESS)
     })
+}
+
+async fn start(config: Config, admin: SocketAddr) -> anyhow::Result<(Arc<Gateway>, Arc<HeadPublisher>)> {
+    let cluster = Cluster::connect(config.namespace.as_ref().map(|namespace| namespace.as_str())).await?;
+    let backend = cluster::claims::backend(&cluster).await?;
+    let log = sandgate_audit::Log::open(&config.audit.options())?;
+    let policies =
+        Policies::start(&config, Isolation::ChildProcess, cluster::policies::store(&cluster), log.clone()).await?;
+    let heads = HeadPublisher::start(&cluster, log.clone(), admin);
+    let search = crate::audit_api::Search::new(log.clone(), Some(heads.clone()));
+    let gateway = Gateway::start(Arc::new(config), policies, backend, log, search).await?;
+    Ok((gateway, heads))
 }

@@ -91,6 +91,7 @@ impl Config {
     pub fn watched_files(&self) -> impl Iterator<Item = &std::path::Path> {
         let Router { token_file, scoped_token_key_file, ca_file, cert_file, key_file, .. } = &self.router;
         let router = [token_file, scoped_token_key_file, ca_file, cert_file, key_file].into_iter().flatten();
+        let router = router.chain(self.router.scoped_token_v2.as_ref().map(|signer| &signer.key_file));
         let tls =
             self.tls.iter().flat_map(|tls| [&tls.cert_file, &tls.key_file].into_iter().chain(&tls.client_ca_file));
         let keys = self.auth.issuers.iter().flat_map(|issuer| &issuer.jwks_file);
@@ -156,12 +157,23 @@ pub struct Router {
     pub token_file: Option<FilePath>,
     /// The Go router's key for scoped tokens. Each request then carries a token for its sandbox alone.
     pub scoped_token_key_file: Option<FilePath>,
+    /// Signs the Go router's scoped tokens of version 2, for which the router holds only a public key.
+    pub scoped_token_v2: Option<ScopedTokenV2>,
     /// The authorities to trust for an `https` router. By default, the system's.
     pub ca_file: Option<FilePath>,
     /// A client certificate for the router.
     pub cert_file: Option<FilePath>,
     /// That certificate's private key.
     pub key_file: Option<FilePath>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ScopedTokenV2 {
+    /// The Ed25519 private key, as PKCS#8 PEM.
+    pub key_file: FilePath,
+    /// The id under which the router lists the public key.
+    pub key_id: String,
 }
 
 impl Default for Router {
@@ -171,6 +183,7 @@ impl Default for Router {
                 .unwrap_or_else(|| "http://sandbox-router-svc.default.svc.cluster.local:8080".into()),
             token_file: None,
             scoped_token_key_file: None,
+            scoped_token_v2: None,
             ca_file: None,
             cert_file: None,
             key_file: None,
@@ -182,7 +195,7 @@ impl Default for Router {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Limits {
-    /// Open connections. At the limit, new ones wait in the listen queue.
+    /// Open connections. At the limit, those that have shown no credential are closed, and new ones wait.
     pub connections: usize,
     /// A connection on which no request arrives is closed after this many seconds, or at most twice as many. So is one whose caller stops reading.
     pub header_seconds: u64,

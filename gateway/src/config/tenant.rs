@@ -1,6 +1,9 @@
 //! A tenant and its sandboxes.
 
-use std::{collections::BTreeMap, num::NonZeroU32};
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU32, NonZeroU64},
+};
 
 use sandgate_model::{Context, Marks, Namespace, Scope, TenantName};
 use schemars::JsonSchema;
@@ -43,6 +46,9 @@ pub struct Tenant {
     /// What the runtime makes of a command that is sent with `X-Sandbox-ID`.
     #[serde(default)]
     pub runtime: Runtime,
+    /// The shell that runs commands, such as `bash`. It must be in the sandbox's image.
+    #[serde(default = "shell")]
+    pub shell: String,
     /// The runtime's port.
     #[serde(default = "port")]
     pub port: u16,
@@ -107,6 +113,10 @@ fn home() -> String {
     "/home/sandbox".into()
 }
 
+fn shell() -> String {
+    "sh".into()
+}
+
 fn port() -> u16 {
     8888
 }
@@ -166,6 +176,14 @@ pub struct TenantLimits {
     pub sessions: u32,
     /// Bytes in one upload.
     pub upload_bytes: u64,
+    /// Seconds that the gateway waits for one command.
+    pub command_seconds: NonZeroU32,
+    /// Bytes of requests and output that each replica holds in memory.
+    pub memory_bytes: u64,
+    /// Seconds of CPU time in each minute, on each replica, for checking large requests and for slow policy calls.
+    pub analysis_seconds_per_minute: NonZeroU32,
+    /// Bytes of audit log in each minute, on each replica. The first 4 KiB of each record are not counted.
+    pub audit_bytes_per_minute: NonZeroU64,
 }
 
 impl Default for TenantLimits {
@@ -175,6 +193,10 @@ impl Default for TenantLimits {
             in_flight: 1024,
             sessions: 500,
             upload_bytes: 256 << 20,
+            command_seconds: const { NonZeroU32::new(3600).unwrap() },
+            memory_bytes: 256 << 20,
+            analysis_seconds_per_minute: const { NonZeroU32::new(15).unwrap() },
+            audit_bytes_per_minute: const { NonZeroU64::new(256 << 20).unwrap() },
         }
     }
 }

@@ -80,8 +80,14 @@ impl Problems {
             matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none() && !router.url.contains('@')
         });
         self.require(usable, "router.url", "must be an http or https URL with no user name or query");
-        let one_token = router.token_file.is_none() || router.scoped_token_key_file.is_none();
-        self.require(one_token, "router", "give tokenFile or scopedTokenKeyFile, not both");
+        let tokens =
+            [router.token_file.is_some(), router.scoped_token_key_file.is_some(), router.scoped_token_v2.is_some()];
+        let one_token = tokens.into_iter().filter(|is_set| *is_set).count() <= 1;
+        self.require(one_token, "router", "give only one of tokenFile, scopedTokenKeyFile and scopedTokenV2");
+        let is_key_id =
+            |id: &str| !id.is_empty() && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
+        let has_key_id = router.scoped_token_v2.as_ref().is_none_or(|signer| is_key_id(&signer.key_id));
+        self.require(has_key_id, "router.scopedTokenV2.keyId", "must be letters, digits, hyphens or underscores");
         self.require(
             router.cert_file.is_some() == router.key_file.is_some(),
             "router",
@@ -107,6 +113,9 @@ impl Problems {
     fn tenant(&mut self, config: &Config, tenant: &Tenant) {
         let at = format!("tenant {}", tenant.name);
         self.require(tenant.workspace.starts_with('/'), &at, "workspace must be an absolute path");
+        let is_program = |b: u8| b.is_ascii_alphanumeric() || b"/._-".contains(&b);
+        let has_shell = !tenant.shell.is_empty() && tenant.shell.bytes().all(is_program);
+        self.require(has_shell, &at, "shell must be a program's name or path, such as bash");
         self.require(tenant.home.starts_with('/'), &at, "home must be an absolute path");
         self.positive(&at, "ttlSeconds", tenant.ttl_seconds.into());
         self.positive(&at, "maxLifetimeSeconds", tenant.max_lifetime_seconds.into());

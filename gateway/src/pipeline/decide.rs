@@ -1,69 +1,127 @@
-//! Working out a call's effects, and asking the policies.
+//! Analysing an operation and asking the policies, within the tenant's budget.
 
-use std::sync::LazyLock;
+use std::time::Duration;
 
-use sandgate_effects as effects;
-use sandgate_effects::Site;
-use sandgate_model::{Context, Decision, Effects, Operation};
-use sandgate_policy::{Request, SessionOpening};
-use tokio::sync::Semaphore;
+use nix::time::{ClockId, clock_gettime};
+use sandgate_effects::{Report, Site, StoredFiles};
+use sandgate_model::{Context, Decision, Denial, Mode, Operation, Verdict};
+use sandgate_policy::{Chain, Request, SessionOpening};
 
-use crate::{
-    auth::Caller,
-    policies::Policies,
-    protocol::{Call, Payload},
-    refusal::Refusal,
-    session::ResolvedTarget,
-};
+use super::{Pipeline, RequestLog};
+use crate::{auth::Caller, config::Tenant, refusal::Refusal, session::ResolvedTarget};
 
-/// Scanning for credentials is about a hundred times as fast as analysing a command.
-const INLINE_SCAN: usize = 256 * 1024;
-
-pub async fn decide(
-    policies: &Policies,
-    caller: &Caller,
-    context: Context<'_>,
-    place: &ResolvedTarget,
-    call: Option<&Call>,
-) -> Result<Decision, Refusal> {
-    let effects = match call {
-        Some(call) => effects_of(call, caller).await?,
-        None => Ok(Effects::default()),
-    };
-    let opening = place.needs_claim().then_some(SessionOpening { scope_prefix: &caller.tenant.scope.label_prefix });
-    let request = Request { context, operation: call.map_or(&Operation::Open, |call| &call.action), opening };
-    Ok(policies.chain(&caller.tenant.name)?.decide(&request, effects).await)
+/// A decision on what is known so far.
+pub(super) struct Evaluation {
+    pub decision: Decision,
+    /// The scripts that the command would run and that have not been read from the sandbox.
+    pub unread_scripts: Vec<String>,
 }
 
-async fn effects_of(call: &Call, caller: &Caller) -> Result<Result<Effects, effects::Error>, Refusal> {
-    fn site(tenant: &crate::config::Tenant) -> Site<'_> {
-        Site { workspace: &tenant.workspace, home: &tenant.home }
+pub(super) fn context<'a>(caller: &'a Caller, resolved: &'a ResolvedTarget) -> Context<'a> {
+    Context {
+        tenant: &caller.tenant.name,
+        subject: &caller.principal.subject,
+        session: resolved.session(),
+        scope: resolved.scope(),
+        workspace: &caller.tenant.workspace,
+        home: &caller.tenant.home,
+        time: resolved.time(),
+        marks: resolved.marks(),
     }
-    let report = match effects::analyze_quickly(&call.action, site(&caller.tenant)) {
-        Some(report) => report,
-        None => {
-            let (action, tenant) = (call.action.clone(), caller.tenant.clone());
-            Box::pin(aside(move || effects::analyze(&action, site(&tenant), &Default::default()))).await?
+}
+
+impl Pipeline {
+    /// An ordinary request is decided on this thread. A large one waits for one of its tenant's analysis threads.
+    ///
+    /// `secrets` are the kinds of credential in an upload's content.
+    pub(super) async fn evaluate(
+        &self,
+        caller: &Caller,
+        resolved: &ResolvedTarget,
+        operation: &Operation,
+        secrets: &[String],
+        scripts: &StoredFiles,
+        log: &RequestLog,
+    ) -> Result<Evaluation, Refusal> {
+        let chain = self.policies.chain(&caller.tenant.name)?;
+        let quick = scripts.is_empty().then(|| sandgate_effects::analyze_quickly(operation, site(&caller.tenant)));
+        let evaluation = match quick.flatten() {
+            Some(report) => ask(&chain, caller, resolved, operation, secrets, report).await,
+            None => Box::pin(offload(chain, caller, resolved, operation, secrets, scripts, log)).await?,
+        };
+        log.share().charge_analysis(evaluation.decision.offloaded_time);
+        if is_busy(&evaluation.decision) {
+            let tenant = &caller.tenant.name;
+            return Err(Refusal::OverQuota(format!(
+                "Tenant {tenant} has too many slow policy calls waiting (policyLimits.callMilliseconds); try again shortly"
+            )));
         }
-    };
-    let mut found = report.map(|report| report.effects);
-    if let (Ok(found), Payload::Upload(upload)) = (&mut found, &call.payload) {
-        let head = upload.head();
-        let is_small = head.len() <= INLINE_SCAN;
-        let scan = move || effects::secrets::kinds(&head);
-        found.add_secrets(if is_small { scan() } else { Box::pin(aside(scan)).await? });
+        Ok(evaluation)
     }
-    Ok(found)
 }
 
-/// Runs long work off the I/O threads, on no more threads than there are cores.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
-    static CORES: LazyLock<Semaphore> =
-        LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, Into::into)));
-    let core = CORES.acquire().await;
-    let done = tokio::task::spawn_blocking(move || {
-        let _core = core;
-        work()
+fn site(tenant: &Tenant) -> Site<'_> {
+    Site { workspace: &tenant.workspace, home: &tenant.home }
+}
+
+async fn ask(
+    chain: &Chain,
+    caller: &Caller,
+    resolved: &ResolvedTarget,
+    operation: &Operation,
+    secrets: &[String],
+    report: Result<Report, sandgate_effects::Error>,
+) -> Evaluation {
+    let mut unread_scripts = Vec::new();
+    let effects = report.map(|mut report| {
+        unread_scripts = report.unread_scripts;
+        report.effects.add_secrets(secrets.iter().cloned());
+        report.effects
     });
-    done.await.map_err(|error| Refusal::Unavailable(format!("The request could not be analysed: {error}")))
+    let opens_session = resolved.needs_claim() || *operation == Operation::Open;
+    let opening = opens_session.then_some(SessionOpening { scope_prefix: &caller.tenant.scope.label_prefix });
+    let request = Request { context: context(caller, resolved), operation, opening };
+    Evaluation { decision: chain.decide(&request, effects).await, unread_scripts }
+}
+
+/// The work keeps its thread and its share of the budget until it ends, even if the caller has left.
+async fn offload(
+    chain: Chain,
+    caller: &Caller,
+    resolved: &ResolvedTarget,
+    operation: &Operation,
+    secrets: &[String],
+    scripts: &StoredFiles,
+    log: &RequestLog,
+) -> Result<Evaluation, Refusal> {
+    let thread = log.share().analysis_thread().await?;
+    let caller = caller.clone();
+    let resolved = resolved.clone();
+    let operation = operation.clone();
+    let secrets = secrets.to_vec();
+    let scripts = scripts.clone();
+    let log = log.clone();
+    let work = tokio::task::spawn_blocking(move || {
+        let started = thread_cpu_time();
+        let report = sandgate_effects::analyze(&operation, site(&caller.tenant), &scripts);
+        let asked = ask(&chain, &caller, &resolved, &operation, &secrets, report);
+        let evaluation = tokio::runtime::Handle::current().block_on(asked);
+        log.share().charge_analysis(thread_cpu_time().saturating_sub(started));
+        drop(thread);
+        evaluation
+    });
+    Ok(work.await.unwrap_or_else(|_| {
+        let denial: Denial = sandgate_effects::Error::Crashed.denial();
+        Evaluation { decision: Decision::denied_by_gateway(denial), unread_scripts: Vec::new() }
+    }))
+}
+
+fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
+}
+
+/// Whether an enforced policy gave no verdict only because the tenant's other requests kept it waiting.
+fn is_busy(decision: &Decision) -> bool {
+    let mut enforced = decision.verdicts().filter(|it| it.policy.mode == Mode::Enforce);
+    enforced.any(|it| matches!(it.verdict, Verdict::Failed(denial) if denial.rule == "busy"))
 }

@@ -5,16 +5,12 @@ use std::sync::Arc;
 use rustls::ServerConnection;
 use tokio_rustls::TlsAcceptor;
 
-use super::{
-    listener::{Peer, Site},
-    routes::healthy,
-};
+use super::listener::{Peer, Site};
 use crate::{
+    api::healthy,
     audit_api,
     gateway::Gateway,
-    http::response::{
-        Request, Response, {self},
-    },
+    http::response::{self, Request, Response},
     refusal::Refusal,
 };
 
@@ -32,13 +28,13 @@ impl Site for Admin {
         audit_api::proven_key(connection).into_iter().collect()
     }
 
-    async fn answer(self: Arc<Self>, request: Request, peer: &Peer) -> Response {
+    async fn respond(self: Arc<Self>, request: Request, peer: &Peer) -> Response {
         let answer = match request.uri().path() {
             "/healthz" => Ok(healthy()),
             "/readyz" => {
                 self.0.unready().map_or_else(|| Ok(healthy()), |reason| Err(Refusal::Unavailable(reason.into())))
             }
-            "/metrics" => Ok(self.0.telemetry.render()),
+            "/metrics" => Ok(self.0.pipeline.telemetry.render()),
             path if path.starts_with("/peer/") => self.0.search.handle_peer(&peer.certified, request).await,
             _ => Err(Refusal::NotFound("The admin port serves /healthz, /readyz and /metrics".into())),
         };

@@ -13,18 +13,27 @@ use crate::gateway::Gateway;
 pub fn add(gateway: &Arc<Gateway>, connections: TaskTracker) {
     let add = |name, help, read: fn(&Gateway) -> usize| {
         let weak = Arc::downgrade(gateway);
-        gateway.telemetry.gauge(name, help, move || weak.upgrade().map_or(0, |gateway| read(&gateway)) as f64);
+        gateway.pipeline.telemetry.gauge(name, help, move || weak.upgrade().map_or(0, |gateway| read(&gateway)) as f64);
     };
     add("ready", "Whether the replica takes traffic", |gateway| gateway.unready().is_none().into());
-    add("audit_stalled", "Whether the audit log cannot be written", |gateway| gateway.log.is_stalled().into());
-    add("requests_in_flight", "Requests that have not ended", |gateway| gateway.in_flight.load(Relaxed));
-    add("sessions", "Live sessions over all tenants", |gateway| gateway.sessions.live());
+    add("audit_stalled", "Whether the audit log cannot be written", |gateway| {
+        gateway.pipeline.audit.is_stalled().into()
+    });
+    add("requests_in_flight", "Requests that have not ended", |gateway| gateway.pipeline.in_flight.load(Relaxed));
+    add("sessions", "Live sessions over all tenants", |gateway| gateway.pipeline.sessions.live());
     add("tasks", "Tasks of the async runtime", |_| tokio::runtime::Handle::current().metrics().num_alive_tasks());
-    if let Some(folder) = gateway.log.file().and_then(Path::parent).map(Path::to_owned) {
+    if let Some(folder) = gateway.pipeline.audit.file().and_then(Path::parent).map(Path::to_owned) {
         let used = move || {
             statvfs(&folder).map_or(f64::NAN, |disk| 1.0 - disk.blocks_available() as f64 / disk.blocks() as f64)
         };
-        gateway.telemetry.gauge("audit_disk_used_ratio", "How full the audit file's disk is, from 0 to 1", used);
+        gateway.pipeline.telemetry.gauge(
+            "audit_disk_used_ratio",
+            "How full the audit file's disk is, from 0 to 1",
+            used,
+        );
     }
-    gateway.telemetry.gauge("connections", "Open connections on the main port", move || connections.len() as f64);
+    gateway
+        .pipeline
+        .telemetry
+        .gauge("connections", "Open connections on the main port", move || connections.len() as f64);
 }

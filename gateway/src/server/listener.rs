@@ -3,14 +3,14 @@
 use std::{
     convert::Infallible,
     io,
-    net::SocketAddr,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     pin::{Pin, pin},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     task::{Context, Poll},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -19,24 +19,24 @@ use futures_util::{
     future::{Either, select},
     stream::FuturesUnordered,
 };
+use http::Version;
 use http_body::{Frame, SizeHint};
 use hyper::service::service_fn;
 use hyper_util::{rt::TokioIo, server::conn::auto};
+use parking_lot::Mutex;
 use rustls::ServerConnection;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
-    sync::Semaphore,
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     socket::Socket,
-    streams::{
-        Streams, {self},
-    },
+    streams::{self, Streams},
 };
 use crate::{
     config::Limits,
@@ -58,13 +58,44 @@ const STREAM_WINDOW: u32 = 128 * 1024;
 /// The first byte of a TLS connection, with which no HTTP request starts.
 const HANDSHAKE: u8 = 0x16;
 
+/// At shutdown, how long an HTTP/1 connection stays open after its last response.
+const CLOSE_DELAY: Duration = Duration::from_secs(1);
+
+/// After the grace period, running commands get this long to send their exit code.
+const LAST_RESPONSES: Duration = Duration::from_millis(1500);
+
+/// How long a new connection has to authenticate before it may be closed to make room for another.
+const ANONYMOUS_GRACE: Duration = Duration::from_secs(1);
+
 /// The other end of a connection.
 pub struct Peer {
     pub address: SocketAddr,
     /// The names that it proved in the TLS handshake.
-    pub certified: Vec<String>,
+    pub certified: Arc<[String]>,
     /// Set by each request, and cleared by each check for idleness.
     used: AtomicBool,
+    authenticated: Arc<AtomicBool>,
+    /// When the last response over HTTP/1 ended, or `None` if there has been no such request.
+    last_http1: Mutex<Option<Instant>>,
+}
+
+impl Peer {
+    /// From now on, the connection is not closed to make room for others.
+    pub fn set_authenticated(&self) {
+        self.authenticated.store(true, Relaxed);
+    }
+
+    fn is_busy(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1
+    }
+
+    /// Waits until a client is unlikely to be sending its next request. HTTP/1 cannot announce a close once a
+    /// response's head has gone out, so the next response has to.
+    async fn quiet(self: &Arc<Self>) {
+        while { *self.last_http1.lock() }.is_some_and(|last| self.is_busy() || last.elapsed() < CLOSE_DELAY) {
+            tokio::time::sleep(CLOSE_DELAY / 20).await;
+        }
+    }
 }
 
 /// What a port serves.
@@ -77,7 +108,7 @@ pub trait Site: Send + Sync + 'static {
 
     fn certified(connection: &ServerConnection) -> Vec<String>;
 
-    fn answer(self: Arc<Self>, request: Request, peer: &Peer) -> impl Future<Output = Response> + Send;
+    fn respond(self: Arc<Self>, request: Request, peer: &Peer) -> impl Future<Output = Response> + Send;
 }
 
 pub struct Listener {
@@ -90,27 +121,46 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(address: SocketAddr, limits: &Limits) -> io::Result<Self> {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = match if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() } {
+            // `[::]` means every address, also on a kernel without IPv6.
+            Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
+                return Self::bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), limits);
+            }
+            socket => socket?,
+        };
+        if address.is_ipv6() {
+            SockRef::from(&socket).set_only_v6(false)?;
+        }
         socket.set_reuseaddr(true)?;
         let probes = TcpKeepalive::new().with_time(client::PROBE_AFTER).with_interval(client::PROBE_EVERY);
         SockRef::from(&socket).set_tcp_keepalive(&probes)?;
         socket.bind(address)?;
         let slots = Arc::new(Semaphore::new(limits.connections));
-        let (address, idle) = (socket.local_addr()?, Duration::from_secs(limits.header_seconds));
+        let address = socket.local_addr()?;
+        let idle = Duration::from_secs(limits.header_seconds);
         Ok(Self { socket: socket.listen(4096)?, address, connections: TaskTracker::new(), slots, idle })
     }
 
     /// Serves until `stop`, then returns when every connection has finished its requests.
     pub async fn serve(self, site: Arc<impl Site>, stop: CancellationToken) {
         let connections = self.connections;
+        let crowded = Arc::new(Notify::new());
         let accept = async {
-            while let Ok(slot) = self.slots.clone().acquire_owned().await {
+            loop {
+                let slot = free_slot(&self.slots, &crowded).await;
                 match self.socket.accept().await {
                     Ok((stream, address)) => {
+                        let authenticated = Arc::<AtomicBool>::default();
+                        let evicted = eviction(authenticated.clone(), crowded.clone());
+                        let stop = stop.child_token();
                         let connection =
-                            Connection { site: site.clone(), address, idle: self.idle, stop: stop.child_token() };
+                            Connection { site: site.clone(), address, idle: self.idle, stop, authenticated };
                         connections.spawn(async move {
-                            connection.run(stream).await;
+                            tokio::select! {
+                                biased;
+                                () = connection.run(stream) => {}
+                                () = evicted => {}
+                            }
                             drop(slot);
                         });
                     }
@@ -128,11 +178,35 @@ impl Listener {
     }
 }
 
+/// While every slot is taken, asks connections that have shown no credential to close.
+async fn free_slot(slots: &Arc<Semaphore>, crowded: &Notify) -> OwnedSemaphorePermit {
+    loop {
+        if slots.available_permits() == 0 {
+            crowded.notify_one();
+        }
+        if let Ok(slot) = tokio::time::timeout(ANONYMOUS_GRACE / 10, slots.clone().acquire_owned()).await {
+            return slot.expect("the semaphore is never closed");
+        }
+    }
+}
+
+/// Completes when a connection that has shown no credential must make room for another.
+async fn eviction(authenticated: Arc<AtomicBool>, crowded: Arc<Notify>) {
+    tokio::time::sleep(ANONYMOUS_GRACE).await;
+    while !authenticated.load(Relaxed) {
+        if tokio::time::timeout(ANONYMOUS_GRACE, crowded.notified()).await.is_ok() && !authenticated.load(Relaxed) {
+            return;
+        }
+    }
+    std::future::pending().await
+}
+
 struct Connection<S> {
     site: Arc<S>,
     address: SocketAddr,
     idle: Duration,
     stop: CancellationToken,
+    authenticated: Arc<AtomicBool>,
 }
 
 impl<S: Site> Connection<S> {
@@ -162,16 +236,26 @@ impl<S: Site> Connection<S> {
     }
 
     async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, certified: Vec<String>) {
-        let peer = Arc::new(Peer { address: self.address, certified, used: AtomicBool::new(false) });
-        let service = service_fn(|request| {
-            let (site, peer) = (self.site.clone(), peer.clone());
+        let peer = Arc::new(Peer {
+            address: self.address,
+            certified: certified.into(),
+            used: AtomicBool::new(false),
+            authenticated: self.authenticated.clone(),
+            last_http1: Mutex::default(),
+        });
+        let service = service_fn(|request: Request| {
+            let site = self.site.clone();
+            let peer = peer.clone();
+            if request.version() <= Version::HTTP_11 {
+                peer.last_http1.lock().get_or_insert_with(Instant::now);
+            }
             async move {
-                let response = site.answer(request, &peer).await;
+                let response = site.respond(request, &peer).await;
                 peer.used.store(true, Relaxed);
-                Ok::<_, Infallible>(response.map(|body| Held { body, peer }))
+                Ok::<_, Infallible>(response.map(|body| TrackedBody { body, peer }))
             }
         });
-        let mut builder = auto::Builder::new(Streams { patience: self.idle });
+        let mut builder = auto::Builder::new(Streams { timeout: self.idle });
         builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD);
         builder.http2().max_header_list_size(MAX_HEAD as u32);
         builder.http2().max_concurrent_streams(MAX_STREAMS).initial_stream_window_size(STREAM_WINDOW);
@@ -183,7 +267,7 @@ impl<S: Site> Connection<S> {
             let mut was_busy = false;
             loop {
                 tokio::time::sleep(self.idle).await;
-                let busy = Arc::strong_count(&peer) > 1;
+                let busy = peer.is_busy();
                 if !(peer.used.swap(false, Relaxed) | busy | std::mem::replace(&mut was_busy, busy)) {
                     return;
                 }
@@ -193,10 +277,10 @@ impl<S: Site> Connection<S> {
         let ending = async {
             tokio::select! {
                 () = gone_idle => Event::Close,
-                () = shutdown::reached() => Event::Close,
+                () = shutdown::reached().then(|()| tokio::time::sleep(LAST_RESPONSES)) => Event::Close,
             }
         };
-        let stop = self.stop.cancelled().map(|()| Event::Stop);
+        let stop = self.stop.cancelled().then(|()| peer.quiet()).map(|()| Event::Stop);
         let mut events = FuturesUnordered::from_iter([ending.left_future(), stop.right_future()]);
         while let Either::Right((Some(Event::Stop), _)) = select(connection.as_mut(), events.next()).await {
             connection.as_mut().graceful_shutdown();
@@ -210,12 +294,20 @@ enum Event {
 }
 
 /// A body that holds its peer, so that a connection with an answer under way never counts as idle.
-struct Held {
+struct TrackedBody {
     body: Body,
     peer: Arc<Peer>,
 }
 
-impl http_body::Body for Held {
+impl Drop for TrackedBody {
+    fn drop(&mut self) {
+        if let Some(last) = &mut *self.peer.last_http1.lock() {
+            *last = Instant::now();
+        }
+    }
+}
+
+impl http_body::Body for TrackedBody {
     type Data = Bytes;
     type Error = BoxError;
 

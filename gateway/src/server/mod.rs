@@ -8,7 +8,6 @@ mod routes;
 mod shutdown;
 mod socket;
 mod streams;
-pub mod tls;
 
 use std::{
     io,
@@ -20,16 +19,14 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sandgate_audit::Event;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-pub use self::reload::Source;
 use self::{admin::Admin, listener::Listener};
-use crate::{config::Config, gateway::Gateway, upstream::Unhealthy};
+pub use self::{reload::Source, shutdown::Signals};
+use crate::{config::Config, gateway::Gateway, transport::Unhealthy};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
-    #[error("cannot handle signals: {0}")]
-    Signals(io::Error),
     #[error(transparent)]
     Router(Unhealthy),
 }
@@ -38,14 +35,15 @@ pub enum Error {
 pub struct Server {
     main: Listener,
     admin: Option<Listener>,
+    signals: Signals,
 }
 
 impl Server {
-    pub fn bind(config: &Config, admin: Option<SocketAddr>) -> Result<Self, Error> {
+    pub fn bind(config: &Config, admin: Option<SocketAddr>, signals: Signals) -> Result<Self, Error> {
         // The usual soft limit of 1,024 descriptors is far below `limits.connections`.
         getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard)).ok();
         let bind = |address| Listener::bind(address, &config.limits).map_err(|error| Error::Listen(address, error));
-        Ok(Self { main: bind(config.listen)?, admin: admin.map(bind).transpose()? })
+        Ok(Self { main: bind(config.listen)?, admin: admin.map(bind).transpose()?, signals })
     }
 
     pub fn url(&self, config: &Config) -> String {
@@ -56,10 +54,17 @@ impl Server {
         self.admin.as_ref().map(|admin| admin.address)
     }
 
+    /// Runs the rest of the start, unless the process is told to stop meanwhile.
+    pub async fn unless_stopped<T>(&mut self, start: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            started = start => Some(started),
+            () = self.signals.received() => None,
+        }
+    }
+
     /// Serves until SIGTERM or SIGINT, lets running requests finish, and seals the audit log.
-    pub async fn run(self, gateway: Arc<Gateway>, source: Source) -> Result<(), Error> {
-        let mut stop_signal = shutdown::signals().map_err(Error::Signals)?;
-        gateway.log.event(Event::Config { digest: source.digest.as_deref(), error: None });
+    pub async fn run(mut self, gateway: Arc<Gateway>, source: Source) -> Result<(), Error> {
+        gateway.pipeline.audit.event(Event::Config { digest: source.digest.as_deref(), error: None });
         gauges::add(&gateway, self.main.connections.clone());
         if let Some(address) = self.admin_address() {
             tracing::info!("admin on http://{address}");
@@ -72,7 +77,7 @@ impl Server {
         let _admin =
             self.admin.map(|admin| spawn(admin.serve(Arc::new(Admin(gateway.clone())), CancellationToken::new())));
         let result = tokio::select! {
-            () = stop_signal() => Ok(()),
+            () = self.signals.received() => Ok(()),
             error = router_loop(&gateway) => Err(Error::Router(error)),
             () = reload::follow(gateway.clone(), source) => Ok(()),
         };
@@ -82,7 +87,7 @@ impl Server {
             tracing::info!("shutting down when running requests have finished; a second signal stops at once");
             tokio::select! {
                 () = shutdown::drain(&gateway, &stop, main) => {}
-                () = stop_signal() => {}
+                () = self.signals.received() => {}
             }
         }
         stop.cancel();
@@ -93,7 +98,7 @@ impl Server {
 
 /// Returns only if the router's URL leads to a gateway. A router that is down may yet come up.
 async fn router_loop(gateway: &Gateway) -> Unhealthy {
-    match gateway.settings.load_full().router.health().await {
+    match gateway.settings.load_full().transport.health().await {
         Err(Unhealthy::Loop) => return Unhealthy::Loop,
         Err(unreachable) => tracing::warn!("{unreachable}"),
         Ok(()) => {}

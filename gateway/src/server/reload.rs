@@ -110,8 +110,8 @@ pub(super) async fn follow(gateway: Arc<Gateway>, mut source: Source) {
             }
         }
         source.prune(&gateway.settings.load().config);
-        gateway.telemetry.reloaded(error.is_none());
-        gateway.log.event(Event::Config { digest: source.digest.as_deref(), error: error.as_deref() });
+        gateway.pipeline.telemetry.reloaded(error.is_none());
+        gateway.pipeline.audit.event(Event::Config { digest: source.digest.as_deref(), error: error.as_deref() });
     }
 }
 
@@ -119,8 +119,8 @@ pub(super) async fn follow(gateway: Arc<Gateway>, mut source: Source) {
 async fn apply(gateway: &Gateway, config: Arc<Config>) -> Result<(), BoxError> {
     let previous = gateway.settings.load_full();
     let settings = Settings::new(config.clone(), Some(&previous)).await?;
-    gateway.policies.reload(&config).await?;
-    gateway.sessions.set_tenants(&config.tenants);
+    gateway.pipeline.policies.reload(&config).await?;
+    gateway.pipeline.sessions.set_tenants(&config.tenants);
     gateway.settings.store(Arc::new(settings));
     for key in config.needs_restart(&previous.config) {
         tracing::warn!("the change to {key} takes effect at the next start");

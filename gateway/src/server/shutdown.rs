@@ -3,7 +3,7 @@
 use std::{io, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures_util::FutureExt;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::{gateway::Gateway, shutdown};
@@ -11,14 +11,23 @@ use crate::{gateway::Gateway, shutdown};
 /// For the records of requests that were cut off, and the renewals of sessions that were just used.
 const LAST_WRITES: Duration = Duration::from_secs(3);
 
-pub fn signals() -> io::Result<impl AsyncFnMut()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move || {
+/// SIGTERM and SIGINT. The first process of a container ignores both until it handles them, so this comes first.
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    pub fn install() -> io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    pub(super) async fn received(&mut self) {
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
-    })
+    }
 }
 
 pub async fn drain(gateway: &Gateway, stop: &CancellationToken, serving: tokio::task::JoinHandle<()>) {
@@ -34,16 +43,16 @@ pub async fn drain(gateway: &Gateway, stop: &CancellationToken, serving: tokio::
 }
 
 pub async fn finish(gateway: &Gateway) {
-    if let left @ 1.. = gateway.in_flight.load(Relaxed) {
+    if let left @ 1.. = gateway.pipeline.in_flight.load(Relaxed) {
         tracing::warn!("cutting off {left} requests that are still running");
     }
     shutdown::cut();
-    tokio::time::timeout(LAST_WRITES, requests_ended(gateway).then(|()| gateway.sessions.settle())).await.ok();
-    tokio::join!(gateway.log.seal(), gateway.telemetry.shutdown());
+    tokio::time::timeout(LAST_WRITES, requests_ended(gateway).then(|()| gateway.pipeline.sessions.settle())).await.ok();
+    tokio::join!(gateway.pipeline.audit.seal(), gateway.pipeline.telemetry.shutdown());
 }
 
 async fn requests_ended(gateway: &Gateway) {
-    while gateway.in_flight.load(Relaxed) > 0 {
+    while gateway.pipeline.in_flight.load(Relaxed) > 0 {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

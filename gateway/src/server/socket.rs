@@ -19,15 +19,15 @@ const AT_MOST: Duration = Duration::from_secs(10);
 pub struct Socket {
     stream: TcpStream,
     /// How long a write may wait. The answer holds a slot, a router's connection and a session meanwhile.
-    patience: Duration,
+    timeout: Duration,
     blocked: Option<Pin<Box<Sleep>>>,
     /// When closing gives up, and the timer for a quiet spell.
     closing: Option<(Instant, Pin<Box<Sleep>>)>,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, patience: Duration) -> Self {
-        Self { stream, patience, blocked: None, closing: None }
+    pub fn new(stream: TcpStream, timeout: Duration) -> Self {
+        Self { stream, timeout, blocked: None, closing: None }
     }
 
     fn in_time(&mut self, cx: &mut Context<'_>, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
@@ -35,7 +35,7 @@ impl Socket {
             self.blocked = None;
             return write;
         }
-        let blocked = self.blocked.get_or_insert_with(|| Box::pin(tokio::time::sleep(self.patience)));
+        let blocked = self.blocked.get_or_insert_with(|| Box::pin(tokio::time::sleep(self.timeout)));
         blocked.as_mut().poll(cx).map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }

@@ -18,12 +18,12 @@ pub fn body_polled(gave: bool) {
 
 #[derive(Clone)]
 pub struct Streams {
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
     fn execute(&self, stream: F) {
-        let patience = self.patience;
+        let timeout = self.timeout;
         tokio::spawn(GAVE.scope(Cell::new(None), async move {
             let (mut stream, mut blocked) = (pin!(stream), None);
             poll_fn(|cx| {
@@ -31,7 +31,7 @@ impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
                     return Poll::Ready(());
                 }
                 if let Some(gave) = GAVE.with(Cell::take) {
-                    blocked = gave.then(|| Box::pin(tokio::time::sleep(patience)));
+                    blocked = gave.then(|| Box::pin(tokio::time::sleep(timeout)));
                 }
                 blocked.as_mut().map_or(Poll::Pending, |timer| timer.as_mut().poll(cx))
             })

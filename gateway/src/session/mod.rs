@@ -16,7 +16,7 @@ mod renewal;
 mod target;
 mod tenant;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod workspace;
 
 use std::sync::{
@@ -31,7 +31,6 @@ pub use claiming::Opening;
 pub use ending::EndReason;
 pub use error::SessionError;
 use foldhash::HashMap;
-pub use info::{SessionInfo, SessionList};
 pub use lease::{Lease, Route};
 use parking_lot::Mutex;
 use sandgate_model::{Marks, TenantName};

@@ -17,6 +17,7 @@ pub enum Target {
 }
 
 /// A target that the caller may use, with its claim as it was when the target was resolved.
+#[derive(Clone)]
 pub struct ResolvedTarget {
     pub(super) sessions: Arc<TenantSessions>,
     pub(super) scope: Arc<Scope>,
@@ -25,6 +26,7 @@ pub struct ResolvedTarget {
     pub(super) time: Timestamp,
 }
 
+#[derive(Clone)]
 pub(super) enum Found {
     /// A session with no live claim.
     Nothing(Owner),

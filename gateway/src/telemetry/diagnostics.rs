@@ -3,9 +3,7 @@
 //! `tracing-appender` is not used because it reports a stall on stdout, which carries the audit log.
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     sync::{LazyLock, mpsc},
     thread,
     time::{Duration, Instant},

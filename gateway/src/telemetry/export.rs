@@ -23,7 +23,7 @@ use prometheus_client::metrics::counter::Counter;
 use sandgate_model::text::with_causes;
 use tokio::runtime::Handle;
 
-use super::{Observation, Timings};
+use super::{HttpRoute, Observation, Timings};
 use crate::{
     config::Traces,
     http::{client, response},
@@ -78,10 +78,10 @@ impl Exporter {
             parent_span_id: position.parent.unwrap_or(SpanId::INVALID),
             parent_span_is_remote: position.parent.is_some(),
             span_kind: SpanKind::Server,
-            name: seen.action.name().into(),
+            name: seen.action.into(),
             start_time: end_time - seen.timings.total,
             end_time,
-            attributes: attributes(seen),
+            attributes: attributes(seen, &position.route),
             dropped_attributes_count: 0,
             events: Default::default(),
             links: Default::default(),
@@ -99,13 +99,22 @@ impl Exporter {
 }
 
 /// Commands, paths and messages stay out: they may hold secrets, and only the audit log masks those.
-fn attributes(seen: &Observation<'_>) -> Vec<KeyValue> {
+fn attributes(seen: &Observation<'_>, route: &HttpRoute) -> Vec<KeyValue> {
+    const KNOWN_METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "TRACE"];
+    let method = KNOWN_METHODS.into_iter().find(|known| route.method == *known).unwrap_or("_OTHER");
     let mut attributes = vec![
-        KeyValue::new("http.response.status_code", i64::from(seen.status.as_u16())),
+        KeyValue::new("http.request.method", method),
+        KeyValue::new("http.route", route.pattern),
+        KeyValue::new("url.path", route.pattern),
+        KeyValue::new("url.scheme", route.scheme),
+        KeyValue::new("http.response.status_code", i64::from(seen.status)),
         KeyValue::new("sandgate.outcome", seen.outcome()),
         KeyValue::new("sandgate.request_id", seen.request_id.to_owned()),
     ];
     attributes.extend(seen.tenant.map(|tenant| KeyValue::new("sandgate.tenant", tenant.to_string())));
+    if seen.refusal.is_some_and(|refusal| refusal.status().is_server_error()) {
+        attributes.push(KeyValue::new("error.type", seen.outcome()));
+    }
     if let Some(Refusal::Denied(denial)) = seen.refusal {
         attributes.push(KeyValue::new("sandgate.policy", denial.policy.clone()));
     }

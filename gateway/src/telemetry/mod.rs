@@ -12,16 +12,14 @@ mod trace;
 use std::{io, sync::Arc};
 
 use http::{HeaderMap, HeaderValue, StatusCode};
-pub use observation::{Action, Objection, Observation, Timings};
+pub use observation::{Objection, Observation, Timings};
 use sandgate_model::TenantName;
-pub use trace::Trace;
+pub use trace::{HttpRoute, Trace};
 
 use self::{export::Exporter, metrics::Metrics};
 use crate::{
     config,
-    http::response::{
-        Response, {self},
-    },
+    http::response::{self, Response},
 };
 
 const OPEN_METRICS: HeaderValue =
@@ -41,8 +39,8 @@ impl Telemetry {
     }
 
     /// Continues the caller's trace, or begins one.
-    pub fn trace(&self, headers: &HeaderMap) -> Trace {
-        Trace::begin(headers, self.exporter.as_ref().map(Exporter::sample_ratio))
+    pub fn trace(&self, headers: &HeaderMap, route: HttpRoute) -> Trace {
+        Trace::begin(headers, route, self.exporter.as_ref().map(Exporter::sample_ratio))
     }
 
     /// Counts a request that has ended, and ends its span.

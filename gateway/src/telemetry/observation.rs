@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
 use sandgate_model::TenantName;
 
 use super::Trace;
@@ -11,28 +10,15 @@ use crate::refusal::Refusal;
 pub struct Observation<'a> {
     /// None until the caller is authenticated.
     pub tenant: Option<&'a TenantName>,
-    pub action: Action,
+    /// The kind of operation, or the part of the API.
+    pub action: &'static str,
     /// Why it failed, also when the caller got that as an exit code under a 200.
     pub refusal: Option<&'a Refusal>,
     /// The status that the caller got.
-    pub status: StatusCode,
+    pub status: u16,
     pub timings: Timings,
     pub request_id: &'a str,
     pub trace: &'a Trace,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Action {
-    Execute,
-    Upload,
-    Download,
-    List,
-    Exists,
-    /// A route that the tenant lists.
-    Http,
-    Sessions,
-    Policies,
-    Audit,
 }
 
 /// A stage that the request did not reach is `None`.
@@ -44,10 +30,13 @@ pub struct Timings {
     pub upstream: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Objection {
     /// An enforced policy said no.
     Denied,
+    /// An enforced policy asked for approval.
+    Asked,
     /// A monitored policy would have said no.
     Monitored,
     /// The policy trapped or ran past a limit, in either mode.
@@ -65,27 +54,11 @@ impl Observation<'_> {
                 "bad_request"
             }
             Refusal::NotFound(_) => "not_found",
-            Refusal::Gone(_) => "gone",
+            Refusal::Gone(_) | Refusal::WorkspaceReplaced => "gone",
             Refusal::OverQuota(_) => "over_quota",
             Refusal::Unavailable(_) => "unavailable",
-            Refusal::UpstreamFailed(_) => "upstream_failed",
+            Refusal::UpstreamFailed(_) | Refusal::Misconfigured(_) => "upstream_failed",
             Refusal::UpstreamTimeout(_) => "upstream_timeout",
-        }
-    }
-}
-
-impl Action {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Execute => "execute",
-            Self::Upload => "upload",
-            Self::Download => "download",
-            Self::List => "list",
-            Self::Exists => "exists",
-            Self::Http => "http",
-            Self::Sessions => "sessions",
-            Self::Policies => "policies",
-            Self::Audit => "audit",
         }
     }
 }
@@ -96,17 +69,5 @@ impl Timings {
     /// In the order of `STAGES`.
     pub(super) fn stages(&self) -> [Option<Duration>; 4] {
         [Some(self.total), self.decide, self.open, self.upstream]
-    }
-}
-
-impl Objection {
-    pub(super) const ALL: [Self; 3] = [Self::Denied, Self::Monitored, Self::Failed];
-
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Denied => "denied",
-            Self::Monitored => "monitored",
-            Self::Failed => "failed",
-        }
     }
 }

@@ -10,8 +10,9 @@ use prometheus_client::{
     metrics::{MetricType, counter::ConstCounter, histogram::Histogram},
 };
 use sandgate_model::TenantName;
+use strum::VariantArray;
 
-use super::{Action, Objection, Observation, Timings};
+use super::{Objection, Observation, Timings};
 
 /// From a policy call to a long command, in seconds.
 const BUCKETS: [f64; 14] = [0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 120.0, 600.0];
@@ -27,8 +28,8 @@ pub(super) struct Requests(DashMap<Box<str>, Series, RandomState>);
 
 #[derive(Debug)]
 struct Series {
-    ended: HashMap<(Action, &'static str), u64>,
-    objections: HashMap<Box<str>, [u64; Objection::ALL.len()]>,
+    ended: HashMap<(&'static str, &'static str), u64>,
+    objections: HashMap<Box<str>, [u64; Objection::VARIANTS.len()]>,
     stages: [Histogram; Timings::STAGES.len()],
 }
 
@@ -76,7 +77,7 @@ impl Collector for Requests {
         let mut family = encoder.encode_descriptor("requests", help, None, MetricType::Counter)?;
         for tenant in &self.0 {
             for ((action, outcome), count) in &tenant.ended {
-                let labels = [("tenant", &**tenant.key()), ("action", action.name()), ("outcome", outcome)];
+                let labels = [("tenant", &**tenant.key()), ("action", action), ("outcome", outcome)];
                 ConstCounter::new(*count).encode(family.encode_family(&labels)?)?;
             }
         }
@@ -85,8 +86,8 @@ impl Collector for Requests {
         let mut family = encoder.encode_descriptor("policy_objections", help, None, MetricType::Counter)?;
         for tenant in &self.0 {
             for (policy, counts) in &tenant.objections {
-                for (kind, count) in Objection::ALL.iter().zip(counts) {
-                    let labels = [("tenant", &**tenant.key()), ("policy", policy), ("kind", kind.name())];
+                for (kind, count) in Objection::VARIANTS.iter().zip(counts) {
+                    let labels = [("tenant", &**tenant.key()), ("policy", policy), ("kind", kind.into())];
                     ConstCounter::new(*count).encode(family.encode_family(&labels)?)?;
                 }
             }

@@ -30,9 +30,9 @@ fn a_failure_under_a_200_counts_as_that_failure() {
     let telemetry = metrics_only();
     telemetry.request(&Observation {
         tenant: Some(&acme()),
-        action: Action::Execute,
+        action: "execute",
         refusal: Some(&Refusal::UpstreamTimeout("slow".into())),
-        status: StatusCode::OK,
+        status: 200,
         timings: Timings { total: Duration::from_secs(2), decide: Some(Duration::ZERO), ..Timings::default() },
         request_id: "1",
         trace: &Trace::default(),
@@ -66,7 +66,7 @@ fn gauges_and_reloads_show_their_latest_value() {
 
 #[test]
 fn with_traces_off_the_callers_trace_passes_through() {
-    let trace = metrics_only().trace(&with_traceparent(CALLER));
+    let trace = metrics_only().trace(&with_traceparent(CALLER), Default::default());
     assert_eq!(trace.id(), Some(&CALLER[3..35]));
     assert_eq!(trace.header().unwrap(), CALLER);
 }
@@ -74,16 +74,20 @@ fn with_traces_off_the_callers_trace_passes_through() {
 #[test]
 fn a_malformed_traceparent_is_ignored() {
     for header in ["", "00-zz-zz-01", &CALLER.to_uppercase(), &format!("00-{:032}-{:016}-01", 0, 0)] {
-        assert_eq!(metrics_only().trace(&with_traceparent(header)).header(), None, "{header}");
+        assert_eq!(metrics_only().trace(&with_traceparent(header), Default::default()).header(), None, "{header}");
     }
 }
 
 #[test]
 fn the_callers_choice_overrides_the_sample_ratio() {
-    assert!(Trace::begin(&with_traceparent(CALLER), Some(0.0)).sampled().is_some());
-    assert!(Trace::begin(&with_traceparent(&CALLER.replace("-01", "-00")), Some(1.0)).sampled().is_none());
-    assert!(Trace::begin(&HeaderMap::new(), Some(1.0)).sampled().is_some());
-    assert!(Trace::begin(&HeaderMap::new(), Some(0.0)).id().is_none());
+    assert!(Trace::begin(&with_traceparent(CALLER), Default::default(), Some(0.0)).sampled().is_some());
+    assert!(
+        Trace::begin(&with_traceparent(&CALLER.replace("-01", "-00")), Default::default(), Some(1.0))
+            .sampled()
+            .is_none()
+    );
+    assert!(Trace::begin(&HeaderMap::new(), Default::default(), Some(1.0)).sampled().is_some());
+    assert!(Trace::begin(&HeaderMap::new(), Default::default(), Some(0.0)).id().is_none());
 }
 
 #[test]

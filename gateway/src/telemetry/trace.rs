@@ -1,6 +1,6 @@
 //! A request's place in a W3C trace.
 
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, Method};
 use opentelemetry::{
     Context,
     propagation::TextMapPropagator,
@@ -12,7 +12,7 @@ use opentelemetry_sdk::{
     trace::{IdGenerator, RandomIdGenerator},
 };
 
-use crate::protocol::headers::TRACEPARENT;
+use crate::http::headers::TRACEPARENT;
 
 /// Empty, and free, when the caller sent no `traceparent` and the request is not sampled.
 #[derive(Clone, Debug, Default)]
@@ -23,12 +23,22 @@ pub(super) struct Position {
     /// The gateway's own span or, with traces off, the caller's.
     pub span: SpanContext,
     pub parent: Option<SpanId>,
+    pub route: HttpRoute,
     id: String,
+}
+
+/// What OpenTelemetry requires of an HTTP server's span.
+#[derive(Clone, Debug, Default)]
+pub struct HttpRoute {
+    pub method: Method,
+    pub scheme: &'static str,
+    /// The route's pattern. A real path may hold secrets, and only the audit log masks those.
+    pub pattern: &'static str,
 }
 
 impl Trace {
     /// `sample_ratio` is `None` when traces are off.
-    pub(super) fn begin(headers: &HeaderMap, sample_ratio: Option<f64>) -> Self {
+    pub(super) fn begin(headers: &HeaderMap, route: HttpRoute, sample_ratio: Option<f64>) -> Self {
         let ids = RandomIdGenerator::default();
         let span = |trace: TraceId, flags| SpanContext::new(trace, ids.new_span_id(), flags, false, TraceState::NONE);
         let (span, parent) = match (callers_span(headers), sample_ratio) {
@@ -37,7 +47,7 @@ impl Trace {
             (None, Some(ratio)) if fastrand::f64() < ratio => (span(ids.new_trace_id(), TraceFlags::SAMPLED), None),
             (None, _) => return Self(None),
         };
-        Self(Some(Box::new(Position { id: span.trace_id().to_string(), span, parent })))
+        Self(Some(Box::new(Position { id: span.trace_id().to_string(), span, parent, route })))
     }
 
     /// The trace id, in hex.

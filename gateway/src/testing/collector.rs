@@ -1,14 +1,12 @@
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
+use http::HeaderMap;
 use http_body_util::BodyExt;
 
 use super::{SlowServer, around};
 use crate::{
-    config::{
-        Traces, {self},
-    },
-    telemetry::{Action, Observation, Telemetry, Timings},
+    config::{self, Traces},
+    telemetry::{Observation, Telemetry, Timings},
 };
 
 /// Whether a span's export counts as done, when the collector answers with `bytes` after `delay`.
@@ -18,12 +16,12 @@ async fn is_exported(delay: Duration, bytes: usize) -> bool {
     let telemetry = Telemetry::start(&config::Telemetry { traces }).unwrap();
     telemetry.request(&Observation {
         tenant: None,
-        action: Action::Execute,
+        action: "execute",
         refusal: None,
-        status: StatusCode::OK,
+        status: 200,
         timings: Timings::default(),
         request_id: "1",
-        trace: &telemetry.trace(&HeaderMap::new()),
+        trace: &telemetry.trace(&HeaderMap::new(), Default::default()),
     });
     telemetry.shutdown().await;
     let page = telemetry.render().into_body().collect().await.unwrap().to_bytes();

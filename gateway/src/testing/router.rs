@@ -4,10 +4,10 @@ use futures_util::FutureExt;
 use tokio::{io::AsyncWriteExt, net::TcpSocket};
 
 use super::{SlowServer, around, freeze};
-use crate::{config, upstream::Router};
+use crate::{config, transport::Transport};
 
-fn router(url: String) -> Router {
-    Router::new(&config::Router { url, ..Default::default() }).unwrap()
+fn router(url: String) -> Transport {
+    Transport::new(&config::Router { url, ..Default::default() }).unwrap()
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,16 +13,15 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-
-use self::state::StateFolder;
 use sandgate_policy::Isolation;
 
+use self::state::StateFolder;
 use crate::{
     config::Config,
     gateway::Gateway,
     local,
     policies::{self, Policies},
-    server::{Server, Source},
+    server::{Server, Signals, Source},
     telemetry::diagnostics,
 };
 
@@ -59,7 +58,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     state.complete(&mut config, listen);
 
     super::block_on(async {
-        let server = Server::bind(&config, config.admin.listen)?;
+        let server = Server::bind(&config, config.admin.listen, Signals::install()?)?;
         let log = sandgate_audit::Log::open(&config.audit.options())?;
         let policies = Policies::start(
             &config,

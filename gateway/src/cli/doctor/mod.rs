@@ -29,7 +29,7 @@ use crate::{
     mounts::ProtectedPaths,
     policies::Policies,
     session::Backend,
-    upstream::Router,
+    transport::Transport,
 };
 
 /// Each starts a sandbox, and may wait minutes for its image.
@@ -59,7 +59,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn examine(config: &Config) -> anyhow::Result<usize> {
     let show = |report: Report| std::io::stdout().write_all(report.text.as_bytes()).map(|()| report.failures);
     let cluster = Cluster::connect(config.namespace.as_ref().map(|name| name.as_str())).await?;
-    let router = Router::new(&config.router)?;
+    let router = Transport::new(&config.router)?;
     let rights = Rights::needed();
 
     let mut report = Report::default();
@@ -101,7 +101,7 @@ async fn examine(config: &Config) -> anyhow::Result<usize> {
     Ok(failures)
 }
 
-async fn check_router(router: &Router, url: &str, report: &mut Report) -> bool {
+async fn check_router(router: &Transport, url: &str, report: &mut Report) -> bool {
     let health = router.health().await;
     match &health {
         Ok(()) => report.pass(format!("the router at {url} is healthy")),
@@ -119,7 +119,7 @@ struct Doctor {
     rights: Rights,
     backend: Arc<dyn Backend>,
     /// None when the router is down.
-    router: Option<Router>,
+    router: Option<Transport>,
     protected: ProtectedPaths,
 }
 
@@ -137,7 +137,7 @@ impl Doctor {
         let layout = disk::Layout::of(tenant, &self.protected);
         match probe::run(&*self.backend, router, tenant, &layout.script(), &mut report).await {
             Some(output) => {
-                runtime::check_setting(tenant.runtime, &output.test_command, &mut report);
+                runtime::check_setting(tenant.runtime, output.has_shell, &mut report);
                 layout.judge(&disk::Seen::parse(&output.script), &template, &mut report);
             }
             None => runtime::explain_failure(&template, &mut report),

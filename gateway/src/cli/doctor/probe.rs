@@ -2,25 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use http_body_util::{BodyExt, Limited};
+use anyhow::{Context, bail};
 use jiff::Timestamp;
-use sandgate_model::Operation;
-use serde::Deserialize;
-use serde_json::json;
 use tokio::time::Instant;
 
-use super::{
-    report::{Report, quoted},
-    runtime::TEST_COMMAND,
-};
+use super::report::Report;
 use crate::{
     config::Tenant,
-    protocol::{Call, Payload, command::Command},
     session::{Backend, Claim, ClaimKey, ClaimState, Labels, NewClaim, Owner, Route},
-    upstream::{
-        Head, Router, {self},
-    },
+    transport::Transport,
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -33,13 +23,13 @@ const UNREACHABLE_FIX: &str =
 /// What the sandbox printed.
 pub struct ProbeOutput {
     pub script: String,
-    pub test_command: String,
+    pub has_shell: bool,
 }
 
 /// The claim expires by itself if the doctor is interrupted.
 pub async fn run(
     backend: &dyn Backend,
-    router: &Router,
+    router: &Transport,
     tenant: &Tenant,
     script: &str,
     report: &mut Report,
@@ -102,40 +92,17 @@ async fn ready(backend: &dyn Backend, tenant: &Tenant, claim: &Claim) -> anyhow:
     }
 }
 
-async fn examine(router: &Router, tenant: &Tenant, route: &Route, script: &str) -> anyhow::Result<ProbeOutput> {
-    Ok(ProbeOutput {
-        script: execute(router, tenant, route, &format!("sh -c {}", quoted(script))).await?,
-        test_command: execute(router, tenant, route, TEST_COMMAND).await?,
-    })
-}
-
-/// Sends `line` to the runtime unchanged, whatever the tenant's `runtime` setting says.
-async fn execute(router: &Router, tenant: &Tenant, route: &Route, line: &str) -> anyhow::Result<String> {
-    #[derive(Deserialize)]
-    struct Ran {
-        stdout: String,
-        stderr: String,
-        exit_code: i32,
-    }
-
-    let command = Command { json: json!({ "command": line }).to_string().into() };
-    let timeout = Some(Duration::from_secs(SCRIPT_SECONDS.into()));
-    let call = Call {
-        action: Operation::script(line.to_owned()),
-        payload: Payload::Command(command),
-        port: tenant.port,
-        timeout,
-    };
-    let outbound = router.prepare(call, route, upstream::Labels::default()).await?;
-    let answer = outbound.send(Head::Soon, upstream::Report::default()).await;
-    let answer = Limited::new(answer.into_body(), OUTPUT_BYTES).collect().await.map_err(|error| anyhow!(error))?;
-    let ran: Ran = serde_json::from_slice(&answer.to_bytes()).context("the runtime's answer is not a result")?;
-    ensure!(ran.exit_code == 0, "exit code {}, {}", ran.exit_code, ran.stderr);
-    Ok(ran.stdout)
+async fn examine(router: &Transport, tenant: &Tenant, route: &Route, script: &str) -> anyhow::Result<ProbeOutput> {
+    router.wait_for_runtime(tenant, route).await?;
+    let printed = router.run_script(tenant, route, script, &[], OUTPUT_BYTES).await?;
+    let has_shell = router.detect_shell(tenant, route).await?;
+    Ok(ProbeOutput { script: String::from_utf8_lossy(&printed).into_owned(), has_shell })
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::{
         config,
@@ -145,18 +112,17 @@ mod tests {
     /// Whether the script counts as run, when its result has `bytes` and comes after `delay`.
     async fn succeeds(delay: Duration, bytes: usize) -> bool {
         let result = |stdout: &str| json!({ "stdout": stdout, "stderr": "", "exit_code": 0 }).to_string();
-        let server = SlowServer::start(delay, result(&"x".repeat(bytes - result("").len()))).await;
-        let router = Router::new(&config::Router { url: server.url.clone(), ..Default::default() }).unwrap();
+        let server = SlowServer::start(delay, result(&"x".repeat(bytes))).await;
+        let router = Transport::new(&config::Router { url: server.url.clone(), ..Default::default() }).unwrap();
         let tenant = Tenant::named(&"acme".parse().unwrap());
         let (sandbox, namespace) = ("box".parse().unwrap(), tenant.namespace.clone());
         let route = Route { sandbox, namespace, claim_uid: "uid".into(), sandbox_uid: None, pod_ip: None };
-        execute(&router, &tenant, &route, "true").await.is_ok()
+        router.run_script(&tenant, &route, "true", &[], OUTPUT_BYTES).await.is_ok()
     }
 
     #[tokio::test(start_paused = true)]
     async fn the_script_is_limited_in_time_and_output() {
-        // The gateway waits half a second longer than the runtime is told to.
-        for (delay, in_time) in around(f64::from(SCRIPT_SECONDS) + 0.5) {
+        for (delay, in_time) in around(f64::from(SCRIPT_SECONDS)) {
             assert_eq!(succeeds(delay, 100).await, in_time);
         }
         assert!(succeeds(Duration::ZERO, OUTPUT_BYTES).await);

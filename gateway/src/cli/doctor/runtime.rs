@@ -11,12 +11,8 @@ pub const CODE_FILE: &str = "/app/main.py";
 pub const CODE_ADVICE: &str = "use a runtime that reads SANDBOX_BASE_DIR (agent-sandbox's does from v1.0.1) and keep \
     `workspace: /workspace`, or add `workspace` to the chart's sandbox.copyFromImage";
 
-/// Sent to the runtime as it is. Only a shell runs it as two commands.
-pub const TEST_COMMAND: &str = "echo one && echo two";
-
-/// Compares the tenant's `runtime` setting with what the runtime printed for [`TEST_COMMAND`].
-pub fn check_setting(configured: Runtime, output: &str, report: &mut Report) {
-    let has_shell = output.lines().eq(["one", "two"]);
+/// Compares the tenant's `runtime` setting with whether the runtime was found to have a shell.
+pub fn check_setting(configured: Runtime, has_shell: bool, report: &mut Report) {
     match (configured, has_shell) {
         (Runtime::Argv, true) => report.fail(
             "the tenant has `runtime: argv`, but its runtime runs commands in a shell, so `a && b` would not work",

@@ -10,9 +10,11 @@ use sandgate_policy::MAX_SETTINGS;
 
 use crate::{
     config::{Settings, parse_yaml},
-    http::response::Request,
+    http::{
+        body::{Bounded, Limit},
+        response::Request,
+    },
     policies::{PoliciesError, builtin},
-    protocol::body::{Bounded, Limit},
     refusal::Refusal,
 };
 

@@ -3,7 +3,7 @@
 mod access;
 mod lifecycle;
 mod limits;
-mod memory;
+pub mod memory;
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,11 +1,10 @@
-//! The routing headers.
+//! The headers that the gateway reads and sets.
 
 use std::{fmt::Display, str::FromStr, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use sandgate_model::Namespace;
 
-use crate::{config::Tenant, refusal::Refusal, session::Target};
+use crate::refusal::Refusal;
 
 pub static SESSION_ID: HeaderName = HeaderName::from_static("x-session-id");
 pub static SESSION_TTL: HeaderName = HeaderName::from_static("x-session-ttl");
@@ -22,7 +21,7 @@ pub static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub static GATEWAY: HeaderName = HeaderName::from_static("x-sandgate");
 
 /// The header's value, if it is sent once.
-fn single<T: FromStr<Err: Display>>(headers: &HeaderMap, name: &HeaderName) -> Result<Option<T>, Refusal> {
+pub fn single<T: FromStr<Err: Display>>(headers: &HeaderMap, name: &HeaderName) -> Result<Option<T>, Refusal> {
     let bad = |why: &dyn Display| Refusal::BadRequest(format!("Bad {name} header: {why}"));
     let mut values = headers.get_all(name).iter();
     let Some(value) = values.next() else { return Ok(None) };
@@ -32,34 +31,28 @@ fn single<T: FromStr<Err: Display>>(headers: &HeaderMap, name: &HeaderName) -> R
     value.to_str().map_err(|_| bad(&"it is not ASCII"))?.parse().map(Some).map_err(|error| bad(&error))
 }
 
-/// The sandbox that the request is for.
-pub fn target(headers: &HeaderMap, tenant: &Tenant) -> Result<Target, Refusal> {
-    if single::<Namespace>(headers, &NAMESPACE)?.is_some_and(|namespace| namespace != tenant.namespace) {
-        let own = &tenant.namespace;
-        return Err(Refusal::NotFound(format!("No such sandbox; this tenant's sandboxes are in namespace {own}")));
-    }
-    match (single(headers, &SESSION_ID)?, single(headers, &SANDBOX_ID)?) {
-        (Some(session), None) => Ok(Target::Session(session)),
-        (None, Some(sandbox)) => Ok(Target::Sandbox(sandbox)),
-        _ => Err(Refusal::BadRequest("Send exactly one of the headers X-Session-ID and X-Sandbox-ID".into())),
-    }
-}
-
 pub fn session_ttl(headers: &HeaderMap) -> Result<Option<u32>, Refusal> {
     Ok(single::<std::num::NonZeroU32>(headers, &SESSION_TTL)?.map(Into::into))
 }
 
-pub(super) fn port(headers: &HeaderMap) -> Result<Option<u16>, Refusal> {
-    single(headers, &PORT)
+pub fn timeout(headers: &HeaderMap) -> Result<Option<Duration>, Refusal> {
+    single(headers, &TIMEOUT)?.map(|seconds| duration(seconds, "x-sandbox-timeout header")).transpose()
 }
 
-pub(super) fn timeout(headers: &HeaderMap) -> Result<Option<Duration>, Refusal> {
+/// A timeout that a caller gave in the header or field called `name`.
+pub fn duration(seconds: f64, name: &str) -> Result<Duration, Refusal> {
     /// A year. Clients write "for ever" as a huge number, which must not overflow a deadline.
     const LONGEST: f64 = 365.0 * 86_400.0;
-    match single::<f64>(headers, &TIMEOUT)? {
-        Some(seconds) if seconds > 0.0 => Ok(Some(Duration::from_secs_f64(seconds.min(LONGEST)))),
-        Some(_) => Err(Refusal::BadRequest(format!("Bad {TIMEOUT} header: it must be a positive number of seconds"))),
-        None => Ok(None),
+    if seconds > 0.0 {
+        return Ok(Duration::from_secs_f64(seconds.min(LONGEST)));
+    }
+    Err(Refusal::BadRequest(format!("Bad {name}: it must be a positive number of seconds")))
+}
+
+/// Copies MCP's headers, such as `Mcp-Session-Id` and `Mcp-Protocol-Version`, for a server in the sandbox.
+pub fn copy_mcp(from: &HeaderMap, to: &mut HeaderMap) {
+    for (name, value) in from.iter().filter(|(name, _)| name.as_str().starts_with("mcp-")) {
+        to.append(name, value.clone());
     }
 }
 

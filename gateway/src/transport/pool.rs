@@ -95,23 +95,23 @@ pub struct Connection {
 
 impl Connection {
     /// Sends the request once. Nothing here retries.
-    pub async fn send(mut self, request: Request<Body>) -> hyper::Result<Response<Answer>> {
+    pub async fn send(mut self, request: Request<Body>) -> hyper::Result<Response<UpstreamBody>> {
         let mut response = pin!(self.link.sender.send_request(request));
         let response = poll_fn(|cx| {
             self.link.drive(cx);
             response.as_mut().poll(cx)
         });
-        Ok(response.await?.map(|body| Answer { body, connection: Some(self) }))
+        Ok(response.await?.map(|body| UpstreamBody { body, connection: Some(self) }))
     }
 }
 
 /// The router's body. Its connection returns to the pool when it has been read to the end.
-pub struct Answer {
+pub struct UpstreamBody {
     body: Incoming,
     connection: Option<Connection>,
 }
 
-impl Answer {
+impl UpstreamBody {
     /// Runs a connection that was answered with 101 until it has been handed over.
     pub async fn hand_over(mut self) {
         if let Some(driver) = self.connection.take().and_then(|connection| connection.link.driver) {
@@ -126,7 +126,7 @@ impl Answer {
     }
 }
 
-impl http_body::Body for Answer {
+impl http_body::Body for UpstreamBody {
     type Data = Bytes;
     type Error = hyper::Error;
 

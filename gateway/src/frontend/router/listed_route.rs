@@ -1,23 +1,29 @@
 //! Paths, ports and upgrades beyond the five endpoints, which a tenant must list.
 
+use std::time::Duration;
+
 use http::{
     HeaderMap, HeaderName, Method,
-    header::{
-        UPGRADE, {self},
-    },
+    header::{self, UPGRADE},
     request::Parts,
 };
-use hyper::upgrade::OnUpgrade;
-use sandgate_model::HttpRequest;
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, upgrade::OnUpgrade};
+use sandgate_model::{HttpRequest, Operation};
 
-use super::{
-    Endpoint,
-    body::{Bounded, Limit},
-    headers, path,
+use crate::{
+    frontend::Agent,
+    http::{
+        body::Bounded,
+        headers, path,
+        response::{BoxError, Response},
+    },
+    refusal::Refusal,
+    session::Target,
+    transport::Passthrough,
 };
-use crate::{config::Tenant, refusal::Refusal};
 
-static FORWARDED: [HeaderName; 15] = [
+static FORWARDED: [HeaderName; 14] = [
     header::ACCEPT,
     header::ACCEPT_LANGUAGE,
     header::CONTENT_ENCODING,
@@ -32,27 +38,23 @@ static FORWARDED: [HeaderName; 15] = [
     header::SEC_WEBSOCKET_PROTOCOL,
     header::SEC_WEBSOCKET_VERSION,
     HeaderName::from_static("last-event-id"),
-    HeaderName::from_static("mcp-session-id"),
 ];
 
-/// The parts of a listed request that policies do not see.
-pub struct Passthrough {
-    pub method: Method,
-    pub headers: HeaderMap,
-    pub body: Bounded,
-    /// The caller's connection, once it has been answered with 101.
-    pub upgrade: Option<OnUpgrade>,
-}
+/// What the two connections of a request with a large body keep in their buffers.
+const BUFFER_BYTES: u64 = 512 * 1024;
 
-pub(super) fn decode(
+pub async fn handle(
+    agent: &Agent,
+    target: Target,
     mut head: Parts,
+    body: Incoming,
     port: u16,
-    tenant: &Tenant,
-    body: impl FnOnce(Limit) -> Result<Bounded, Refusal>,
-) -> Result<(HttpRequest, Passthrough), Refusal> {
+    timeout: Option<Duration>,
+) -> Result<Response, Refusal> {
+    let tenant = &agent.caller.tenant;
     let path = path::of_route(head.uri.path())?;
     // A runtime would take `/execute/` or `/%65xecute` for the real thing, which no policy would have seen as a command.
-    if port == tenant.port && path.split('/').nth(1).and_then(Endpoint::named).is_some() {
+    if port == tenant.port && path.split('/').nth(1).and_then(|name| super::method(name.parse().ok()?)).is_some() {
         return Err(Refusal::NotFound(
             "The endpoints are POST /execute, POST /upload, and GET /download/, /list/ or /exists/ with a path".into(),
         ));
@@ -75,9 +77,14 @@ pub(super) fn decode(
     }
     let mut forwarded = HeaderMap::new();
     headers::copy(&head.headers, &FORWARDED, &mut forwarded);
+    headers::copy_mcp(&head.headers, &mut forwarded);
     let path = head.uri.query().map_or_else(|| path.clone(), |query| format!("{path}?{query}"));
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| websocket);
     let request = HttpRequest { method: head.method.to_string(), path, port, upgrade: upgrade.is_some() };
-    let body = body(super::upload_limit(tenant))?;
-    Ok((request, Passthrough { method: head.method, headers: forwarded, body, upgrade }))
+    let buffered = http_body::Body::size_hint(&body).upper().map_or(BUFFER_BYTES, |size| size.min(BUFFER_BYTES));
+    agent.log.share().reserve_memory(buffered as usize)?;
+    let body = Bounded::new(body, super::upload_limit(tenant), 0, agent.settings.body_stall())?;
+    let authorized = agent.authorize(super::call(target, Operation::Http(request), &head.headers)?).await?;
+    let passthrough = Passthrough { headers: forwarded, body: body.map_err(BoxError::from).boxed_unsync(), upgrade };
+    agent.transport().listed_route(authorized, passthrough, timeout).await
 }

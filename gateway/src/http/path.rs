@@ -92,3 +92,51 @@ pub fn of_upload(name: Option<&str>) -> Result<String, Refusal> {
     }
     Ok(path)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_path_that_the_chain_would_read_otherwise_is_refused() {
+        for path in
+            ["a%2Fb%20c", "100%25.txt", "a%2F..%2Fb", "%2Fetc%2Fhosts", "%C3%A9%3F%23", "..a", &"a".repeat(4096)]
+        {
+            assert_eq!(encode_file(&of_file(path).unwrap()).to_string(), path);
+        }
+        for path in [
+            "..",
+            "..%2Fdownload%2Fa",
+            "a/../..",
+            "/../a",
+            "..%3Fa",
+            "a//../b",
+            ".//a",
+            "%2541",
+            "%FF",
+            "a%00",
+            "a%0A",
+            &"a".repeat(4097),
+        ] {
+            assert!(matches!(of_file(path), Err(Refusal::BadRequest(_))), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_route_has_one_spelling() {
+        assert_eq!(of_route("/%61pi%2Fa%20b").unwrap(), "/api/a%20b");
+        for path in
+            ["/api/../execute", "/api/%2E%2E/execute", "/api//a", "/api%3Fa", "/api/%252e", r"/api/..\execute", "*"]
+        {
+            assert!(of_route(path).is_err(), "{path}");
+        }
+    }
+
+    #[test]
+    fn an_upload_name_that_a_runtime_would_cut_is_refused() {
+        assert_eq!(of_upload(Some(r"a\\b\c %41")).unwrap(), r"a\b\c %41");
+        for name in [None, Some(""), Some(r"C:\.cognition/a"), Some(r"\\\\host\.cognition/a"), Some("a\rb")] {
+            assert!(of_upload(name).is_err(), "{name:?}");
+        }
+    }
+}

@@ -49,11 +49,18 @@ impl<B: Body<Data = Bytes, Error: std::error::Error + 'static> + Unpin> Bounded<
         Ok(Self { body, left, limit, stall, polled: false, waiting: None })
     }
 
-    /// Copies as it reads. A frame that was kept would pin a whole read buffer, however few bytes it carries.
-    pub async fn bytes(mut self) -> Result<Bytes, Refusal> {
+    pub async fn bytes(self) -> Result<Bytes, Refusal> {
+        self.read(|_| Ok(())).await
+    }
+
+    /// Reads the whole body, and asks `reserve` for the memory of each piece.
+    ///
+    /// The pieces are copied. A frame that was kept would pin a whole read buffer, however few bytes it carries.
+    pub async fn read(mut self, reserve: impl Fn(usize) -> Result<(), Refusal>) -> Result<Bytes, Refusal> {
         let mut all = BytesMut::new();
         while let Some(frame) = self.frame().await {
             let data = frame?.into_data().unwrap_or_default();
+            reserve(data.len())?;
             if all.is_empty() && self.is_end_stream() {
                 return Ok(data);
             }
@@ -105,7 +112,39 @@ pub fn json<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal>
 /// Reads past the short body of a refused request, so that shedding load does not also cause a storm of new
 /// connections. Says whether it reached the end.
 pub async fn discard(body: Incoming) -> bool {
-    const PATIENCE: Duration = Duration::from_secs(1);
-    let short = Bounded::new(body, Limit { bytes: 64 * 1024, advice: "" }, 0, PATIENCE);
-    matches!(tokio::time::timeout(PATIENCE, async { short?.bytes().await }).await, Ok(Ok(_)))
+    const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
+    let short = Bounded::new(body, Limit { bytes: 64 * 1024, advice: "" }, 0, DISCARD_TIMEOUT);
+    matches!(tokio::time::timeout(DISCARD_TIMEOUT, async { short?.bytes().await }).await, Ok(Ok(_)))
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{StreamExt, stream};
+    use http_body_util::{Full, StreamBody};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_is_refused_one_byte_past_its_limit_whether_or_not_it_says_its_length() {
+        let (limit, stall) = (Limit { bytes: 4, advice: "" }, Duration::from_secs(60));
+        let chunked = |text: &'static str| {
+            let frames = text.as_bytes().chunks(1).map(|byte| Ok::<_, std::io::Error>(Frame::data(Bytes::from(byte))));
+            Bounded::new(StreamBody::new(stream::iter(frames)), limit, 0, stall).unwrap()
+        };
+        assert_eq!(chunked("1234").bytes().await.unwrap(), "1234");
+        assert!(matches!(chunked("12345").bytes().await, Err(Refusal::TooLarge(_))));
+        assert!(Bounded::new(Full::<Bytes>::from("1234"), limit, 0, stall).is_ok());
+        assert!(Bounded::new(Full::<Bytes>::from("12345"), limit, 0, stall).is_err());
+    }
+
+    #[tokio::test]
+    async fn reading_a_body_keeps_none_of_its_buffers() {
+        let buffer = Bytes::from(vec![b'x'; 1000]);
+        let frames = stream::iter(0..3).map(|_| {
+            assert!(buffer.is_unique());
+            Ok::<_, std::io::Error>(Frame::data(buffer.slice(..1)))
+        });
+        let body = Bounded::new(StreamBody::new(frames), Limit { bytes: 4, advice: "" }, 0, Duration::from_secs(60));
+        assert_eq!(body.unwrap().bytes().await.unwrap(), "xxx");
+    }
 }

@@ -1,0 +1,235 @@
+//! The main port's routes. One table gives each route's roles, budget, records and handler.
+
+mod access;
+mod handlers;
+
+use std::sync::{Arc, LazyLock};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{Method, StatusCode};
+use percent_encoding::percent_decode_str;
+use sandgate_audit::Protocol;
+use sandgate_model::OperationKind;
+
+use self::access::Access::{self, Admin, Agent, Auditor, PlatformAuditor};
+use crate::{
+    auth::{Caller, Identity},
+    budget::Pool,
+    frontend::{self, router},
+    gateway::{Gateway, Settings},
+    http::{
+        headers,
+        response::{self, Request, Response},
+    },
+    pipeline::RequestLog,
+    refusal::Refusal,
+};
+
+/// A group of routes that share roles, a budget and a kind of record.
+pub struct Section {
+    /// Its label in metrics and traces.
+    pub name: &'static str,
+    pub access: &'static [Access],
+    /// What a caller with another role is told.
+    refusal: &'static str,
+    pub pool: Pool,
+    /// The protocol that its decision records name. Every section's refusals are recorded.
+    pub protocol: Option<Protocol>,
+    routes: &'static [Route],
+}
+
+struct Route(Method, &'static str, Handler);
+
+type Handler = fn(ApiRequest, Request) -> BoxFuture<'static, Result<Response, Refusal>>;
+
+macro_rules! routes {
+    ($($method:ident $path:literal => $handler:ident,)*) => {
+        &[$(Route(Method::$method, $path, |api, request| handlers::$handler(api, request).boxed())),*]
+    };
+}
+
+const AGENTS_ONLY: &str = "Using sandboxes needs the role agent or admin";
+
+/// Every request that the table does not list is for a sandbox.
+static SANDBOX: Section = Section {
+    name: "http",
+    access: &[Agent, Admin],
+    refusal: AGENTS_ONLY,
+    pool: Pool::Work,
+    protocol: Some(Protocol::Router),
+    routes: &[],
+};
+
+static SECTIONS: &[Section] = &[
+    Section {
+        name: "sessions",
+        access: &[Agent, Admin],
+        refusal: AGENTS_ONLY,
+        pool: Pool::Work,
+        protocol: Some(Protocol::Router),
+        routes: routes! {
+            PUT "/v1/sessions/{*id}" => open_session,
+        },
+    },
+    Section {
+        name: "sessions",
+        access: &[Agent, Admin],
+        refusal: AGENTS_ONLY,
+        pool: Pool::Sessions,
+        protocol: None,
+        routes: routes! {
+            GET "/v1/sessions" => list_sessions,
+            GET "/v1/sessions/{*id}" => inspect_session,
+            DELETE "/v1/sessions/{*id}" => end_session,
+        },
+    },
+    Section {
+        name: "policies",
+        access: &[Admin],
+        refusal: "Managing policies needs the role admin",
+        pool: Pool::Admin,
+        protocol: None,
+        routes: routes! {
+            GET "/v1/policies" => list_policies,
+            GET "/v1/policies/{name}" => get_policy,
+            PUT "/v1/policies/{name}" => put_policy,
+            DELETE "/v1/policies/{name}" => delete_policy,
+            POST "/v1/policies/{name}/rollback" => roll_back_policy,
+        },
+    },
+    Section {
+        name: "audit",
+        access: &[Admin, Auditor, PlatformAuditor],
+        refusal: "Reading the audit log needs the role admin or auditor",
+        pool: Pool::Admin,
+        protocol: None,
+        routes: routes! {
+            GET "/v1/audit" => search_audit,
+        },
+    },
+    Section {
+        name: "audit",
+        access: &[PlatformAuditor],
+        refusal: "Audit chains span tenants, so only the platform's auditors can verify them",
+        pool: Pool::Admin,
+        protocol: None,
+        routes: routes! {
+            GET "/v1/audit/heads" => audit_heads,
+        },
+    },
+];
+
+/// The routes of one path, each with its section.
+type Methods = Vec<(&'static Section, &'static Route)>;
+
+static PATHS: LazyLock<matchit::Router<Methods>> = LazyLock::new(|| {
+    let mut by_path = std::collections::BTreeMap::<_, Methods>::new();
+    for section in SECTIONS {
+        section.routes.iter().for_each(|route| by_path.entry(route.1).or_default().push((section, route)));
+    }
+    let mut paths = matchit::Router::new();
+    by_path.into_iter().for_each(|(path, methods)| paths.insert(path, methods).expect("no two paths conflict"));
+    paths
+});
+
+/// Where a request goes.
+pub struct Routed {
+    pub section: &'static Section,
+    /// The request's label in metrics and traces.
+    pub action: &'static str,
+    pub pattern: &'static str,
+    destination: Destination,
+}
+
+enum Destination {
+    Sandbox,
+    Handler(Handler, String),
+    Refused(Refusal),
+}
+
+/// An authenticated request for one of the table's routes.
+pub struct ApiRequest {
+    pub gateway: Arc<Gateway>,
+    pub settings: Arc<Settings>,
+    pub identity: Identity,
+    /// The names in the connection's client certificate.
+    pub certified: Arc<[String]>,
+    pub log: RequestLog,
+    /// The decoded part of the path that the route leaves open, such as a session's id.
+    pub parameter: String,
+}
+
+impl ApiRequest {
+    fn caller(&self) -> Result<&Caller, Refusal> {
+        self.identity.caller().ok_or_else(|| Refusal::Forbidden("This route is for a tenant's members".into()))
+    }
+
+    fn into_agent(self) -> Result<frontend::Agent, Refusal> {
+        let Identity::Member(caller) = self.identity else { return Err(Refusal::Forbidden(AGENTS_ONLY.into())) };
+        Ok(frontend::Agent { pipeline: self.gateway.pipeline.clone(), settings: self.settings, caller, log: self.log })
+    }
+}
+
+/// A request that names a port is for the sandbox, whatever its path.
+pub fn is_for_gateway(request: &Request) -> bool {
+    !request.headers().contains_key(&headers::PORT)
+}
+
+pub fn route(request: &Request) -> Routed {
+    let path = request.uri().path();
+    let for_sandbox =
+        |action, pattern| Routed { section: &SANDBOX, action, pattern, destination: Destination::Sandbox };
+    if let Some((kind, _)) = router::endpoint(path) {
+        let pattern = match kind {
+            OperationKind::Execute => "/execute",
+            OperationKind::Upload => "/upload",
+            _ => "/{endpoint}/{*path}",
+        };
+        return for_sandbox(kind.into(), pattern);
+    }
+    let found = PATHS.at(path).or_else(|_| PATHS.at(path.trim_end_matches('/')));
+    let Some(found) = found.ok().filter(|_| is_for_gateway(request)) else {
+        return for_sandbox(SANDBOX.name, "/{*path}");
+    };
+    let chosen = found.value.iter().find(|(_, route)| route.0 == request.method());
+    let (section, Route(_, pattern, _)) = chosen.unwrap_or(&found.value[0]);
+    let destination = match chosen {
+        Some((_, Route(.., handler))) => {
+            let parameter = found.params.iter().next().map_or("", |(_, value)| value);
+            Destination::Handler(*handler, percent_decode_str(parameter).decode_utf8_lossy().into_owned())
+        }
+        None => {
+            let methods: Vec<_> = found.value.iter().map(|(_, route)| route.0.as_str()).collect();
+            Destination::Refused(Refusal::MethodNotAllowed(format!("This route takes {} only", methods.join(", "))))
+        }
+    };
+    Routed { section, action: section.name, pattern, destination }
+}
+
+impl Routed {
+    /// Checks the caller's role, and takes the request's share of its tenant's budget.
+    pub fn admit(&self, identity: &Identity, settings: &Settings, log: &RequestLog) -> Result<(), Refusal> {
+        if let Some(caller) = identity.caller() {
+            log.admit(settings.budgets.admit(&caller.tenant.name, self.section.pool)?);
+        }
+        if self.section.access.contains(&Access::of(identity)) {
+            return Ok(());
+        }
+        Err(Refusal::Forbidden(self.section.refusal.into()))
+    }
+
+    pub async fn handle(self, api: ApiRequest, request: Request) -> Result<Response, Refusal> {
+        match self.destination {
+            Destination::Sandbox => router::handle(&api.into_agent()?, request).await,
+            Destination::Handler(handler, parameter) => handler(ApiRequest { parameter, ..api }, request).await,
+            Destination::Refused(refusal) => Err(refusal),
+        }
+    }
+}
+
+/// The response to `/healthz`. Its header tells a gateway from a router.
+pub fn healthy() -> Response {
+    let mut response = response::json(StatusCode::OK, &serde_json::json!({ "status": "ok" }));
+    response.headers_mut().insert(&headers::GATEWAY, http::HeaderValue::from_static("1"));
+    response
+}

@@ -1,0 +1,75 @@
+use serde_json::{Value, json};
+use tokio::time::{advance, sleep};
+
+use super::*;
+use crate::testing::around;
+
+fn budgets(limits: Value) -> Budgets {
+    let tenants =
+        ["acme", "beta"].map(|name| serde_json::from_value(json!({ "name": name, "limits": limits })).unwrap());
+    Budgets::new(&tenants, None)
+}
+
+fn admit(budgets: &Budgets, tenant: &str, pool: Pool) -> Result<Share, String> {
+    budgets.admit(&tenant.parse().unwrap(), pool).map_err(|refusal| refusal.to_string())
+}
+
+#[test]
+fn a_full_pool_stops_neither_other_pools_nor_other_tenants() {
+    let budgets = budgets(json!({ "inFlight": 1 }));
+    let _running = admit(&budgets, "acme", Pool::Work).unwrap();
+    assert!(admit(&budgets, "acme", Pool::Work).is_err_and(|why| why.contains("limits.inFlight")));
+    assert!(admit(&budgets, "acme", Pool::Sessions).is_ok());
+    assert!(admit(&budgets, "acme", Pool::Admin).is_ok());
+    assert!(admit(&budgets, "beta", Pool::Work).is_ok());
+}
+
+#[test]
+fn memory_is_held_until_its_request_ends() {
+    let budgets = budgets(json!({ "memoryBytes": 100 }));
+    let [first, second] = [(); 2].map(|()| admit(&budgets, "acme", Pool::Work).unwrap());
+    first.reserve_memory(60).unwrap();
+    second.reserve_memory(40).unwrap();
+    assert!(second.reserve_memory(1).unwrap_err().to_string().contains("limits.memoryBytes"));
+    drop(first);
+    second.reserve_memory(60).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn analysis_time_is_overdrawn_and_then_refills() {
+    let budgets = budgets(json!({ "analysisSecondsPerMinute": 6 }));
+    let share = admit(&budgets, "acme", Pool::Work).unwrap();
+    share.charge_analysis(Duration::from_secs(6));
+    assert!(share.analysis_thread().await.is_ok());
+    share.charge_analysis(Duration::from_secs(1));
+    advance(Duration::from_secs(9)).await;
+    assert!(share.analysis_thread().await.unwrap_err().to_string().contains("limits.analysisSecondsPerMinute"));
+    advance(Duration::from_secs(2)).await;
+    assert!(share.analysis_thread().await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_request_waits_five_seconds_for_a_thread() {
+    for (delay, in_time) in around(5.0) {
+        let share = admit(&budgets(json!({})), "acme", Pool::Work).unwrap();
+        let threads = &share.budget.usage.analysis_threads;
+        let taken = threads.acquire_many(threads.available_permits() as u32).await;
+        let other_work = async move {
+            sleep(delay).await;
+            drop(taken);
+        };
+        assert_eq!(tokio::join!(share.analysis_thread(), other_work).0.is_ok(), in_time);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_large_records_use_up_the_audit_budget() {
+    let budgets = budgets(json!({ "auditBytesPerMinute": 1000 }));
+    let share = admit(&budgets, "acme", Pool::Work).unwrap();
+    (0..100).for_each(|_| share.charge_audit(ORDINARY_RECORD_BYTES));
+    share.charge_audit(ORDINARY_RECORD_BYTES + 1000);
+    assert!(admit(&budgets, "acme", Pool::Work).is_ok());
+    share.charge_audit(ORDINARY_RECORD_BYTES + 1);
+    assert!(admit(&budgets, "acme", Pool::Work).is_err_and(|why| why.contains("limits.auditBytesPerMinute")));
+    assert!(admit(&budgets, "acme", Pool::Admin).is_ok());
+}

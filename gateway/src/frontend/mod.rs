@@ -1,0 +1,39 @@
+//! The protocols that agents speak. A front end turns a request into a call, and the result back into a response.
+
+mod output;
+pub mod router;
+
+use std::sync::Arc;
+
+use crate::{
+    auth::Caller,
+    gateway::Settings,
+    pipeline::{Authorized, Call, Pipeline, RequestLog},
+    refusal::Refusal,
+    transport::Transport,
+};
+
+/// An authenticated caller that may use sandboxes, during one request.
+#[derive(Clone)]
+pub struct Agent {
+    pub pipeline: Arc<Pipeline>,
+    pub settings: Arc<Settings>,
+    pub caller: Caller,
+    pub log: RequestLog,
+}
+
+impl Agent {
+    pub async fn authorize(&self, call: Call) -> Result<Authorized, Refusal> {
+        Transport::check(&self.caller.tenant, &call.operation)?;
+        self.pipeline.authorize(&self.caller, call, &self.log, self.transport()).await
+    }
+
+    pub fn transport(&self) -> &Transport {
+        &self.settings.transport
+    }
+
+    /// Reserves memory for part of a request's body, which is held as sent, as decoded and as rebuilt.
+    pub fn reserve_for_body(&self, bytes: usize) -> Result<(), Refusal> {
+        self.log.share().reserve_memory(3 * bytes)
+    }
+}

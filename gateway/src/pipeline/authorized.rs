@@ -1,0 +1,97 @@
+//! The proof that an operation was allowed and recorded. Its fields are private, so only this file can make one.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use sandgate_model::{Decision, Operation, Outcome};
+
+use super::{CheckedContent, RequestLog, decide};
+use crate::{
+    auth::Caller,
+    config::Tenant,
+    refusal::Refusal,
+    session::{Lease, ResolvedTarget},
+};
+
+/// An operation that the policies allowed and the audit log has recorded. A transport accepts nothing else.
+///
+/// Code outside the pipeline can read the operation:
+///
+/// ```
+/// fn kind(authorized: &sandgate::pipeline::Authorized) -> String {
+///     authorized.operation().kind().to_string()
+/// }
+/// ```
+///
+/// It cannot put another operation in its place, or build a value of its own:
+///
+/// ```compile_fail,E0451
+/// # use sandgate::pipeline::Authorized;
+/// fn forge(authorized: Authorized) -> Authorized {
+///     Authorized { operation: sandgate_model::Operation::script("sudo reboot"), ..authorized }
+/// }
+/// ```
+pub struct Authorized {
+    operation: Operation,
+    /// The lock is never taken. It makes this type `Sync`, which a stream is not.
+    content: Mutex<Option<CheckedContent>>,
+    tenant: Arc<Tenant>,
+    lease: Arc<Lease>,
+    log: RequestLog,
+}
+
+impl Authorized {
+    pub fn operation(&self) -> &Operation {
+        &self.operation
+    }
+
+    /// The bytes that an upload writes.
+    pub fn take_content(&mut self) -> Option<CheckedContent> {
+        self.content.get_mut().take()
+    }
+
+    pub fn tenant(&self) -> &Arc<Tenant> {
+        &self.tenant
+    }
+
+    /// The sandbox, which is ready. Its session stays alive until the request's log is dropped.
+    pub fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    pub fn log(&self) -> &RequestLog {
+        &self.log
+    }
+}
+
+/// A decision to allow that the audit log has written.
+pub(super) struct Recorded(());
+
+/// Writes the decision, and refuses the request unless it was allowed and the write succeeded.
+pub(super) async fn record(
+    caller: &Caller,
+    resolved: &ResolvedTarget,
+    operation: &Operation,
+    decision: &Decision,
+    log: &RequestLog,
+) -> Result<Recorded, Refusal> {
+    log.write_decision(caller, &decide::context(caller, resolved), resolved.sandbox(), operation, decision).await?;
+    match decision.outcome() {
+        Outcome::Allow => Ok(Recorded(())),
+        Outcome::Ask(question) => Err(Refusal::Denied(Box::new(question.reason.clone()))),
+        Outcome::Deny(denial) => Err(Refusal::Denied(Box::new(denial.clone()))),
+    }
+}
+
+impl Recorded {
+    pub(super) fn authorize(
+        self,
+        caller: &Caller,
+        operation: Operation,
+        content: Option<CheckedContent>,
+        lease: Arc<Lease>,
+        log: &RequestLog,
+    ) -> Authorized {
+        Authorized { operation, content: Mutex::new(content), tenant: caller.tenant.clone(), lease, log: log.clone() }
+    }
+}

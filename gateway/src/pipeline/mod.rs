@@ -1,0 +1,193 @@
+//! The path of every request for a sandbox, whichever protocol it came in: resolve, decide, record, open.
+//!
+//! A front end turns its protocol into a [`Call`]. The pipeline gives back an [`Authorized`] operation or a refusal,
+//! and a transport carries the operation out. Nothing here knows HTTP.
+
+mod authorized;
+mod content;
+mod decide;
+mod request_log;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    sync::{Arc, atomic::AtomicUsize},
+    time::Duration,
+};
+
+use sandgate_effects::StoredFiles;
+use sandgate_model::{Decision, Operation, Outcome};
+
+use self::decide::Evaluation;
+pub use self::{
+    authorized::Authorized,
+    content::{ByteStream, CheckedContent, Content},
+    request_log::{Arrival, RequestLog},
+};
+use crate::{
+    auth::Caller,
+    config::Tenant,
+    policies::Policies,
+    refusal::Refusal,
+    session::{Lease, Opening, ResolvedTarget, Sessions, Target},
+    telemetry::Telemetry,
+};
+
+/// The most files that one command has read from its sandbox. Scripts beyond these are not followed.
+const MAX_SCRIPTS: usize = 16;
+
+/// How often a request is decided again because other requests keep changing its session's marks.
+const MAX_MARK_CONFLICTS: u32 = 50;
+
+pub struct Pipeline {
+    pub policies: Arc<Policies>,
+    pub sessions: Arc<Sessions>,
+    pub audit: Arc<sandgate_audit::Log>,
+    pub telemetry: Arc<Telemetry>,
+    /// Requests whose last record is not written yet, including those whose caller has left.
+    pub in_flight: AtomicUsize,
+}
+
+/// What a caller asks of a sandbox.
+pub struct Call {
+    pub target: Target,
+    pub operation: Operation,
+    /// The bytes that an upload writes.
+    pub content: Option<Box<Content>>,
+    /// How long the session lives unused, if this call opens it.
+    pub ttl_seconds: Option<u32>,
+    /// The id of the workspace that the caller has been using. The call is refused if the sandbox has another.
+    pub workspace: Option<String>,
+}
+
+impl Call {
+    pub fn new(target: Target, operation: Operation) -> Self {
+        Self { target, operation, content: None, ttl_seconds: None, workspace: None }
+    }
+}
+
+/// Reads the scripts that a command is about to run.
+pub trait ScriptReader: Sync {
+    /// The result has an entry for each of `paths`.
+    fn read_scripts(
+        &self,
+        tenant: &Tenant,
+        lease: &Lease,
+        paths: &[String],
+    ) -> impl Future<Output = Result<StoredFiles, Refusal>> + Send;
+}
+
+impl Pipeline {
+    /// Decides and records a call, and makes its sandbox ready. No sandbox is made before the log has the decision.
+    pub async fn authorize(
+        self: &Arc<Self>,
+        caller: &Caller,
+        mut call: Call,
+        log: &RequestLog,
+        reader: &impl ScriptReader,
+    ) -> Result<Authorized, Refusal> {
+        log.set_target(&call.target);
+        let secrets = call.content.as_ref().map(|content| content.secrets()).unwrap_or_default();
+        let mut scripts = StoredFiles::new();
+        let mut conflicts = 0;
+        // The uncommon steps are boxed, so that they do not enlarge the future of every request.
+        let (resolved, decision) = loop {
+            let resolved = self.sessions.resolve(caller, &call.target).await?;
+            log.resolved(&resolved);
+            if let Some(expected) = &call.workspace {
+                Box::pin(self.require_workspace(caller, &resolved, expected)).await?;
+            }
+            let Evaluation { decision, mut unread_scripts } =
+                self.evaluate(caller, &resolved, &call.operation, &secrets, &scripts, log).await?;
+            unread_scripts.truncate(MAX_SCRIPTS.saturating_sub(scripts.len()));
+            let new_marks = decision.marks.as_ref().filter(|_| decision.outcome() == Outcome::Allow);
+
+            if decision.denial().is_some() || (unread_scripts.is_empty() && new_marks.is_none()) {
+                break (resolved, decision);
+            } else if resolved.needs_claim() {
+                Box::pin(self.open_session(caller, resolved, &call.target, call.ttl_seconds, log)).await?;
+            } else if !unread_scripts.is_empty() {
+                let lease = Box::pin(self.sessions.open(caller, resolved, Opening::default())).await?;
+                scripts.extend(Box::pin(reader.read_scripts(&caller.tenant, &lease, &unread_scripts)).await?);
+            } else if let Some(marks) = new_marks {
+                if Box::pin(self.sessions.store_marks(&resolved, marks.clone())).await? {
+                    break (resolved, decision);
+                }
+                conflicts += 1;
+                back_off(conflicts).await?;
+            }
+        };
+
+        let content = call.content.take().map(|content| content.checked(self, caller, &resolved, &call.operation, log));
+        let recorded = authorized::record(caller, &resolved, &call.operation, &decision, log).await?;
+        let lease = self.lease(caller, resolved, decision, call.ttl_seconds, log).await?;
+        // The pod may have been replaced while the request was decided.
+        if let Some(expected) = &call.workspace {
+            check_workspace(&lease, expected)?;
+        }
+        Ok(recorded.authorize(caller, call.operation, content, lease, log))
+    }
+
+    /// Gives a session its sandbox ahead of the call that needs it, as a recorded request of its own.
+    async fn open_session(
+        &self,
+        caller: &Caller,
+        resolved: ResolvedTarget,
+        target: &Target,
+        ttl_seconds: Option<u32>,
+        parent: &RequestLog,
+    ) -> Result<(), Refusal> {
+        let log = parent.child();
+        log.set_target(target);
+        let opened = async {
+            let decision =
+                self.evaluate(caller, &resolved, &Operation::Open, &[], &StoredFiles::new(), &log).await?.decision;
+            authorized::record(caller, &resolved, &Operation::Open, &decision, &log).await?;
+            self.lease(caller, resolved, decision, ttl_seconds, &log).await
+        };
+        let opened = opened.await.map(drop).inspect_err(|refusal| log.fail(refusal));
+        log.set_delivered();
+        opened
+    }
+
+    /// Makes the session's claim if it has none, and waits for its sandbox.
+    async fn lease(
+        &self,
+        caller: &Caller,
+        resolved: ResolvedTarget,
+        decision: Decision,
+        ttl_seconds: Option<u32>,
+        log: &RequestLog,
+    ) -> Result<Arc<Lease>, Refusal> {
+        // The effects of a large command must not stay in memory while the sandbox starts.
+        let labels = { decision }.labels;
+        let lease = Arc::new(self.sessions.open(caller, resolved, Opening { labels, ttl_seconds }).await?);
+        log.hold(lease.clone());
+        Ok(lease)
+    }
+
+    async fn require_workspace(
+        &self,
+        caller: &Caller,
+        resolved: &ResolvedTarget,
+        expected: &str,
+    ) -> Result<(), Refusal> {
+        if resolved.needs_claim() {
+            return Err(Refusal::WorkspaceReplaced);
+        }
+        check_workspace(&self.sessions.open(caller, resolved.clone(), Opening::default()).await?, expected)
+    }
+}
+
+fn check_workspace(lease: &Lease, expected: &str) -> Result<(), Refusal> {
+    if *lease.workspace().id == *expected { Ok(()) } else { Err(Refusal::WorkspaceReplaced) }
+}
+
+/// A random pause, so that the requests that lost one race do not all meet in the next.
+async fn back_off(conflicts: u32) -> Result<(), Refusal> {
+    if conflicts > MAX_MARK_CONFLICTS {
+        return Err(Refusal::Unavailable("Other requests keep changing this session's marks; try again".into()));
+    }
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(..5 * u64::from(conflicts)))).await;
+    Ok(())
+}

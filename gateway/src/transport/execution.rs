@@ -1,0 +1,206 @@
+//! A running command as a series of events. It runs at most once, and after it starts every failure is an exit code.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream::BoxStream};
+use serde_json::value::RawValue;
+use tokio::time::{Instant, Sleep};
+
+use crate::{
+    pipeline::{Authorized, RequestLog},
+    refusal::Refusal,
+    session::Workspace,
+    shutdown,
+};
+
+/// How often a command's limits are checked. One timer is cheaper than waiting for each limit separately.
+const TICK: Duration = Duration::from_millis(900);
+
+/// A runtime that enforces the same timeout gives a better result than ours, because it has the output so far.
+const WAIT_MARGIN: Duration = Duration::from_millis(500);
+const RUN_MARGIN: Duration = Duration::from_secs(2);
+
+/// How much output is read after the caller has left, in order to record the exit code.
+const MAX_ABANDONED_OUTPUT: usize = 64 << 20;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timeouts {
+    /// How long the caller waits for the result.
+    pub wait: Option<Duration>,
+    /// How long the runtime should let the command run.
+    pub run: Option<Duration>,
+}
+
+impl Timeouts {
+    /// No command may outlast its tenant's limit.
+    pub(super) fn within(self, limit: Duration) -> Self {
+        let wait = self.wait.map_or(limit, |wait| wait.min(limit));
+        Self { wait: Some(wait), run: self.run.map(|run| run.min(limit)) }
+    }
+
+    /// The limit that ends first, and when the gateway enforces it.
+    fn earliest(self) -> Option<(Duration, Duration)> {
+        let limits = [(self.wait, WAIT_MARGIN), (self.run, RUN_MARGIN)].into_iter();
+        limits.filter_map(|(limit, margin)| Some((limit?, limit? + margin))).min_by_key(|(_, enforced)| *enforced)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum OutputStream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// The command is still running. This comes about once a second.
+    Waiting,
+    /// Output as the command writes it, from a runtime that streams.
+    Output(OutputStream, Bytes),
+    /// A piece of a finished command's output. All pieces of one stream come before those of the other.
+    Captured(OutputStream, JsonText),
+    /// Always the last event.
+    Exit(Exit),
+}
+
+#[derive(Debug)]
+pub struct Exit {
+    pub code: i32,
+    pub timed_out: bool,
+    /// Why the gateway has no result from the runtime, as a sentence for the caller.
+    pub failure: Option<String>,
+}
+
+/// Text as a valid JSON string. Most output arrives and leaves in this form, so it is decoded only on request.
+#[derive(Debug)]
+pub struct JsonText(pub(super) Box<RawValue>);
+
+impl JsonText {
+    /// The JSON between the quotes.
+    pub fn escaped(&self) -> &str {
+        let quoted = self.0.get();
+        &quoted[1..quoted.len() - 1]
+    }
+
+    /// The text's bytes, which are UTF-8 except where the JSON had half of a surrogate pair.
+    pub fn decode(&self) -> Bytes {
+        struct AsBytes;
+        impl serde::de::Visitor<'_> for AsBytes {
+            type Value = Bytes;
+
+            fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+                formatter.write_str("a string")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Bytes, E> {
+                Ok(Bytes::copy_from_slice(bytes))
+            }
+        }
+        serde::Deserializer::deserialize_bytes(&*self.0, AsBytes).expect("the string was validated")
+    }
+}
+
+/// A runtime's events. They end with an exit or a failure.
+pub(super) type Events = BoxStream<'static, Result<Event, Refusal>>;
+
+/// A command that starts when it is first polled. If this is dropped earlier, the command is followed in the
+/// background, so that it keeps its share of the budget and its exit code is recorded.
+pub struct Execution(Option<Box<Running>>);
+
+struct Running {
+    events: Events,
+    log: RequestLog,
+    workspace: Arc<Workspace>,
+    timeouts: Timeouts,
+    /// When the command started, and the next check of its limits.
+    clock: Option<(Instant, Pin<Box<Sleep>>)>,
+}
+
+impl Execution {
+    pub(super) fn new(events: Events, authorized: &Authorized, timeouts: Timeouts) -> Self {
+        let log = authorized.log().clone();
+        log.set_streaming();
+        let workspace = authorized.lease().workspace().clone();
+        Self(Some(Box::new(Running { events, log, workspace, timeouts, clock: None })))
+    }
+
+    /// The next event, or nothing after the exit.
+    pub async fn next(&mut self) -> Option<Event> {
+        let event = self.0.as_mut()?.next().await;
+        if let Event::Exit(_) = event {
+            self.0.take()?.log.set_delivered();
+        }
+        Some(event)
+    }
+}
+
+impl Drop for Execution {
+    fn drop(&mut self) {
+        if let Some(running) = self.0.take().filter(|running| running.clock.is_some()) {
+            shutdown::spawn(running.finish_alone());
+        }
+    }
+}
+
+impl Running {
+    async fn next(&mut self) -> Event {
+        let event = poll_fn(|cx| self.poll(cx)).await.unwrap_or_else(|refusal| {
+            self.log.fail(&refusal);
+            let timed_out = matches!(refusal, Refusal::UpstreamTimeout(_));
+            let failure = match refusal {
+                Refusal::Gone(_) => refusal.to_string(),
+                _ => format!("{refusal}. The command was not sent again and may still be running"),
+            };
+            Event::Exit(Exit { code: if timed_out { 124 } else { 125 }, timed_out, failure: Some(failure) })
+        });
+        if let Event::Exit(exit) = &event {
+            self.log.set_exit_code(exit.code);
+        }
+        event
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Refusal>> {
+        let limit = self.timeouts.earliest();
+        let next_check = |started: Instant, now: Instant| match limit {
+            Some((_, enforced)) => (now + TICK).min(started + enforced),
+            None => now + TICK,
+        };
+        let (started, tick) = self.clock.get_or_insert_with(|| {
+            let now = Instant::now();
+            (now, Box::pin(tokio::time::sleep_until(next_check(now, now))))
+        });
+        if tick.as_mut().poll(cx).is_pending() {
+            let ended_early =
+                || Err(Refusal::UpstreamFailed("The sandbox's response ended without an exit code".into()));
+            return Poll::Ready(ready!(self.events.poll_next_unpin(cx)).unwrap_or_else(ended_early));
+        }
+        tick.as_mut().reset(next_check(*started, Instant::now()));
+        Poll::Ready(match limit {
+            Some((limit, enforced)) if started.elapsed() >= enforced => Err(Refusal::timeout(limit)),
+            _ if self.workspace.ended.is_cancelled() => Err(Refusal::session_ended()),
+            _ if shutdown::is_past() => Err(Refusal::gateway_stopped()),
+            _ => Ok(Event::Waiting),
+        })
+    }
+
+    async fn finish_alone(mut self: Box<Self>) {
+        let mut output = 0;
+        while output <= MAX_ABANDONED_OUTPUT {
+            output += match self.next().await {
+                Event::Waiting => 0,
+                Event::Output(_, bytes) => bytes.len(),
+                Event::Captured(_, text) => text.escaped().len(),
+                Event::Exit(_) => return,
+            };
+        }
+        self.log.fail(&Refusal::TooLarge("The caller left, and the rest of the output was not read".into()));
+    }
+}

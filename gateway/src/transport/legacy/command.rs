@@ -1,0 +1,206 @@
+//! `POST /execute`: a command as one line that means the same on every runtime, and its result as events.
+
+use std::{collections::VecDeque, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use http::{Method, Request, StatusCode, Uri, header};
+use http_body_util::BodyExt;
+use sandgate_effects::MAX_COMMAND;
+use sandgate_model::{Command, Stdin};
+use serde::Serialize;
+use serde_json::Number;
+
+use super::result::Decoder;
+use crate::{
+    config::{Runtime, Tenant},
+    http::response::{self, Body},
+    pipeline::RequestLog,
+    refusal::Refusal,
+    shell,
+    transport::{
+        Event,
+        execution::Events,
+        pool::UpstreamBody,
+        router::{Outbound, connection_error},
+    },
+};
+
+/// A result up to this size is validated whole before any of it is passed on. A longer one streams in such pieces.
+const WINDOW: usize = 256 * 1024;
+
+/// The runtime takes only a command, so this script applies a directory (`$1`), an input (`$2`) and variables.
+const LAUNCHER: &str = r#"cd -- "$1" || exit; shift; printf %s "$1" | { shift; exec env "$@"; }"#;
+
+/// Refuses a command that these runtimes cannot run.
+pub fn check(tenant: &Tenant, command: &Command) -> Result<(), Refusal> {
+    let input = match &command.stdin {
+        Stdin::Closed => "",
+        Stdin::Text(text) => text,
+        Stdin::Open | Stdin::Terminal => {
+            return Err(Refusal::BadRequest("This tenant's runtime cannot give input to a running command".into()));
+        }
+    };
+    if input.contains('\0') {
+        return Err(Refusal::BadRequest("This tenant's runtime cannot take a NUL byte in stdin".into()));
+    }
+    // Quoting makes text at most four times as long, so most commands need no closer look.
+    let is_short = is_plain(command) && command.script.len() < MAX_COMMAND / 5;
+    if is_short { Ok(()) } else { command_line(tenant, command).map(drop) }
+}
+
+fn is_plain(command: &Command) -> bool {
+    command.cwd.is_none() && command.env.is_empty() && command.stdin == Stdin::Closed
+}
+
+/// The line that runs exactly this command, whether the runtime gives it to a shell or splits it into words.
+pub fn command_line(tenant: &Tenant, command: &Command) -> Result<String, Refusal> {
+    let input = if let Stdin::Text(text) = &command.stdin { text.as_str() } else { "" };
+    let variables: Vec<_> = command.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let mut line = if !is_plain(command) {
+        let launcher = ["sh", "-c", LAUNCHER, "sh", command.cwd.as_deref().unwrap_or("."), input];
+        shell::join(launcher.into_iter().chain(variables.iter().map(String::as_str))) + " "
+    } else if command.argv.is_some() {
+        command.script.clone()
+    } else {
+        String::new()
+    };
+    if command.argv.is_none() || !is_plain(command) {
+        line.extend([tenant.shell.as_str(), " -c "]);
+        shell::push_quoted(&command.script, &mut line);
+    }
+    // A shell runtime passes the whole line, with its quotes, as one argument.
+    let longest_argument = match tenant.runtime {
+        Runtime::Argv => variables.iter().map(String::len).chain([command.script.len(), input.len()]).max(),
+        _ => Some(line.len()),
+    };
+    match longest_argument.filter(|bytes| *bytes > MAX_COMMAND) {
+        None => Ok(line),
+        Some(bytes) => Err(Refusal::TooLarge(format!(
+            "The command needs an argument of {bytes} bytes and Linux allows {MAX_COMMAND}; upload the content as a \
+             file and run a shorter command"
+        ))),
+    }
+}
+
+pub fn command_request(line: &str, timeout: Option<Duration>) -> Request<Body> {
+    #[derive(Serialize)]
+    struct Json<'a> {
+        command: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        timeout_seconds: Option<Number>,
+    }
+    // Some runtimes take only whole numbers.
+    let timeout_seconds = timeout.and_then(|timeout| match timeout.subsec_nanos() {
+        0 => Some(timeout.as_secs().into()),
+        _ => Number::from_f64(timeout.as_secs_f64()),
+    });
+    let mut json = Vec::with_capacity(line.len() + line.len() / 8 + 64);
+    serde_json::to_writer(&mut json, &Json { command: line, timeout_seconds }).expect("writing to memory succeeds");
+    let mut request = Request::new(response::full(json));
+    *request.method_mut() = Method::POST;
+    *request.uri_mut() = Uri::from_static("/execute");
+    request.headers_mut().insert(header::CONTENT_TYPE, response::JSON);
+    request
+}
+
+/// Sends the request when it is first polled. A large result's buffers are charged to `log`.
+pub fn events(outbound: Outbound, log: Option<RequestLog>) -> Events {
+    let reader =
+        Reader { outbound: Some(outbound), body: None, decoder: Decoder::default(), ready: VecDeque::new(), log };
+    stream::try_unfold(reader, |mut reader| async { Ok(reader.next().await?.map(|event| (event, reader))) }).boxed()
+}
+
+struct Reader {
+    /// Present until the request is sent.
+    outbound: Option<Outbound>,
+    /// Present until the response has ended.
+    body: Option<UpstreamBody>,
+    decoder: Decoder,
+    ready: VecDeque<Event>,
+    log: Option<RequestLog>,
+}
+
+impl Reader {
+    async fn next(&mut self) -> Result<Option<Event>, Refusal> {
+        if let Some(outbound) = self.outbound.take() {
+            self.body = Some(outbound.send(|status| status == StatusCode::OK).await?.into_body());
+        }
+        while self.ready.is_empty() && self.body.is_some() {
+            self.read_window().await?;
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    async fn read_window(&mut self) -> Result<(), Refusal> {
+        let mut read = 0;
+        while let Some(body) = self.body.as_mut().filter(|_| read <= WINDOW) {
+            let Some(frame) = body.frame().await else {
+                self.body = None;
+                self.ready.push_back(Event::Exit(self.decoder.finish()?));
+                return Ok(());
+            };
+            let chunk = frame.map_err(connection_error)?.into_data().unwrap_or_default();
+            read += chunk.len();
+            self.decoder.feed(&chunk, |stream, text| self.ready.push_back(Event::Captured(stream, text)))?;
+        }
+        if let Some(log) = self.log.take() {
+            log.share().charge_memory(4 * WINDOW);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process;
+
+    use super::*;
+
+    fn tenant(runtime: Runtime) -> Tenant {
+        Tenant { runtime, ..Tenant::named(&"acme".parse().unwrap()) }
+    }
+
+    fn script(script: &str) -> Command {
+        Command { script: script.into(), ..Command::default() }
+    }
+
+    #[test]
+    fn a_script_is_given_to_the_tenants_shell() {
+        let mut tenant = tenant(Runtime::Shell);
+        assert_eq!(command_line(&tenant, &script("echo 'a b'")).unwrap(), r"sh -c 'echo '\''a b'\'''");
+        tenant.shell = "bash".into();
+        assert_eq!(command_line(&tenant, &script("ls")).unwrap(), "bash -c 'ls'");
+    }
+
+    #[test]
+    fn a_directory_variables_and_input_stay_text() {
+        let text = "it's \"$HOME\" `id` \\n %s\n-";
+        let command = Command {
+            cwd: Some("/usr".into()),
+            env: [("A".into(), text.into())].into(),
+            stdin: Stdin::Text(text.into()),
+            ..script(r#"printf '%s|%s|' "$PWD" "$A"; cat; exit 3"#)
+        };
+        let line = command_line(&tenant(Runtime::Shell), &command).unwrap();
+        let output = process::Command::new("sh").args(["-c", &line]).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("/usr|{text}|{text}"));
+        assert_eq!(output.status.code(), Some(3));
+    }
+
+    #[test]
+    fn nothing_runs_when_the_directory_is_missing() {
+        let command = Command { cwd: Some("/no/such/folder".into()), ..script("echo ran") };
+        let line = command_line(&tenant(Runtime::Shell), &command).unwrap();
+        let output = process::Command::new("sh").args(["-c", &line]).output().unwrap();
+        assert!(output.stdout.is_empty() && !output.status.success());
+    }
+
+    #[test]
+    fn a_command_is_refused_when_its_argument_would_pass_the_kernels_limit() {
+        for (runtime, longest) in [(Runtime::Argv, MAX_COMMAND), (Runtime::Shell, MAX_COMMAND - "sh -c ''".len())] {
+            assert!(check(&tenant(runtime), &script(&"x".repeat(longest))).is_ok());
+            let refusal = check(&tenant(runtime), &script(&"x".repeat(longest + 1))).unwrap_err();
+            assert!(matches!(&refusal, Refusal::TooLarge(why) if why.contains("upload")), "{refusal}");
+        }
+    }
+}

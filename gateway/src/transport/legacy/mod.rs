@@ -1,0 +1,27 @@
+//! The runtimes that serve `/execute`, `/upload`, `/download`, `/list` and `/exists`.
+
+mod command;
+mod files;
+mod result;
+
+use sandgate_model::Operation;
+
+pub use self::{
+    command::{command_line, command_request, events},
+    files::file_request,
+};
+use super::unsupported;
+use crate::{config::Tenant, refusal::Refusal};
+
+pub fn check(tenant: &Tenant, operation: &Operation) -> Result<(), Refusal> {
+    match operation {
+        Operation::Execute(command) => command::check(tenant, command),
+        Operation::Upload { .. }
+        | Operation::Download { .. }
+        | Operation::List { recursive: false, .. }
+        | Operation::Exists { .. }
+        | Operation::Http(_)
+        | Operation::Open => Ok(()),
+        _ => Err(unsupported(operation)),
+    }
+}

@@ -1,0 +1,256 @@
+//! Passing on the response to a file request or a listed route.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header};
+use http_body::{Body as _, Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use sandgate_model::{HttpRequest, Operation};
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
+use tokio_util::sync::WaitForCancellationFutureOwned;
+
+use super::{
+    pool::UpstreamBody,
+    router::{Outbound, connection_error, uri},
+};
+use crate::{
+    http::{
+        headers,
+        response::{Body, BoxError, Response},
+    },
+    pipeline::{Authorized, CheckedContent, RequestLog},
+    refusal::Refusal,
+    shutdown,
+};
+
+/// The sandbox writes these headers, so none of them may speak for the gateway or set a cookie on its origin.
+static RETURNED: [HeaderName; 13] = [
+    header::ACCEPT_RANGES,
+    header::ALLOW,
+    header::CONTENT_DISPOSITION,
+    header::CONTENT_ENCODING,
+    header::CONTENT_LENGTH,
+    header::CONTENT_RANGE,
+    header::CONTENT_TYPE,
+    header::ETAG,
+    header::LAST_MODIFIED,
+    header::LOCATION,
+    header::SEC_WEBSOCKET_ACCEPT,
+    header::SEC_WEBSOCKET_EXTENSIONS,
+    header::SEC_WEBSOCKET_PROTOCOL,
+];
+
+/// A runtime that enforces the same timeout gets the chance to answer first.
+const TIMEOUT_MARGIN: Duration = Duration::from_millis(500);
+
+/// The parts of a request for a listed route that policies do not see.
+pub struct Passthrough {
+    pub headers: HeaderMap,
+    pub body: Body,
+    /// The caller's connection, if it asks for a WebSocket.
+    pub upgrade: Option<OnUpgrade>,
+}
+
+impl Passthrough {
+    pub(super) fn into_request(self, checked: &HttpRequest) -> Result<(Request<Body>, Option<OnUpgrade>), Refusal> {
+        let mut request = Request::new(self.body);
+        *request.method_mut() = checked.method.parse().map_err(|_| Refusal::BadRequest("Invalid method".into()))?;
+        *request.uri_mut() = uri(checked.path.clone())?;
+        *request.headers_mut() = self.headers;
+        if self.upgrade.is_some() {
+            request.headers_mut().extend(websocket_headers());
+        }
+        Ok((request, self.upgrade))
+    }
+}
+
+/// Whether an upload is waiting for its caller's next bytes. That time does not count towards its timeout.
+pub(super) struct Progress(watch::Receiver<bool>);
+
+pub(super) fn with_progress(content: CheckedContent) -> (CheckedContent, Progress) {
+    let (waits_for_caller, progress) = watch::channel(false);
+    let rest = content.rest.map(|mut rest| {
+        let watched = stream::poll_fn(move |cx| {
+            let chunk = rest.poll_next_unpin(cx);
+            waits_for_caller.send_replace(chunk.is_pending());
+            chunk
+        });
+        watched.boxed()
+    });
+    (CheckedContent { head: content.head, rest }, Progress(progress))
+}
+
+pub(super) async fn file(
+    outbound: Outbound,
+    authorized: &Authorized,
+    timeout: Option<Duration>,
+    progress: Option<Progress>,
+) -> Result<Response, Refusal> {
+    // A 401 is about the gateway's credential, and a redirect would name the sandbox's own address.
+    let accepts = |status: StatusCode| !matches!(status.as_u16(), 101 | 300..=399 | 401 | 500..);
+    let upstream = within_limits(outbound.send(accepts), authorized, timeout, progress).await?;
+    let is_content = matches!(authorized.operation(), Operation::Download { .. }) && upstream.status().is_success();
+    Ok(response_head(&upstream).map(|()| Relayed::boxed(upstream.into_body(), authorized, is_content)))
+}
+
+pub(super) async fn listed_route(
+    outbound: Outbound,
+    authorized: &Authorized,
+    timeout: Option<Duration>,
+    upgrade: Option<OnUpgrade>,
+) -> Result<Response, Refusal> {
+    let accepts = |status| status != StatusCode::SWITCHING_PROTOCOLS || upgrade.is_some();
+    let mut upstream = within_limits(outbound.send(accepts), authorized, timeout, None).await?;
+    let mut head = response_head(&upstream);
+    let Some(caller) = upgrade.filter(|_| upstream.status() == StatusCode::SWITCHING_PROTOCOLS) else {
+        return Ok(head.map(|()| Relayed::boxed(upstream.into_body(), authorized, false)));
+    };
+    head.headers_mut().extend(websocket_headers());
+    let sandbox = hyper::upgrade::on(&mut upstream);
+    let ended = authorized.lease().workspace().ended.clone();
+    let log = authorized.log().clone();
+    log.set_streaming();
+    shutdown::spawn(async move {
+        match ended.run_until_cancelled(tunnel(caller, sandbox, upstream.into_body())).await {
+            Some(Ok(())) => {}
+            Some(Err(error)) => log.fail(&Refusal::UpstreamFailed(format!("The WebSocket broke ({error})"))),
+            None => log.fail(&Refusal::session_ended()),
+        }
+        log.set_delivered();
+    });
+    Ok(head.map(|()| Body::default()))
+}
+
+/// Waits for a response until the session ends, or the sandbox has been silent for too long.
+async fn within_limits<T>(
+    response: impl Future<Output = Result<T, Refusal>>,
+    authorized: &Authorized,
+    timeout: Option<Duration>,
+    progress: Option<Progress>,
+) -> Result<T, Refusal> {
+    let longest = Duration::from_secs(authorized.tenant().limits.command_seconds.get().into());
+    let limit = timeout.map_or(longest, |timeout| timeout.min(longest));
+    tokio::select! {
+        biased;
+        response = response => response,
+        () = silence(limit + TIMEOUT_MARGIN, progress) => Err(Refusal::timeout(limit)),
+        () = authorized.lease().workspace().ended.cancelled() => Err(Refusal::session_ended()),
+    }
+}
+
+/// Ends when the sandbox has neither taken more of an upload nor answered for `limit`.
+async fn silence(limit: Duration, progress: Option<Progress>) {
+    if let Some(Progress(mut waits_for_caller)) = progress {
+        loop {
+            match tokio::time::timeout(limit, waits_for_caller.changed()).await {
+                Err(_) if !*waits_for_caller.borrow() => return,
+                // All of the content has been sent.
+                Ok(Err(_)) => break,
+                _ => {}
+            }
+        }
+    }
+    tokio::time::sleep(limit).await;
+}
+
+fn response_head(upstream: &http::Response<UpstreamBody>) -> http::Response<()> {
+    let mut head = http::Response::new(());
+    *head.status_mut() = upstream.status();
+    headers::copy(upstream.headers(), &RETURNED, head.headers_mut());
+    headers::copy_mcp(upstream.headers(), head.headers_mut());
+    head.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    head.headers_mut().insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+    head
+}
+
+fn websocket_headers() -> [(HeaderName, HeaderValue); 2] {
+    [
+        (header::CONNECTION, HeaderValue::from_static("upgrade")),
+        (header::UPGRADE, HeaderValue::from_static("websocket")),
+    ]
+}
+
+async fn tunnel(caller: OnUpgrade, sandbox: OnUpgrade, body: UpstreamBody) -> Result<(), BoxError> {
+    let ((), caller, sandbox) = tokio::join!(body.hand_over(), caller, sandbox);
+    tokio::io::copy_bidirectional(&mut TokioIo::new(caller?), &mut TokioIo::new(sandbox?)).await?;
+    Ok(())
+}
+
+/// The sandbox's body on its way to the caller.
+struct Relayed {
+    body: UpstreamBody,
+    log: RequestLog,
+    session_ended: Pin<Box<WaitForCancellationFutureOwned>>,
+    /// The size and hash of a download so far.
+    content: Option<(u64, Sha256)>,
+}
+
+impl Relayed {
+    fn boxed(body: UpstreamBody, authorized: &Authorized, is_content: bool) -> Body {
+        let mut relayed = Self {
+            body,
+            log: authorized.log().clone(),
+            session_ended: Box::pin(authorized.lease().workspace().ended.clone().cancelled_owned()),
+            content: is_content.then(Default::default),
+        };
+        relayed.log.set_streaming();
+        if relayed.body.is_end_stream() {
+            relayed.finish();
+        }
+        relayed.boxed_unsync()
+    }
+
+    fn finish(&mut self) {
+        if let Some((size, hash)) = self.content.take() {
+            self.log.set_content(size, hash.finalize().into());
+        }
+        self.log.set_delivered();
+    }
+}
+
+impl http_body::Body for Relayed {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = match self.session_ended.as_mut().poll(cx) {
+            Poll::Ready(()) => Some(Err(Refusal::session_ended())),
+            Poll::Pending => {
+                ready!(Pin::new(&mut self.body).poll_frame(cx)).map(|frame| frame.map_err(connection_error))
+            }
+        };
+        match (&frame, &mut self.content) {
+            (Some(Ok(frame)), Some((size, hash))) => {
+                let data = frame.data_ref().map_or(&[][..], |data| data);
+                *size += data.len() as u64;
+                hash.update(data);
+            }
+            (Some(Err(refusal)), content) => {
+                *content = None;
+                self.log.fail(refusal);
+            }
+            _ => {}
+        }
+        if !matches!(frame, Some(Ok(_))) || self.body.is_end_stream() {
+            self.finish();
+        }
+        Poll::Ready(frame.map(|frame| frame.map_err(BoxError::from)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

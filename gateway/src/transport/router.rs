@@ -1,0 +1,179 @@
+//! The client of the sandbox router: routing headers, the gateway's credential, and what the router's errors mean.
+
+use std::{io, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, StatusCode, Uri, header};
+use http_body_util::{BodyExt, Limited};
+use sandgate_model::text::with_causes;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    credential::Credential,
+    pool::{Connection, Pool, UpstreamBody},
+};
+use crate::{
+    config,
+    http::{
+        client, headers,
+        response::{Body, BoxError},
+    },
+    pipeline::RequestLog,
+    refusal::Refusal,
+    session::Route,
+};
+
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The Go router gives up on a refused connection within 1.4 s, so a later "could not connect" has another cause.
+const LONGEST_FAILED_DIAL: Duration = Duration::from_secs(2);
+
+pub struct Router {
+    pool: Arc<Pool>,
+    host: HeaderValue,
+    /// The URL's path, without a trailing slash.
+    prefix: String,
+    credential: Credential,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unhealthy {
+    #[error("router.url leads to a Sandgate gateway; point it at the sandbox router itself")]
+    Loop,
+    #[error("the sandbox router does not answer its health check: {0}")]
+    Unreachable(String),
+}
+
+/// Where the router is to send a request.
+pub struct Destination<'a> {
+    pub route: &'a Route,
+    pub port: u16,
+    /// How long the router should wait for the sandbox.
+    pub timeout: Option<Duration>,
+    /// The caller's request, whose ids tie the router's logs and traces to the gateway's.
+    pub log: Option<&'a RequestLog>,
+}
+
+/// A request with an open connection. Nothing has been sent yet.
+pub struct Outbound {
+    connection: Connection,
+    request: Request<Body>,
+}
+
+impl Router {
+    pub fn new(config: &config::Router) -> io::Result<Self> {
+        let url: Uri = config.url.parse().map_err(io::Error::other)?;
+        let host = url.authority().and_then(|authority| authority.as_str().try_into().ok());
+        let host = host.ok_or_else(|| io::Error::other("router.url names no host"))?;
+        // Reading the system's roots takes longer than all the rest of a start.
+        let trust = if url.scheme_str() == Some("https") {
+            client::trusting(config.ca_file.as_deref())
+        } else {
+            client::trusting_nobody()
+        }?;
+        let tls = match config.cert_file.as_ref().zip(config.key_file.as_ref()) {
+            Some((certificate, key)) => trust
+                .with_client_auth_cert(client::certificates(certificate)?, client::private_key(key)?)
+                .map_err(|error| client::unusable(certificate, error))?,
+            None => trust.with_no_client_auth(),
+        };
+        let prefix = url.path().trim_end_matches('/').to_owned();
+        Ok(Self { pool: Pool::new(url, client::connector(tls)), host, prefix, credential: Credential::load(config)? })
+    }
+
+    pub async fn health(&self) -> Result<(), Unhealthy> {
+        let ask = async {
+            let request = Request::get(format!("{}/healthz", self.prefix)).header(header::HOST, &self.host);
+            Ok::<_, BoxError>(self.pool.connection().await?.send(request.body(Body::default())?).await?)
+        };
+        let response = timeout(HEALTH_TIMEOUT, ask).await;
+        let response = response.map_err(|_| Unhealthy::Unreachable(format!("no answer in {HEALTH_TIMEOUT:?}")))?;
+        match response.map_err(|error| Unhealthy::Unreachable(with_causes(&*error)))? {
+            response if response.headers().contains_key(&headers::GATEWAY) => Err(Unhealthy::Loop),
+            response if response.status().is_success() => Ok(()),
+            response => Err(Unhealthy::Unreachable(response.status().to_string())),
+        }
+    }
+
+    /// Addresses a request for the runtime, and connects. An error means that nothing was started.
+    pub async fn prepare(&self, mut request: Request<Body>, to: &Destination<'_>) -> Result<Outbound, Refusal> {
+        self.address(&mut request, to)?;
+        let connection = self.pool.connection().await.map_err(|error| {
+            let cause = with_causes(&*error);
+            Refusal::Unavailable(format!("Nothing was started; the sandbox router is unreachable ({cause})"))
+        })?;
+        Ok(Outbound { connection, request })
+    }
+
+    fn address(&self, request: &mut Request<Body>, to: &Destination) -> Result<(), Refusal> {
+        if !self.prefix.is_empty() {
+            *request.uri_mut() = uri(format!("{}{}", self.prefix, request.uri()))?;
+        }
+        let text = |text: &str| HeaderValue::from_str(text).ok();
+        // Under scoped tokens the router refuses a pod's address, and finds the pod by the sandbox's name.
+        let pod_ip = to.route.pod_ip.filter(|_| !self.credential.is_scoped());
+        let routing = [
+            (&header::HOST, Some(self.host.clone())),
+            (&headers::SANDBOX_ID, text(to.route.sandbox.as_str())),
+            (&headers::NAMESPACE, text(to.route.namespace.as_str())),
+            (&headers::PORT, Some(to.port.into())),
+            (&headers::POD_IP, pod_ip.and_then(|ip| text(&ip.to_string()))),
+            (&headers::TIMEOUT, to.timeout.and_then(|timeout| text(&timeout.as_secs_f64().to_string()))),
+            (&header::AUTHORIZATION, self.credential.header(to.route)),
+            (&headers::REQUEST_ID, to.log.and_then(|log| text(log.id()))),
+            (&headers::TRACEPARENT, to.log.and_then(|log| log.trace().header())),
+        ];
+        request.headers_mut().reserve(routing.len());
+        headers::set(routing, request.headers_mut());
+        Ok(())
+    }
+}
+
+impl Outbound {
+    /// Sends the request once. A status that `accepts` rejects becomes the router's or the runtime's failure.
+    pub async fn send(self, accepts: impl FnOnce(StatusCode) -> bool) -> Result<http::Response<UpstreamBody>, Refusal> {
+        let sent = Instant::now();
+        let response = self.connection.send(self.request).await.map_err(connection_error)?;
+        if accepts(response.status()) { Ok(response) } else { Err(Box::pin(failure(response, sent.elapsed())).await) }
+    }
+}
+
+pub fn uri(path: String) -> Result<Uri, Refusal> {
+    path.try_into().map_err(|error| Refusal::BadRequest(format!("The URL cannot be forwarded: {error}")))
+}
+
+pub fn connection_error(error: hyper::Error) -> Refusal {
+    // A body that the gateway aborted itself carries the reason.
+    let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    let ours = causes.find_map(|cause| cause.downcast_ref::<Refusal>()).cloned();
+    ours.unwrap_or_else(|| {
+        Refusal::UpstreamFailed(format!("The connection to the sandbox router broke ({})", with_causes(&error)))
+    })
+}
+
+/// The body of a short response, or nothing if it is long, slow or broken.
+pub async fn short_body(body: UpstreamBody) -> Bytes {
+    let collected = timeout(Duration::from_secs(1), Limited::new(body, 16 * 1024).collect()).await;
+    collected.ok().and_then(Result::ok).map(|body| body.to_bytes()).unwrap_or_default()
+}
+
+async fn failure(response: http::Response<UpstreamBody>, waited: Duration) -> Refusal {
+    let status = response.status();
+    let json: serde_json::Value = serde_json::from_slice(&short_body(response.into_body()).await).unwrap_or_default();
+    let reason = json["detail"].as_str().or(json["message"].as_str()).unwrap_or("no reason given");
+    if status == StatusCode::BAD_GATEWAY && reason.starts_with("Could not connect") && waited > LONGEST_FAILED_DIAL {
+        return Refusal::UpstreamTimeout(format!(
+            "The sandbox router stopped waiting after {} s. Unless the sandbox has stopped, this is the router's \
+             timeout; the operator can raise its --response-header-timeout and --proxy-timeout",
+            waited.as_secs()
+        ));
+    }
+    let reason: String = reason.chars().take(300).collect();
+    let hint = if status == StatusCode::UNAUTHORIZED { "; check the gateway's own router settings" } else { "" };
+    let message = format!("The sandbox router answered {} ({reason}){hint}", status.as_u16());
+    if status == StatusCode::GATEWAY_TIMEOUT {
+        Refusal::UpstreamTimeout(message)
+    } else {
+        Refusal::UpstreamFailed(message)
+    }
+}
