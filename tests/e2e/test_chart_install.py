@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from contextlib import closing, suppress
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -144,6 +145,17 @@ def test_open_egress_admits_node_local_dns_at_the_address_of_kube_dns(lab, clust
     # The controller copies these rules into a NetworkPolicy, which the API server checks more strictly.
     metadata = {"namespace": release.tenant_namespace, "name": "copy"}
     cluster.create({"kind": "NetworkPolicy", "metadata": metadata, "spec": {"podSelector": {}, **network}})
+
+
+def test_the_charts_address_takes_callers_of_both_families(lab):
+    release = Release(lab)
+    release.apply("install", {"config": {"listen": "[::]:0"}})
+    with closing(Replica(release, 0)) as gateway:
+        gateway.start()
+        port = urlsplit(gateway.url).port
+        for host in ("[::1]", "127.0.0.1"):
+            gateway.url = f"http://{host}:{port}"
+            assert gateway.session("one").run("echo reached")["stdout"] == "reached\n"
 
 
 def granted(release):

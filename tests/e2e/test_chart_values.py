@@ -217,6 +217,14 @@ def test_only_what_cannot_be_reloaded_restarts_the_replicas(template):
     assert pod({"config": {"policyLimits": {"policies": 4}}}) != pod({})
 
 
+def test_a_key_for_scoped_tokens_v2_reaches_the_gateway(template, load):
+    signer = {"keySecret": {"name": "router", "key": "signing.pem"}, "keyId": "2027-a"}
+    manifest = documents(template({"router": {"scopedTokenV2": signer}}))
+    assert load(manifest)["router"]["scopedTokenV2"] == {"keyFile": "/etc/sandgate/router-token", "keyId": "2027-a"}
+    sources = only(manifest, "StatefulSet")["spec"]["template"]["spec"]["volumes"][0]["projected"]["sources"]
+    assert {"secret": {"name": "router", "items": [{"key": "signing.pem", "path": "router-token"}]}} in sources
+
+
 def test_every_option_gives_a_configuration_that_loads(template, load):
     values = {
         "router": {"tokenAudience": "router", "tlsSecret": "router-tls"},
