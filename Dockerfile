@@ -1,5 +1,5 @@
 # Both stages are the same Debian release, so the binary finds the C library that it was linked against.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.95-trixie AS build
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
@@ -7,7 +7,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     cargo build --release --locked && cp target/release/sandgate /sandgate
 
 # The C library and root certificates, with no shell or package manager.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /sandgate /usr/local/bin/sandgate
 COPY LICENSE /usr/share/doc/sandgate/LICENSE
 USER 65532:65532

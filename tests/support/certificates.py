@@ -30,12 +30,14 @@ class Authority:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self.ca_file = self._sign(self._name, self._key, x509.BasicConstraints(ca=True, path_length=None)).cert_file
 
-    def issue(self, common_name: str, dns: Sequence[str] = (), uris: Sequence[str] = ()) -> Certificate:
-        """A certificate for a client, or for a server on loopback."""
+    def issue(
+        self, common_name: str, dns: Sequence[str] = (), uris: Sequence[str] = (), addresses: Sequence[str] = ()
+    ) -> Certificate:
+        """A certificate for a client, or for a server on loopback and at the given names and addresses."""
         names = [
             *map(x509.DNSName, [*dns, "localhost"]),
             *map(x509.UniformResourceIdentifier, uris),
-            x509.IPAddress(ip_address("127.0.0.1")),
+            *(x509.IPAddress(ip_address(address)) for address in [*addresses, "127.0.0.1"]),
         ]
         return self._sign(common_name, ec.generate_private_key(ec.SECP256R1()), x509.SubjectAlternativeName(names))
 

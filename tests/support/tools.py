@@ -22,29 +22,32 @@ CONDA = {
         "etcd==3.4.16",
         "bubblewrap==0.11.1",
     ],
+    "actionlint": ["actionlint==1.7.12"],
     "cargo-deny": ["cargo-deny==0.19.0"],
+    "coredns": ["coredns==1.8.4"],
     "nginx": ["nginx==1.31.1"],
+    "nodejs": ["nodejs==24.16.0"],
     "prometheus": ["prometheus==2.34.0"],
     # Every virtual environment uses this one, so the pins hold whichever Python the machine has.
     "python": ["python==3.12.15"],
     "rust": ["rust==1.96.0", "rust-std-wasm32-unknown-unknown==1.96.0"],
 }
-PROGRAMS = {"cargo-deny": "cargo-deny", "nginx": "nginx", "prometheus": "prometheus", "ruff": "tests", "mypy": "tests"}
+PROGRAMS = {"ruff": "tests", "mypy": "tests"}
 
 
 def prefix(name: str) -> Path:
     """The folder of a set of conda-forge packages, or of the virtual environment of requirements/<name>.txt."""
     if name in CONDA:
-        return _install(name, " ".join(CONDA[name]), lambda folder: _conda(folder, CONDA[name]))
+        return install(name, " ".join(CONDA[name]), lambda folder: _conda(folder, CONDA[name]))
     pins = REQUIREMENTS / f"{name}.txt"
     if not pins.exists():
         known = sorted([*CONDA, *(file.stem for file in REQUIREMENTS.glob("*.txt"))])
         raise LookupError(f"no tool is named {name}; there are {', '.join(known)}")
-    return _install(name, f"{CONDA['python']} {pins.read_text()}", lambda folder: _virtual_environment(folder, pins))
+    return install(name, f"{CONDA['python']} {pins.read_text()}", lambda folder: _virtual_environment(folder, pins))
 
 
 def program(name: str) -> Path:
-    return prefix(PROGRAMS.get(name, "cluster")) / "bin" / name
+    return prefix(name if name in CONDA else PROGRAMS.get(name, "cluster")) / "bin" / name
 
 
 def python(environment: str) -> Path:
@@ -58,13 +61,14 @@ def rust_environment() -> dict[str, str]:
 
 def installer(name: str) -> Path:
     def build(folder: Path) -> None:
-        _run(sys.executable, "-m", "venv", folder)
-        _run(folder / "bin/python", "-m", "pip", "install", "--quiet", *INSTALLERS)
+        run(sys.executable, "-m", "venv", folder)
+        run(folder / "bin/python", "-m", "pip", "install", "--quiet", *INSTALLERS)
 
-    return _install("installers", " ".join(INSTALLERS), build) / "bin" / name
+    return install("installers", " ".join(INSTALLERS), build) / "bin" / name
 
 
-def _install(name: str, pins: str, build: Callable[[Path], None]) -> Path:
+def install(name: str, pins: str, build: Callable[[Path], None]) -> Path:
+    """The folder that `build` fills, once for each value of `pins`."""
     # New pins get a new folder, so a run that is under way keeps its tools.
     folder = TOOLS / f"{name}-{hashlib.sha256(f'{TOOLS} {pins}'.encode()).hexdigest()[:8]}"
     done = folder / ".installed"
@@ -84,14 +88,14 @@ def _install(name: str, pins: str, build: Callable[[Path], None]) -> Path:
 
 
 def _conda(folder: Path, packages: list[str]) -> None:
-    _run(installer("python"), "-I", Path(__file__).with_name("conda.py"), TOOLS / "cache/conda", folder, *packages)
+    run(installer("python"), "-I", Path(__file__).with_name("conda.py"), TOOLS / "cache/conda", folder, *packages)
 
 
 def _virtual_environment(folder: Path, pins: Path) -> None:
     uv: list[str | Path] = [installer("uv"), "--quiet", "--cache-dir", TOOLS / "cache/uv"]
-    _run(*uv, "venv", "--python", python("python"), folder)
-    _run(*uv, "pip", "sync", "--python", folder / "bin/python", pins)
+    run(*uv, "venv", "--python", python("python"), folder)
+    run(*uv, "pip", "sync", "--python", folder / "bin/python", pins)
 
 
-def _run(*command: str | Path) -> None:
+def run(*command: str | Path) -> None:
     subprocess.run(command, check=True, stdout=sys.stderr)
