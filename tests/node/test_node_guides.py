@@ -61,14 +61,12 @@ def build_and_push(node, binary):
 
 def test_a_platform_team_follows_the_installation_guide(node, binary, shell, cleanup, tmp_path):
     values = yaml.safe_load(guides.example("install.md#The chart", "yaml"))
-    router_namespace = cleanup.enter_context(node.namespace("router"))
-    values["router"]["namespace"] = router_namespace
     (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
-    cleanup.enter_context(upstream.router(node, router_namespace))
+    cleanup.enter_context(upstream.router(node, upstream.NAMESPACE))
     for ordinal in range(2):
         cleanup.enter_context(node.volume_for("sandgate", f"audit-sandgate-{ordinal}"))
     build_and_push(node, binary)
-    wait_for_service(node, router_namespace, upstream.ROUTER_SERVICE)
+    wait_for_service(node, upstream.NAMESPACE, upstream.ROUTER_SERVICE)
     install, forward, first_command = guides.blocks("install.md#The chart", "sh")
 
     assert "Failed checks: 0" in shell(install)

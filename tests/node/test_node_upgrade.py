@@ -81,7 +81,6 @@ def test_an_upgrade_from_0_1_keeps_sessions_policies_and_the_audit_chain(
     before = pod_uids(installation)
 
     installation.binary = binary
-    node.kubectl("apply", "--server-side", "--force-conflicts", "-f", ROOT / "charts/sandgate/crds")
     installation.upgrade()
 
     assert pod_uids(installation).isdisjoint(before)

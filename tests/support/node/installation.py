@@ -136,6 +136,8 @@ class Installation:
         self.tenant = merge(self.tenant, tenant)
         image = {"tag": gateway_image.build(self.node.host, self.binary)}
         complete = merge({"tenants": [self.tenant], "image": image}, self.values)
+        # Helm never changes a CRD that exists, and an earlier installation may have left another version.
+        self.node.kubectl("apply", "--server-side", "--force-conflicts", "-f", chart / "crds")
         self._helm(action, NAME, chart, "--values=-", "--wait", f"--timeout={START_TIMEOUT}s", values=complete)
 
     def _helm(self, *arguments: str | Path, values: Object | None = None) -> None:

@@ -69,6 +69,12 @@ def go_program(name: str, source: str) -> Path:
     return tools.install(name, f"{go_tools()} {source}", build) / name
 
 
+def vet() -> int:
+    """With the flags of the build, go vet reuses the packages that the build compiles."""
+    _go("vet", *GO_FLAGS, "./...")
+    return subprocess.run(["gofmt", "-d", GO_MODULE], check=False).returncode
+
+
 def _go(*arguments: str | Path) -> str:
     environment = {**os.environ, "CGO_ENABLED": "0"}
     command: list[str | Path] = ["go", "-C", GO_MODULE, *arguments]

@@ -9,7 +9,7 @@ from support.kube import GROUPS, Object, Objects
 from support.node import images, programs
 from support.node.cluster import Node
 
-CONTROLLER_NAMESPACE = "agent-sandbox-system"
+NAMESPACE = "agent-sandbox-system"
 ROUTER_SERVICE = "sandbox-router-svc"
 ROUTER_FILES = "/etc/router"
 
@@ -27,7 +27,7 @@ def install_controller(node: Node) -> None:
     # On a loaded machine the controller could lose its lease, and would then exit.
     container["args"].append("--leader-elect=false")
     node.apply(*manifests)
-    node.wait_for_rollout(CONTROLLER_NAMESPACE, "deployment/agent-sandbox-controller")
+    node.wait_for_rollout(NAMESPACE, "deployment/agent-sandbox-controller")
 
 
 @contextmanager
