@@ -65,6 +65,10 @@ impl ModuleSource {
         Self { digest: module.digest().clone(), code: ModuleCode::Compiled(module), is_builtin: false }
     }
 
+    pub fn is_builtin(&self) -> bool {
+        self.is_builtin
+    }
+
     pub fn digest(&self) -> &Digest {
         &self.digest
     }

@@ -7,6 +7,7 @@ mod dev;
 mod doctor;
 mod key;
 mod policy;
+mod progress;
 mod reference;
 mod remote;
 mod serve;
@@ -57,7 +58,7 @@ enum Command {
     SandboxInit,
 }
 
-/// Exits 0 for success, 1 for a negative answer (a denial, a failed check) and 2 for an error.
+/// Exits 0 for success, 1 for a negative answer (a denial, a failed check), 2 for an error and 3 for `ask`.
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Dev(args) => dev::run(args),

@@ -3,20 +3,25 @@
 mod report;
 
 use std::{
-    io::{self, Write},
-    path::PathBuf,
+    collections::BTreeMap,
+    io::{self, BufRead, Write},
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use anyhow::{Context, anyhow, bail};
-use sandgate_model::{Access, Decision, Operation, Scope, ScopeSource, ScopeValues, TenantName};
+use sandgate_model::{Command, Decision, Operation, Outcome, Scope, ScopeSource, ScopeValues, Stdin, TenantName, text};
 use sandgate_policy::{Chain, Request};
 use serde::Deserialize;
 
 use crate::{
+    cli::progress::while_compiling,
     config::{Config, Tenant},
     policies::{Policies, decision_json},
 };
+
+/// The exit code when a person would have to approve the command.
+const ASK: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +45,7 @@ pub struct Args {
     /// The caller's session
     #[arg(long, value_name = "ID")]
     session: Option<String>,
-    /// Read {"command"} lines from stdin, write a verdict for each, and exit 0
+    /// Read {"command", "cwd", "env", "stdin", "scope"} lines from stdin, write a verdict for each, and exit 0
     #[arg(long)]
     jsonl: bool,
     /// With --jsonl, add the command's effects to each line
@@ -48,10 +53,34 @@ pub struct Args {
     effects: bool,
 }
 
-/// Other keys pass, so that a labelled data set can be fed as it is.
+/// A command with the fields that an `/execute` body has.
+#[derive(Default, Deserialize)]
+pub struct CommandInput {
+    pub command: String,
+    pub cwd: Option<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    pub stdin: Option<String>,
+}
+
+impl CommandInput {
+    /// A relative `cwd` starts at `workspace`.
+    pub fn into_operation(self, workspace: &str) -> Operation {
+        Operation::Execute(Command {
+            script: sandgate_effects::unwrap_shell(&self.command).unwrap_or(self.command.as_str().into()).into(),
+            argv: None,
+            cwd: self.cwd.map(|cwd| Path::new(workspace).join(cwd).display().to_string()),
+            env: self.env,
+            stdin: self.stdin.map_or(Stdin::Closed, Stdin::Text),
+        })
+    }
+}
+
+/// Other keys are ignored, so that a labelled data set can be checked as it is.
 #[derive(Deserialize)]
-struct Line {
-    command: String,
+struct InputLine {
+    #[serde(flatten)]
+    command: CommandInput,
     #[serde(default)]
     scope: ScopeValues,
 }
@@ -66,39 +95,42 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(args.config.as_deref())?;
     let tenant = tenant(&config, args.tenant.as_ref())?;
     let scope = Scope::from_values(args.scope, ScopeSource::Credential);
-    let asker = tenant.context(&args.subject, args.session.as_deref(), &scope);
+    let context = tenant.context(&args.subject, args.session.as_deref(), &scope);
     super::block_on(async {
-        let policies = Policies::offline(&config).await?;
-        let Some(command) = &args.command else { return check_lines(&policies, asker, args.effects).await };
-        let judgement = decide(&policies, asker, command).await;
-        report::write(io::stdout().lock(), &judgement)?;
-        Ok(if judgement.denial().is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        let chain = while_compiling(Policies::offline(&config)).await?;
+        let Some(command) = args.command else { return check_lines(&chain, context, args.effects).await };
+        let decision = decide(&chain, context, CommandInput { command, ..CommandInput::default() }).await;
+        report::write(io::stdout().lock(), &decision)?;
+        Ok(match decision.outcome() {
+            Outcome::Allow => ExitCode::SUCCESS,
+            Outcome::Deny(_) => ExitCode::FAILURE,
+            Outcome::Ask(_) => ExitCode::from(ASK),
+        })
     })
 }
 
-async fn decide(policies: &Chain, context: sandgate_model::Context<'_>, command: &str) -> Decision {
-    let operation = Operation::script(sandgate_effects::unwrap_shell(command).unwrap_or(command.into()));
-    policies.decide_offline(&Request { context, operation: &operation, opening: None }, &[]).await
+async fn decide(chain: &Chain, context: sandgate_model::Context<'_>, command: CommandInput) -> Decision {
+    let operation = command.into_operation(context.workspace);
+    chain.decide_offline(&Request { context, operation: &operation, opening: None }, &[]).await
 }
 
 async fn check_lines(
-    policies: &Chain,
-    asker: sandgate_model::Context<'_>,
+    chain: &Chain,
+    context: sandgate_model::Context<'_>,
     with_effects: bool,
 ) -> anyhow::Result<ExitCode> {
-    for (index, text) in io::stdin().lines().enumerate() {
-        let place = || format!("line {} of the input is not like {{\"command\": \"ls\"}}", index + 1);
-        let text = text.with_context(place)?;
-        let text = text.trim_start_matches('\u{feff}').trim();
-        if text.is_empty() {
+    for (index, bytes) in io::stdin().lock().split(b'\n').enumerate() {
+        let bytes = bytes.context("cannot read the input")?;
+        let line = text::decode(&bytes);
+        if line.trim().is_empty() {
             continue;
         }
-        let line: Line = serde_json::from_str(text)
+        let line: InputLine = serde_json::from_str(line.trim())
             .map_err(|error| anyhow!(error.to_string().replace(" at line 1 column", " at column")))
-            .with_context(place)?;
-        let scope = Scope::from_values(asker.scope.values().into_iter().chain(line.scope), ScopeSource::Credential);
-        let judgement = decide(policies, sandgate_model::Context { scope: &scope, ..asker }, &line.command).await;
-        writeln!(io::stdout(), "{}", decision_json(&judgement, with_effects))?;
+            .with_context(|| format!("line {} of the input is not like {{\"command\": \"ls\"}}", index + 1))?;
+        let scope = Scope::from_values(context.scope.values().into_iter().chain(line.scope), ScopeSource::Credential);
+        let decision = decide(chain, sandgate_model::Context { scope: &scope, ..context }, line.command).await;
+        writeln!(io::stdout(), "{}", decision_json(&decision, with_effects))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -110,15 +142,6 @@ fn tenant(config: &Config, name: Option<&TenantName>) -> anyhow::Result<Tenant> 
         (None, Some(name)) => Tenant::named(name),
         (None, None) => Tenant::named(&"default".parse()?),
     })
-}
-
-fn access_name(access: Access) -> &'static str {
-    match access {
-        Access::Read => "read",
-        Access::Write => "write",
-        Access::Delete => "delete",
-        Access::Name => "name",
-    }
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

@@ -1,28 +1,33 @@
-//! A verdict and its grounds, for a terminal.
+//! A decision and its reasons, for a terminal.
 
 use std::io::{self, Write};
 
 use sandgate_effects::secrets;
-use sandgate_model::{Certainty, Decision, File, Mode, PolicyVerdict, Run, Verdict, Word};
+use sandgate_model::{Certainty, Decision, File, Hidden, Mode, Origin, Outcome, PolicyVerdict, Run, Verdict, Word};
 use tabwriter::TabWriter;
 
 use crate::cli::text::{printable, shortened};
 
-pub fn write(out: impl Write, judgement: &Decision) -> io::Result<()> {
+pub fn write(out: impl Write, decision: &Decision) -> io::Result<()> {
     let mut out = TabWriter::new(out).padding(2);
-    match judgement.denial() {
-        Some(denial) => {
-            writeln!(out, "deny by {}, rule {}", shown(&denial.policy), shown(&denial.rule))?;
-            writeln!(out, "{}", shown(&denial.message))?;
-        }
-        None => writeln!(out, "allow")?,
+    let (outcome, reasons) = match decision.outcome() {
+        Outcome::Allow => ("allow", Vec::new()),
+        Outcome::Ask(_) => ("ask", decision.questions().map(|question| &question.reason).collect()),
+        Outcome::Deny(denial) => ("deny", vec![denial]),
+    };
+    if reasons.is_empty() {
+        writeln!(out, "{outcome}")?;
     }
-    if let Some(effects) = &judgement.effects {
+    for reason in reasons {
+        writeln!(out, "{outcome} by {}, rule {}", shown(&reason.policy), shown(&reason.rule))?;
+        writeln!(out, "{}", shown(&reason.message))?;
+    }
+    if let Some(effects) = &decision.effects {
         section(&mut out, "Would run", effects.runs.iter().map(run))?;
         section(&mut out, "Would touch", effects.files.iter().map(file))?;
-        section(&mut out, "Hidden code", effects.hidden.iter().map(|hidden| vec![hidden.reason.clone()]))?;
+        section(&mut out, "Hidden code", effects.hidden.iter().map(hidden))?;
         section(&mut out, "Credentials", effects.secrets.iter().map(|kind| vec![kind.clone()]))?;
-        section(&mut out, "Policies", judgement.verdicts().map(verdict))?;
+        section(&mut out, "Policies", decision.verdicts().map(verdict))?;
     }
     out.flush()
 }
@@ -51,14 +56,31 @@ fn run(run: &Run) -> Vec<String> {
     });
     let words = variables.chain([run.program.clone()]).chain(run.subcommand.iter().map(word));
     let words: Vec<_> = words.chain(options).chain(run.operands.iter().map(word)).collect();
-    vec![run.directory.clone().unwrap_or_else(|| "…".into()), words.join(" ")]
+    let place = match &run.elsewhere {
+        Some(program) => format!("through {program}"),
+        None => run.directory.clone().unwrap_or_else(|| "…".into()),
+    };
+    let input = run.input.as_ref().map(|input| format!("with the input '{}'", excerpt(input)));
+    let notes: Vec<_> = input.into_iter().chain(run.origin.as_ref().map(origin)).collect();
+    vec![place, words.join(" "), notes.join(", ")]
+}
+
+fn hidden(hidden: &Hidden) -> Vec<String> {
+    [hidden.reason.clone()].into_iter().chain(hidden.origin.as_ref().map(origin)).collect()
+}
+
+fn origin(origin: &Origin) -> String {
+    format!("from {}, line {}", origin.script, origin.line)
+}
+
+/// Inline code can fill screens.
+fn excerpt(text: &str) -> String {
+    shortened(&secrets::mask(text), 100).into()
 }
 
 fn word(word: &Word) -> String {
-    /// Inline code can fill screens.
-    const CHARACTERS: usize = 100;
     let unknown = if word.certainty == Certainty::Literal { "" } else { "…" };
-    let text = format!("{}{unknown}", shortened(&secrets::mask(&word.text), CHARACTERS));
+    let text = format!("{}{unknown}", excerpt(&word.text));
     if text.is_empty() || text.contains(char::is_whitespace) { format!("'{text}'") } else { text }
 }
 
@@ -67,13 +89,14 @@ fn file(file: &File) -> Vec<String> {
     let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_string());
     let lists = [("only", &file.includes), ("not files", &file.excludes), ("not folders", &file.excluded_folders)];
     let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
-    let notes: Vec<_> = notes.chain(lists.map(|(label, list)| format!("{label} {}", list.join(" ")))).collect();
-    vec![super::access_name(file.access).into(), file.path.clone(), notes.join(", ")]
+    let notes = notes.chain(lists.map(|(label, list)| format!("{label} {}", list.join(" "))));
+    let notes: Vec<_> = notes.chain(file.origin.as_ref().map(origin)).collect();
+    vec![file.access.to_string(), file.path.clone(), notes.join(", ")]
 }
 
 fn verdict(PolicyVerdict { policy, verdict: outcome, .. }: PolicyVerdict) -> Vec<String> {
-    let said = if *outcome == Verdict::Skipped { "not concerned" } else { outcome.into() };
+    let word = if *outcome == Verdict::Skipped { "not concerned" } else { outcome.into() };
     let mode = if policy.mode == Mode::Monitor { " (monitor)" } else { "" };
     let rule = outcome.reason().map(|denial| denial.rule.clone());
-    vec![policy.name.to_string(), format!("{said}{mode}"), rule.unwrap_or_default()]
+    vec![policy.name.to_string(), format!("{word}{mode}"), rule.unwrap_or_default()]
 }

@@ -9,6 +9,8 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
+use crate::cli::progress::spinner;
+
 /// The built module, inside its project.
 pub const MODULE: &str = "policy.wasm";
 
@@ -37,7 +39,7 @@ pub fn run(Args { folder }: Args) -> anyhow::Result<ExitCode> {
 
 fn rust(folder: &Path) -> anyhow::Result<Vec<u8>> {
     #[derive(Deserialize)]
-    struct Message {
+    struct CargoMessage {
         #[serde(default)]
         filenames: Vec<PathBuf>,
     }
@@ -47,7 +49,7 @@ fn rust(folder: &Path) -> anyhow::Result<Vec<u8>> {
     let messages = output(Command::new("cargo").args(arguments).current_dir(folder), &install)?;
     let files = messages.lines().filter_map(|line| serde_json::from_str(line).ok());
     let core = files
-        .flat_map(|message: Message| message.filenames)
+        .flat_map(|message: CargoMessage| message.filenames)
         .rfind(|file| file.extension().is_some_and(|extension| extension == "wasm"))
         .context("cargo made no .wasm file; Cargo.toml needs `crate-type = [\"cdylib\"]` under [lib]")?;
     let mut encoder = wit_component::ComponentEncoder::default().validate(true).module(&fs::read(core)?)?;
@@ -60,6 +62,7 @@ fn python(folder: &Path) -> anyhow::Result<Vec<u8>> {
         command.args(["--quiet", "--wit-path", "wit", "--world", "policy"]).args(arguments).arg(last);
         output(command.current_dir(folder), "`pip install componentize-py`")
     };
+    let _spinner = spinner("Building the module with componentize-py");
     let scratch = tempfile::tempdir()?;
     let module = scratch.path().join(MODULE);
     componentize(&["componentize", "app", "--output"], &module)?;

@@ -57,7 +57,8 @@ fn revisions(out: &mut impl Write, view: &PolicyView) -> io::Result<()> {
     writeln!(out, "{}: revision {} is {}\n", view.name, view.revision, state(view))?;
     writeln!(out, "REVISION\tTIME\tMODE\tORDER\tMODULE\tSETTINGS")?;
     for Revision { number, time, spec } in &view.revisions {
-        let (module, settings) = (short(&spec.module), serde_json::to_string(&spec.settings)?);
+        let module = short(&spec.module);
+        let settings = serde_json::to_string(&spec.settings)?;
         writeln!(out, "{number}\t{time:.0}\t{}\t{}\t{module}\t{}", spec.mode, spec.order, printable(&settings))?;
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! `sandgate policy push`.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -13,9 +13,9 @@ use serde::Deserialize;
 use strum::VariantNames;
 
 use crate::{
-    cli::remote::Remote,
+    cli::{progress::spinner, remote::Remote},
     cluster::policies::manifest,
-    config::{self},
+    config,
     http::response,
     policies::{builtin, store::PolicySpec},
 };
@@ -55,9 +55,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut form = MultipartBody::new();
     if let Some(module) = &args.module {
         form.add("name=\"module\"; filename=\"policy.wasm\"", &module_field(module)?);
-        if io::stderr().is_terminal() {
-            eprintln!("Uploading. The gateway compiles a new module first, which takes a while for a large one.");
-        }
     }
     let settings = args.settings.as_deref().map(config::read_settings).transpose()?;
     let fields = [
@@ -70,11 +67,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         value.inspect(|value| form.add(&format!("name=\"{name}\""), value.as_bytes()));
     }
     let (content_type, bytes) = form.finish();
-    let (path, body) = (format!("/{}", args.name), Some((content_type.as_str(), response::full(bytes))));
+    let body = Some((content_type.as_str(), response::full(bytes)));
+    let spinner = spinner("Waiting for the gateway to compile and check the policy");
+    let answer: serde_json::Value = super::call(&args.remote, Method::PUT, &format!("/{}", args.name), body)?;
+    drop(spinner);
     if !args.stage {
-        return super::report(&super::call(&args.remote, Method::PUT, &path, body)?);
+        return super::report(&serde_json::from_value(answer)?);
     }
-    let Staged { namespace, spec } = super::call(&args.remote, Method::PUT, &path, body)?;
+    let Staged { namespace, spec } = serde_json::from_value(answer)?;
     write!(io::stdout(), "{}", serde_saphyr::to_string(&manifest(namespace.as_str(), &args.name, spec))?)?;
     Ok(ExitCode::SUCCESS)
 }

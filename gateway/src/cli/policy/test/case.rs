@@ -1,62 +1,69 @@
-//! One entry of `cases.yaml`.
+//! One entry of `cases.yaml`: a request, and what the policy must say about it.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use sandgate_effects::secrets;
-use sandgate_model::{Denial, HttpRequest, Operation, Scope, ScopeSource, ScopeValues, TenantName, Verdict};
-use sandgate_policy::{Chain, Request, SessionOpening};
+use sandgate_model::{Context, Layer, Marks, Operation, PolicyMarks, Scope, ScopeSource, ScopeValues, TenantName};
+use sandgate_policy::{Chain, Policy, Request, SessionOpening};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use crate::config::Tenant;
+use super::{
+    operation,
+    result::{CaseResult, Expectation, ExpectedVerdict},
+};
+use crate::{cli::check::CommandInput, config::Tenant};
 
-type Labels = BTreeMap<String, String>;
+/// Noon on Monday, 1 January 2024, in UTC. A case gives the same result whenever it is run.
+const DEFAULT_TIME: Timestamp = Timestamp::constant(1_704_110_400, 0);
 
 #[derive(Deserialize)]
-#[serde(try_from = "Written")]
+#[serde(try_from = "WrittenCase")]
 pub struct TestCase {
     pub name: String,
-    pub expected: Expected,
-    /// None for a session that opens.
-    request: Option<Operation>,
+    pub expected: Expectation,
+    operation: Operation,
     secrets: Vec<String>,
-    pub tenant: Tenant,
+    tenant: Tenant,
     subject: String,
     session: Option<String>,
-    scope: ScopeValues,
-}
-
-pub enum Expected {
-    Allow { labels: Option<Labels> },
-    Deny { rule: Option<String>, message: Option<String> },
-}
-
-#[derive(PartialEq)]
-pub enum Answer {
-    Allow(Labels),
-    Deny(Denial),
-    Failed(Denial),
-    /// The gateway would refuse the command before it asked any policy.
-    Refused(Denial),
+    scope: Scope,
+    time: Timestamp,
+    marks: PolicyMarks,
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Written {
+#[serde(rename_all = "camelCase")]
+struct WrittenCase {
     name: Option<String>,
     command: Option<String>,
-    upload: Option<String>,
+    cwd: Option<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    stdin: Option<String>,
     content: Option<String>,
-    download: Option<String>,
-    list: Option<String>,
-    exists: Option<String>,
-    http: Option<Http>,
     open: Option<String>,
-    expect: Decision,
+    /// Every other kind of request, and any misspelt key.
+    #[serde(flatten)]
+    requests: Map<String, Value>,
+
+    expect: ExpectedVerdict,
     rule: Option<String>,
     message: Option<String>,
-    labels: Option<Labels>,
+    tenant_may_approve: Option<bool>,
+    labels: Option<BTreeMap<String, String>>,
+    sets_marks: Option<PolicyMarks>,
+    grant: Option<bool>,
+    inspect: Option<bool>,
+
     #[serde(default)]
     scope: ScopeValues,
+    #[serde(default)]
+    label_scope: ScopeValues,
+    #[serde(default)]
+    marks: PolicyMarks,
+    time: Option<Timestamp>,
     tenant: Option<TenantName>,
     subject: Option<String>,
     session: Option<String>,
@@ -64,133 +71,87 @@ struct Written {
     home: Option<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Http {
-    method: Option<String>,
-    path: String,
-    port: Option<u16>,
-    #[serde(default)]
-    upgrade: bool,
-}
+impl TryFrom<WrittenCase> for TestCase {
+    type Error = String;
 
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Decision {
-    Allow,
-    Deny,
-}
-
-impl TryFrom<Written> for TestCase {
-    type Error = &'static str;
-
-    fn try_from(written: Written) -> Result<Self, Self::Error> {
+    fn try_from(written: WrittenCase) -> Result<Self, String> {
         let mut tenant = Tenant::named(&written.tenant.unwrap_or_else(|| "default".parse().expect("a valid name")));
         tenant.workspace = written.workspace.unwrap_or(tenant.workspace);
         tenant.home = written.home.unwrap_or(tenant.home);
 
-        if written.content.is_some() && written.upload.is_none() {
-            return Err("`content` belongs to an `upload`");
+        let mut requests = Vec::new();
+        for (key, value) in written.requests {
+            requests.push(operation::parse(&key, value, tenant.port)?);
         }
-        let secrets = secrets::kinds(written.content.unwrap_or_default().as_bytes());
-        let case = Some;
-        let requests = [
-            written.command.map(|command| {
-                (
-                    command.clone(),
-                    Some(Operation::script(
-                        sandgate_effects::unwrap_shell(&command).unwrap_or(command.as_str().into()),
-                    )),
-                )
-            }),
-            written.upload.map(|path| (format!("upload {path}"), case(Operation::Upload { path }))),
-            written.download.map(|path| (format!("download {path}"), case(Operation::Download { path }))),
-            written.list.map(|path| (format!("list {path}"), case(Operation::List { path, recursive: false }))),
-            written.exists.map(|path| (format!("exists {path}"), case(Operation::Exists { path }))),
-            written.http.map(|Http { method, path, port, upgrade }| {
-                let (method, port) = (method.unwrap_or_else(|| "GET".into()), port.unwrap_or(tenant.port));
-                (format!("{method} {path}"), case(Operation::Http(HttpRequest { method, path, port, upgrade })))
-            }),
-            written.open.as_ref().map(|session| (format!("open {session}"), None)),
-        ];
-        let Ok([(name, request)]) = <[_; 1]>::try_from(Vec::from_iter(requests.into_iter().flatten())) else {
-            return Err("a case needs exactly one of command, upload, download, list, exists, http and open");
+        requests.extend(written.open.as_ref().map(|session| (format!("open {session}"), Operation::Open)));
+        if let Some(command) = written.command {
+            let input = CommandInput { command, cwd: written.cwd, env: written.env, stdin: written.stdin };
+            requests.push((input.command.clone(), input.into_operation(&tenant.workspace)));
+        } else if written.cwd.is_some() || !written.env.is_empty() || written.stdin.is_some() {
+            return Err("`cwd`, `env` and `stdin` belong to a `command`".into());
+        }
+        let Ok([(name, operation)]) = <[_; 1]>::try_from(requests) else {
+            return Err(format!("a case needs exactly one of {}", operation::keys()));
         };
+        if written.content.is_some() && !matches!(operation, Operation::Upload { .. }) {
+            return Err("`content` belongs to an `upload`".into());
+        }
 
-        let expected = match (written.expect, written.rule, written.message, written.labels) {
-            (Decision::Allow, None, None, labels) if labels.is_none() || request.is_none() => {
-                Expected::Allow { labels }
-            }
-            (Decision::Deny, rule, message, None) => Expected::Deny { rule, message },
-            _ => return Err("`rule` and `message` need `expect: deny`; `labels` needs `open` and `expect: allow`"),
+        let expected = Expectation {
+            verdict: written.expect,
+            rule: written.rule,
+            message: written.message,
+            tenant_may_approve: written.tenant_may_approve,
+            labels: written.labels,
+            marks: written.sets_marks,
+            grant: written.grant,
+            inspect: written.inspect,
         };
+        expected.validate(&operation)?;
+        let mut scope = Scope::from_values(written.label_scope, ScopeSource::Sandbox);
+        for (key, value) in written.scope {
+            scope.insert(key, value, ScopeSource::Credential);
+        }
         Ok(Self {
             name: written.name.unwrap_or(name),
             expected,
-            request,
-            secrets,
+            operation,
+            secrets: secrets::kinds(written.content.unwrap_or_default().as_bytes()),
             tenant,
             subject: written.subject.unwrap_or_else(|| "agent".into()),
             session: written.open.or(written.session),
-            scope: written.scope,
+            scope,
+            time: written.time.unwrap_or(DEFAULT_TIME),
+            marks: written.marks,
         })
     }
 }
 
 impl TestCase {
-    pub async fn ask(&self, policy: &Chain) -> Answer {
-        let Self { tenant, subject, session, scope, .. } = self;
-        let scope = Scope::from_values(scope.clone(), ScopeSource::Credential);
+    pub async fn run(&self, policy: &Policy) -> CaseResult {
+        let is_opening = self.operation == Operation::Open;
+        // Only a platform policy's decision shows its own grant, and whether it lets the tenant approve.
+        let policy = if is_opening { policy.clone() } else { policy.in_layer(Layer::Platform) };
+        let id = policy.id().clone();
+        let mut marks = Marks::default();
+        marks.set(&id, self.marks.clone());
+        let context = self.tenant.context(&self.subject, self.session.as_deref(), &self.scope);
         let request = Request {
-            context: tenant.context(subject, session.as_deref(), &scope),
-            operation: self.request.as_ref().unwrap_or(&Operation::Open),
-            opening: self.request.is_none().then_some(SessionOpening { scope_prefix: &tenant.scope.label_prefix }),
+            context: Context { time: self.time, marks: &marks, ..context },
+            operation: &self.operation,
+            opening: is_opening.then_some(SessionOpening { scope_prefix: &self.tenant.scope.label_prefix }),
         };
-        let decision = policy.decide_offline(&request, &self.secrets).await;
-        match (decision.verdicts().next().map(|it| it.verdict), &decision.gateway_denial) {
-            (Some(Verdict::Failed(denial)), _) => Answer::Failed(Denial::clone(denial)),
-            (Some(verdict), _) => {
-                verdict.reason().cloned().map_or_else(|| Answer::Allow(decision.labels.clone()), Answer::Deny)
-            }
-            (None, Some(denial)) => Answer::Refused(denial.clone()),
-            (None, None) => Answer::Allow(Labels::new()),
-        }
-    }
-
-    pub fn is_met_by(&self, answer: &Answer) -> bool {
-        match (&self.expected, answer) {
-            (Expected::Allow { labels }, Answer::Allow(given)) => labels.as_ref().is_none_or(|labels| labels == given),
-            (Expected::Deny { rule, message }, Answer::Deny(denial)) => {
-                rule.as_ref().is_none_or(|rule| *rule == denial.rule)
-                    && message.as_ref().is_none_or(|part| denial.message.contains(part))
-            }
-            _ => false,
-        }
-    }
-}
-
-impl fmt::Display for Expected {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Allow { labels: None } => f.write_str("allow"),
-            Self::Allow { labels: Some(labels) } => write!(f, "allow with the labels {labels:?}"),
-            Self::Deny { rule, message } => {
-                f.write_str("deny")?;
-                rule.iter().try_for_each(|rule| write!(f, " by rule {rule}"))?;
-                message.iter().try_for_each(|part| write!(f, " with {part:?} in the message"))
-            }
-        }
-    }
-}
-
-impl fmt::Display for Answer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Allow(labels) if labels.is_empty() => f.write_str("allow"),
-            Self::Allow(labels) => write!(f, "allow with the labels {labels:?}"),
-            Self::Deny(denial) => write!(f, "deny by rule {} ({})", denial.rule, denial.message),
-            Self::Failed(denial) => write!(f, "no verdict, as the module failed ({})", denial.message),
-            Self::Refused(denial) => write!(f, "a refusal before any policy was asked ({})", denial.message),
+        let decision = Chain::of(policy).decide_offline(&request, &self.secrets).await;
+        let is_egress = matches!(self.operation, Operation::Egress(_));
+        CaseResult {
+            verdict: match (decision.verdicts().next(), &decision.gateway_denial) {
+                (None, Some(denial)) => Err(denial.clone()),
+                (first, _) => Ok(first.map_or(sandgate_model::Verdict::Skipped, |it| it.verdict.clone())),
+            },
+            marks: decision.marks.as_ref().unwrap_or(&marks).of(&id).cloned().unwrap_or_default(),
+            grant: is_egress.then(|| decision.denial().is_none()),
+            inspect: decision.inspect,
+            labels: decision.labels,
         }
     }
 }

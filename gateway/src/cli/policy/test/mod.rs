@@ -1,6 +1,8 @@
 //! `sandgate policy test`: a module against its cases.
 
 mod case;
+mod operation;
+mod result;
 
 use std::{
     io::{self, Write},
@@ -9,12 +11,13 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use sandgate_policy::{Chain, ModuleSource, Policy};
+use sandgate_model::Layer;
+use sandgate_policy::{ModuleSource, Policy};
 
-use self::case::{Answer, TestCase};
+use self::{case::TestCase, result::CaseResult};
 use super::build::MODULE;
 use crate::{
-    cli::text::printable,
+    cli::{progress::while_compiling, text::printable},
     config::{Config, read_settings, read_yaml},
     policies::{Policies, builtin},
 };
@@ -33,9 +36,12 @@ pub struct Args {
     /// In place of the project's cases.yaml
     #[arg(long, value_name = "FILE")]
     cases: Option<PathBuf>,
+    /// Let the module set labels that only the platform's policies may set, as a built-in can
+    #[arg(long)]
+    platform: bool,
 }
 
-pub fn run(Args { folder, module, settings, cases }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(Args { folder, module, settings, cases, platform }: Args) -> anyhow::Result<ExitCode> {
     let source = match module {
         Some(module) => builtin::or_file(&module, &module)?,
         None => builtin::read_file(&folder.join(MODULE))
@@ -45,23 +51,24 @@ pub fn run(Args { folder, module, settings, cases }: Args) -> anyhow::Result<Exi
     let settings = settings.or_else(|| Some(folder.join("settings.yaml")).filter(|file| file.exists()));
     let settings = settings.as_deref().map(read_settings).transpose()?.unwrap_or_default();
     let file = cases.unwrap_or_else(|| folder.join("cases.yaml"));
-    let mut cases: Vec<TestCase> = read_yaml::<Option<_>>(&file)?.unwrap_or_default();
+    let cases: Vec<TestCase> = read_yaml::<Option<_>>(&file)?.unwrap_or_default();
     ensure!(!cases.is_empty(), "{} holds no cases", file.display());
 
     crate::cli::block_on(async {
-        let trial = Policies::offline_policy(&Config::default(), &"policy".parse()?, &source, &settings).await?;
-        // A trial runs as a tenant's policy, and those may not use the prefix that this built-in exists to fill.
-        if trial.module_name() == "scope-labels" {
-            cases.iter_mut().for_each(|case| case.tenant.scope.label_prefix.clear());
+        let config = Config::default();
+        let mut policy =
+            while_compiling(Policies::offline_policy(&config, &"policy".parse()?, &source, &settings)).await?;
+        if platform || source.is_builtin() {
+            policy = policy.in_layer(Layer::Platform);
         }
         // After this pass, each case meets an instance that has served all the others.
         let mut earlier = Vec::new();
         for case in &cases {
-            earlier.push(case.ask(&Chain::of(trial.clone())).await);
+            earlier.push(case.run(&policy).await);
         }
         let mut failed = 0;
         for (case, earlier) in cases.iter().zip(earlier) {
-            match fault(&trial, case, earlier).await {
+            match fault(&policy, case, earlier).await {
                 None => writeln!(io::stdout(), "ok      {}", printable(&case.name))?,
                 Some(fault) => {
                     failed += 1;
@@ -74,14 +81,16 @@ pub fn run(Args { folder, module, settings, cases }: Args) -> anyhow::Result<Exi
     })
 }
 
-async fn fault(trial: &Policy, case: &TestCase, earlier: Answer) -> Option<String> {
-    let fresh = case.ask(&Chain::of(trial.with_new_instances())).await;
-    if !case.is_met_by(&fresh) {
-        let fault = format!("expected {}, but got {fresh}", case.expected);
-        let unheard = case.is_met_by(&case.ask(&Chain::of(trial.with_new_instances().ignoring_interests())).await);
-        let hint = if unheard { "; the policy would give that, but its interests leave this request out" } else { "" };
-        return Some(fault + hint);
+/// Why a case fails, if it does.
+async fn fault(policy: &Policy, case: &TestCase, earlier: CaseResult) -> Option<String> {
+    let fresh = case.run(&policy.with_new_instances()).await;
+    if !case.expected.is_met_by(&fresh) {
+        let mut fault = format!("expected {}, but got {fresh}", case.expected);
+        if case.expected.is_met_by(&case.run(&policy.with_new_instances().ignoring_interests()).await) {
+            fault += "; the policy would give that, but its interests leave this request out";
+        }
+        return Some(fault);
     }
-    let reused = [earlier, case.ask(&Chain::of(trial.clone())).await].into_iter().find(|reused| *reused != fresh)?;
+    let reused = [earlier, case.run(policy).await].into_iter().find(|reused| *reused != fresh)?;
     Some(format!("a fresh instance gave {fresh}, but a reused instance gave {reused}; keep no state between calls"))
 }
