@@ -66,7 +66,7 @@ def test_a_module_that_misbehaves_denies_that_request_alone(module_lab, session,
 
 
 def test_a_module_within_the_limits_is_left_alone(session):
-    for order in ["work 3000000", "grow 60", "print 65536", "random 65536", "handles 1000"]:
+    for order in ["work 3000000", "grow 60", "print 65536", "random 65536", "handles 1000", "flush"]:
         assert rule(session.execute(f": {order}")) is None
 
 
@@ -80,7 +80,7 @@ def test_clocks_and_randomness_are_the_same_in_every_call(session):
     assert len({session.run(": dice")["denial"]["message"] for _ in range(3)}) == 1
 
 
-def test_a_tenants_policies_share_one_allowance_of_memory(gateway, module, session):
+def test_a_tenants_policies_share_one_budget_of_memory(gateway, module, session):
     pushed(gateway, "second", module=module)
     assert rule(session.execute(": grow 45")) is None
     assert "together" in session.run(": grow 10")["stderr"]
@@ -108,7 +108,7 @@ def test_monitor_mode_only_records_a_failure(gateway, session):
         ({"module": "comand-filter"}, 400, "command-filter"),
         ({"module": "sha256:" + "0" * 64}, 400, "upload it"),
         ({"settings": {"deny": 3}}, 400, "settings/deny"),
-        ({"settings": {"denny": "x"}}, 400, "[deny, examples, labels, start]"),
+        ({"settings": {"denny": "x"}}, 400, "[deny, example, examples, labels, start]"),
         ({"settings": "[1]"}, 400, "object"),
         ({"settings": {"deny": "x" * (128 << 10)}}, 400, "larger than 131072 bytes"),
         ({"settings": {"start": "dice"}}, 400, "refuses its settings"),
@@ -153,7 +153,7 @@ def test_checking_settings_against_a_schema_is_limited_in_time(gateway, module):
     assert "5 s of CPU time" in push(gateway, "guard", settings={"texts": ["a" * 16] * 5000}).json()["detail"]
 
 
-def test_a_tenant_that_fills_its_lane_waits_alone(lab, module):
+def test_a_tenant_that_fills_its_queue_waits_alone(lab, module):
     gateway = lab.serve({**two_tenants(lab), "policyLimits": {"callMilliseconds": 600_000}})
     pushed(gateway, "guard", module=module)
     with ThreadPoolExecutor() as pool:
@@ -165,7 +165,7 @@ def test_a_tenant_that_fills_its_lane_waits_alone(lab, module):
             gateway.kill()
 
 
-def test_a_monitored_policy_that_fills_its_lane_denies_nothing(lab, module):
+def test_a_monitored_policy_that_fills_its_queue_denies_nothing(lab, module):
     gateway = lab.serve({"policyLimits": {"callMilliseconds": 600_000}})
     pushed(gateway, "guard", module=module, mode="monitor")
     with ThreadPoolExecutor() as pool:

@@ -41,7 +41,7 @@ def test_the_policies_that_wrote_a_log_change_no_verdict(lab, gateway, module):
     tenant = replay(lab, gateway, gateway.audit_file, "--json", "--module", module, settings={"deny": "this"})
     for ran, replayed, stopped in [(platform, 10, 0), (tenant, 7, 3)]:
         assert ran.returncode == 0, ran.stdout + ran.stderr
-        counts = {"replayed": replayed, "changed": 0, "masked": 1, "truncated": 0, "stopped": stopped}
+        counts = {"replayed": replayed, "changed": 0, "masked": 1, "truncated": 0, "scripts": 0, "stopped": stopped}
         assert json.loads(ran.stdout) == {**counts, "changes": []}
 
 
@@ -79,7 +79,7 @@ def test_a_misspelt_built_in_is_an_error_even_when_off(lab):
 
 def test_the_cache_is_private_mends_itself_and_is_not_needed(lab):
     def check(cache):
-        policies = [{"name": name, "mode": "off"} for name in ("protected-paths", "scope-labels", "command-filter")]
+        policies = [{"name": name, "mode": "off"} for name in ("protected-paths", "scope-labels", "command-filter", "egress")]
         (config := lab.dir / "config.yaml").write_text(yaml.safe_dump({"cacheDir": cache, "policies": policies}))
         assert lab.sandgate("check", "--config", config, "true").returncode == 0
 

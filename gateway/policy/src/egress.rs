@@ -4,6 +4,9 @@ use sandgate_model::{Denial, EgressRequest, Layer, Mode, OperationKind};
 
 use crate::{Policy, adapter::Answer};
 
+/// The rule of the gateway's denial of an egress request that no policy grants.
+pub const UNLISTED_HOST_RULE: &str = "unlisted-host";
+
 /// Collects the answers to one egress request. An enforced denial ends the chain before this is consulted.
 #[derive(Default)]
 pub struct EgressGrants {
@@ -42,6 +45,6 @@ impl EgressGrants {
         } else {
             format!("No policy allows connections to {host}, port {port}.")
         };
-        Some(Denial::by_gateway("unlisted-host", message))
+        Some(Denial::by_gateway(UNLISTED_HOST_RULE, message))
     }
 }

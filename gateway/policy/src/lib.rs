@@ -24,6 +24,7 @@ mod wasm;
 pub use chain::{Chain, Request, SessionOpening};
 pub use child::Isolation;
 pub use cpu::CompileBudget;
+pub use egress::UNLISTED_HOST_RULE;
 pub use error::{BUSY_RULE, PolicyError};
 pub use load::{Limits, LoadOptions, Loader, MAX_SETTINGS, ModuleSource, Owner};
 pub use policy::Policy;

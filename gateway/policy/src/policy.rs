@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandgate_model::{Layer, PolicyId};
+use sandgate_model::{Layer, PolicyId, PolicyName};
 
 use crate::{
     ModuleSource,
@@ -47,6 +47,10 @@ impl Policy {
     /// The same policy, called for every request.
     pub fn ignoring_interests(&self) -> Self {
         Self { interests: Arc::new(self.interests.widened()), ..self.clone() }
+    }
+
+    pub fn renamed(&self, name: PolicyName) -> Self {
+        Self { id: PolicyId { name, ..self.id.clone() }, ..self.clone() }
     }
 
     /// The same policy with the rights of another layer, and with the limits that it was loaded with.

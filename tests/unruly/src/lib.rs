@@ -20,6 +20,8 @@ struct Unruly {
     start: String,
     /// How many examples to give.
     examples: usize,
+    /// What each example orders.
+    example: Option<String>,
 }
 
 impl Policy for Unruly {
@@ -28,7 +30,7 @@ impl Policy for Unruly {
     const SUMMARY: &str = "Misbehaves on request";
     const SETTINGS_SCHEMA: &str = r#"{
         "additionalProperties": false,
-        "properties": {"deny": {"type": "string"}, "examples": {}, "labels": {}, "start": {}}
+        "properties": {"deny": {"type": "string"}, "example": {}, "examples": {}, "labels": {}, "start": {}}
     }"#;
 
     type Settings = Self;
@@ -44,7 +46,7 @@ impl Policy for Unruly {
     fn examples(&self) -> Vec<Example> {
         vec![
             Example {
-                command: ": behave".into(),
+                command: format!(": {}", self.example.as_deref().unwrap_or("behave")),
                 scope: Vec::new(),
                 marks: Vec::new(),
                 rule: "said".into(),
@@ -56,7 +58,8 @@ impl Policy for Unruly {
 
     fn check(&self, request: &Request) -> Result<(), Denial> {
         let Action::Execute(command) = &request.action else { return Ok(()) };
-        let (order, mut seen) = (command.script.trim_start_matches(": "), SEEN.lock().unwrap());
+        let order = command.script.trim_start_matches(": ");
+        let mut seen = SEEN.lock().unwrap();
         if seen.len() < 100 {
             seen.push(format!("{} {order}", request.context.tenant));
         }
@@ -91,6 +94,7 @@ fn obey(order: &str) -> Option<String> {
         "environment" => assert!(!cli::environment::get_environment().is_empty()),
         "handles" => (0..amount).for_each(|_| std::mem::forget(cli::stderr::get_stderr())),
         "print" => _ = cli::stderr::get_stderr().write(&vec![b'x'; amount]),
+        "flush" => _ = cli::stderr::get_stderr().blocking_flush(),
         "random" => _ = random::get_random_bytes(amount as u64),
         "say" => return Some("x".repeat(amount)),
         "escape" => return Some("one\ntwo\x1b[2J".into()),

@@ -73,7 +73,7 @@ pub(crate) fn old_forms(
         ],
         Operation::MakeFolder { path } => vec![upload(path), command(&["mkdir", "-p", &operand(path)])?],
         Operation::Extract { path, members } => {
-            // Each form holds a copy of the effects, so only the first one lists every member.
+            // Each member has only its own effects. Otherwise the work would grow with the square of their number.
             let member = |name: &str| {
                 let path = format!("{}/{name}", path.trim_end_matches('/'));
                 let effects = sandgate_effects::of_path(&path, sandgate_model::Access::Write, site);

@@ -3,7 +3,6 @@
 mod tally;
 
 use std::{
-    collections::HashMap,
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
@@ -13,15 +12,15 @@ use anyhow::Context;
 use jiff::Timestamp;
 use sandgate_audit::{
     Filter, Record,
-    record::{DecisionRecord, RecordKind, VerdictRecord},
+    record::{DecisionRecord, RecordKind, VerdictKind, VerdictRecord},
     time,
 };
-use sandgate_model::{Decision, Layer, Mode, Operation, PolicyName};
-use sandgate_policy::{Chain, Request, SessionOpening};
-use tally::{Objection, Tally};
+use sandgate_model::{Decision, Denial, Layer, Mode, Operation, PolicyName, TenantName, Verdict};
+use sandgate_policy::{Chain, Request, SessionOpening, UNLISTED_HOST_RULE};
+use tally::{RuleMatch, Tally};
 
 use crate::{
-    cli::audit,
+    cli::{audit, progress::while_compiling},
     config::{self, Config, Tenant},
     policies::{Policies, builtin},
 };
@@ -58,7 +57,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let mut replay = runtime.block_on(Replay::prepare(&args))?;
+    let replay = runtime.block_on(while_compiling(Replay::prepare(&args)))?;
     let filter =
         Filter { kind: Some(RecordKind::Decision), tenant: args.tenant, since: args.since, ..Filter::default() };
     let mut tally = Tally::default();
@@ -73,110 +72,129 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 struct Replay {
-    snapshot: Chain,
-    /// The tenant's policy that `snapshot` is, unless it is the platform's chain.
-    candidate: Option<String>,
-    tenants: HashMap<String, Tenant>,
+    chain: Chain,
+    /// The name of the tenant's policy that `chain` consists of. It is absent for the platform's chain.
+    candidate: Option<PolicyName>,
+    config: Config,
 }
 
 impl Replay {
     async fn prepare(args: &Args) -> anyhow::Result<Self> {
         let config = Config::load(args.config.as_deref())?;
-        let tenants = config.tenants.iter().map(|tenant| (tenant.name.to_string(), Tenant::clone(tenant))).collect();
         let source = match (&args.module, &args.name) {
             (Some(module), _) => builtin::or_file(module, module)?,
             (None, Some(name)) => builtin::named(name.as_str())?,
-            (None, None) => return Ok(Self { snapshot: Policies::offline(&config).await?, candidate: None, tenants }),
+            (None, None) => return Ok(Self { chain: Policies::offline(&config).await?, candidate: None, config }),
         };
-        let settings = args.settings.as_deref().map(config::read_settings).transpose()?;
-        let trial =
-            Policies::offline_policy(&config, &"candidate".parse()?, &source, &settings.unwrap_or_default()).await?;
-        let name = args.name.as_ref().map_or_else(|| trial.module_name().into(), ToString::to_string);
-        Ok(Self { snapshot: Chain::of(trial), candidate: Some(name), tenants })
+        let settings = args.settings.as_deref().map(config::read_settings).transpose()?.unwrap_or_default();
+        let policy = Policies::offline_policy(&config, &"candidate".parse()?, &source, &settings).await?;
+        let name: PolicyName = match &args.name {
+            Some(name) => name.clone(),
+            None => policy.module_name().parse().context("the module's own name cannot be used; give --name")?,
+        };
+        // The name selects the policy's marks in each record.
+        Ok(Self { chain: Chain::of(policy.renamed(name.clone())), candidate: Some(name), config })
     }
 
-    async fn compare(&mut self, record: &Record, tally: &mut Tally) -> anyhow::Result<()> {
-        let Some(decision) = record.decision() else { return Ok(()) };
-        // Policies saw text that the record no longer has.
-        if record.common.masked || decision.truncated {
-            *(if record.common.masked { &mut tally.masked } else { &mut tally.truncated }) += 1;
+    async fn compare(&self, record: &Record, tally: &mut Tally) -> anyhow::Result<()> {
+        let Some(recorded) = record.decision() else { return Ok(()) };
+        let skipped = if record.common.masked {
+            &mut tally.masked
+        } else if recorded.is_operation_truncated() {
+            &mut tally.truncated
+        } else if !recorded.scripts.is_empty() {
+            &mut tally.scripts
+        } else if !self.is_reached(recorded, false) {
+            &mut tally.stopped
+        } else {
+            let decision = self.decide(record, recorded).await?;
+            tally.add(record, &self.recorded_matches(recorded), &self.new_matches(recorded, &decision));
             return Ok(());
-        }
-        if !self.is_reached(decision, false) {
-            tally.stopped += 1;
-            return Ok(());
-        }
-        let name = self.note_tenant(record)?;
-        let (subject, session) =
-            (record.common.subject.as_deref().unwrap_or_default(), record.common.session.as_deref());
-        let tenant = &self.tenants[name];
-        let scope = record.scope();
-        let opened = *decision.operation == Operation::Open || decision.verdicts.iter().any(|verdict| verdict.opening);
-        let opening = SessionOpening { scope_prefix: &tenant.scope.label_prefix };
-        let request = Request {
-            context: tenant.context(subject, session, &scope),
-            operation: &decision.operation,
-            opening: (opened && self.is_reached(decision, true)).then_some(opening),
         };
-        let now = self.objections(&self.snapshot.decide_offline(&request, &decision.secrets).await);
-        tally.add(record, &self.recorded(decision), &now);
+        *skipped += 1;
         Ok(())
     }
 
-    /// Makes the record's tenant known, with its sandbox's folders as they were then.
-    fn note_tenant<'a>(&mut self, record: &'a Record) -> anyhow::Result<&'a str> {
-        let name = record.common.tenant.as_deref().context("a decision in the log names no tenant")?;
-        if !self.tenants.contains_key(name) {
-            self.tenants.insert(name.into(), Tenant::named(&name.parse()?));
+    async fn decide(&self, record: &Record, recorded: &DecisionRecord<'_>) -> anyhow::Result<Decision> {
+        let tenant: TenantName =
+            record.common.tenant.as_deref().context("a decision in the log names no tenant")?.parse()?;
+        let context = sandgate_model::Context {
+            tenant: &tenant,
+            subject: record.common.subject.as_deref().unwrap_or_default(),
+            session: record.common.session.as_deref(),
+            scope: &record.scope(),
+            workspace: &recorded.workspace,
+            home: &recorded.home,
+            time: record.request_time(),
+            marks: &recorded.marks,
+        };
+        let opened = *recorded.operation == Operation::Open || recorded.verdicts.iter().any(|verdict| verdict.opening);
+        let scope_prefix = (opened && self.is_reached(recorded, true)).then(|| self.scope_prefix(&tenant));
+        let opening = scope_prefix.as_deref().map(|scope_prefix| SessionOpening { scope_prefix });
+        Ok(self
+            .chain
+            .decide_offline(&Request { context, operation: &recorded.operation, opening }, &recorded.secrets)
+            .await)
+    }
+
+    fn scope_prefix(&self, name: &TenantName) -> String {
+        match self.config.tenants.iter().find(|tenant| tenant.name == *name) {
+            Some(tenant) => tenant.scope.label_prefix.clone(),
+            None => Tenant::named(name).scope.label_prefix,
         }
-        if let (Some(tenant), Some(decision)) = (self.tenants.get_mut(name), record.decision()) {
-            tenant.workspace = decision.workspace.to_string();
-            tenant.home = decision.home.to_string();
-        }
-        Ok(name)
     }
 
     fn replaces(&self, verdict: &VerdictRecord) -> bool {
         match &self.candidate {
-            Some(name) => verdict.layer == Layer::Tenant && verdict.policy == *name,
+            Some(name) => verdict.layer == Layer::Tenant && verdict.policy == name.as_str(),
             None => verdict.layer == Layer::Platform,
         }
     }
 
-    /// Whether the action, or else the session's opening, got past the policies before the candidate.
+    /// Whether the operation, or else the session's opening, got past the policies before the candidate.
     fn is_reached(&self, record: &DecisionRecord, opening: bool) -> bool {
-        let stage = || record.verdicts.iter().filter(|verdict| verdict.opening == opening);
-        let is_stopped =
-            is_unanalysed(record) || stage().any(|verdict| verdict.mode == Mode::Enforce && verdict.rule.is_some());
-        self.candidate.is_none() || !is_stopped || stage().any(|verdict| self.replaces(verdict))
+        let verdicts = || record.verdicts.iter().filter(|verdict| verdict.opening == opening);
+        let denies = |it: &VerdictRecord| {
+            it.mode == Mode::Enforce && matches!(it.verdict, VerdictKind::Deny | VerdictKind::Failed)
+        };
+        let is_stopped = (record.denial.is_some() && record.verdicts.is_empty()) || verdicts().any(denies);
+        self.candidate.is_none() || !is_stopped || verdicts().any(|verdict| self.replaces(verdict))
     }
 
-    fn recorded(&self, record: &DecisionRecord) -> Vec<Objection> {
-        if let Some(denial) = record.denial.clone().filter(|_| is_unanalysed(record)) {
-            return vec![Objection { policy: denial.policy, rule: denial.rule, monitor: false }];
-        }
-        let replaced = record.verdicts.iter().filter(|verdict| self.replaces(verdict));
-        replaced
-            .filter_map(|it| Some(self.objection(&it.policy, it.rule.as_ref()?, it.mode == Mode::Monitor)))
-            .collect()
+    fn recorded_matches(&self, record: &DecisionRecord) -> Vec<RuleMatch> {
+        // The gateway also denies for reasons that no policy decides, such as a rejected approval.
+        let by_gateway =
+            record.denial.as_ref().filter(|it| record.verdicts.is_empty() || it.rule == UNLISTED_HOST_RULE);
+        let by_policies = record.verdicts.iter().filter(|verdict| self.replaces(verdict)).filter_map(|it| {
+            Some(self.rule_match(&it.policy, it.rule.as_ref()?, it.mode, it.verdict == VerdictKind::Ask))
+        });
+        by_policies.chain(self.gateway_match(record, by_gateway)).collect()
     }
 
-    fn objections(&self, decision: &Decision) -> Vec<Objection> {
-        if let Some(denial) = decision.gateway_denial.clone() {
-            return vec![Objection { policy: denial.policy, rule: denial.rule, monitor: false }];
-        }
-        let denials = decision.verdicts().filter_map(|it| Some((it.verdict.reason()?, it.policy.mode)));
-        denials.map(|(denial, mode)| self.objection(&denial.policy, &denial.rule, mode == Mode::Monitor)).collect()
+    fn new_matches(&self, record: &DecisionRecord, decision: &Decision) -> Vec<RuleMatch> {
+        let by_policies = decision.verdicts().filter_map(|it| {
+            let reason = it.verdict.reason()?;
+            Some(self.rule_match(&reason.policy, &reason.rule, it.policy.mode, matches!(it.verdict, Verdict::Ask(_))))
+        });
+        by_policies.chain(self.gateway_match(record, decision.gateway_denial.as_ref())).collect()
     }
 
-    /// A candidate has no mode yet, so only what it says is compared.
-    fn objection(&self, policy: &str, rule: &str, monitor: bool) -> Objection {
-        let policy = self.candidate.as_deref().unwrap_or(policy).into();
-        Objection { policy, rule: rule.into(), monitor: monitor && self.candidate.is_none() }
+    /// A missing grant is compared only if the replayed chain holds every policy that could have granted.
+    fn gateway_match(&self, record: &DecisionRecord, denial: Option<&Denial>) -> Option<RuleMatch> {
+        let tenant_may_grant = |it: &VerdictRecord| {
+            it.layer == Layer::Tenant
+                && it.mode == Mode::Enforce
+                && matches!(it.verdict, VerdictKind::Allow | VerdictKind::Ask)
+        };
+        let has_all_grants = self.candidate.is_none() && !record.verdicts.iter().any(tenant_may_grant);
+        let Denial { policy, rule, .. } =
+            denial.filter(|denial| denial.rule != UNLISTED_HOST_RULE || has_all_grants)?;
+        Some(self.rule_match(policy, rule, Mode::Enforce, false))
     }
-}
 
-/// The gateway refused the command itself, before any policy.
-fn is_unanalysed(record: &DecisionRecord) -> bool {
-    record.denial.is_some() && record.verdicts.is_empty()
+    /// A candidate has no mode yet, so only its verdict is compared.
+    fn rule_match(&self, policy: &str, rule: &str, mode: Mode, asks: bool) -> RuleMatch {
+        let monitor = mode == Mode::Monitor && self.candidate.is_none();
+        RuleMatch { policy: policy.into(), rule: rule.into(), monitor, asks }
+    }
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use sandgate_audit::Record;
+use sandgate_model::{EgressRequest, Operation};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -16,23 +17,30 @@ use crate::cli::text::printable;
 const EXAMPLES: usize = 5;
 const EXAMPLE_LENGTH: usize = 160;
 
-/// A denial, without its wording.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub(super) struct Objection {
+/// A denial or a question, without its message.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RuleMatch {
     pub(super) policy: String,
     pub(super) rule: String,
     pub(super) monitor: bool,
+    pub(super) asks: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
-enum Change {
+enum VerdictChange {
+    #[strum(to_string = "Newly denied")]
     NewlyDenied,
+    #[strum(to_string = "Newly asked about")]
+    NewlyAsked,
+    #[strum(to_string = "No longer denied")]
     NoLongerDenied,
+    #[strum(to_string = "No longer asked about")]
+    NoLongerAsked,
 }
 
 #[derive(Default)]
-struct Group {
+struct ChangeGroup {
     count: u64,
     examples: Vec<String>,
 }
@@ -43,20 +51,29 @@ pub(super) struct Tally {
     changed: u64,
     pub(super) masked: u64,
     pub(super) truncated: u64,
+    /// The request ran scripts from the sandbox, and the log has only their hashes.
+    pub(super) scripts: u64,
     /// Denied before the candidate's turn.
     pub(super) stopped: u64,
-    groups: BTreeMap<(Change, Objection), Group>,
+    groups: BTreeMap<(VerdictChange, RuleMatch), ChangeGroup>,
 }
 
 impl Tally {
-    pub(super) fn add(&mut self, record: &Record, then: &[Objection], now: &[Objection]) {
-        let new = now.iter().filter(|it| !then.contains(it)).map(|it| (Change::NewlyDenied, it.clone()));
-        let gone = then.iter().filter(|it| !now.contains(it)).map(|it| (Change::NoLongerDenied, it.clone()));
+    pub(super) fn add(&mut self, record: &Record, then: &[RuleMatch], now: &[RuleMatch]) {
+        let new = now
+            .iter()
+            .filter(|it| !then.contains(it))
+            .map(|it| (if it.asks { VerdictChange::NewlyAsked } else { VerdictChange::NewlyDenied }, it.clone()));
+        let gone = then
+            .iter()
+            .filter(|it| !now.contains(it))
+            .map(|it| (if it.asks { VerdictChange::NoLongerAsked } else { VerdictChange::NoLongerDenied }, it.clone()));
         let changes: Vec<_> = new.chain(gone).collect();
         self.replayed += 1;
         self.changed += u64::from(!changes.is_empty());
         for change in changes {
-            let (group, example) = (self.groups.entry(change).or_default(), example(record));
+            let group = self.groups.entry(change).or_default();
+            let example = example(record);
             group.count += 1;
             if group.examples.len() < EXAMPLES && !group.examples.contains(&example) {
                 group.examples.push(example);
@@ -68,20 +85,21 @@ impl Tally {
         self.changed == 0
     }
 
-    fn largest_first(&self) -> Vec<(&(Change, Objection), &Group)> {
+    fn largest_first(&self) -> Vec<(&(VerdictChange, RuleMatch), &ChangeGroup)> {
         let mut groups: Vec<_> = self.groups.iter().collect();
         groups.sort_by_key(|((change, _), group)| (*change, Reverse(group.count)));
         groups
     }
 
     pub(super) fn to_json(&self) -> Value {
-        let groups = self.largest_first().into_iter().map(|((change, Objection { policy, rule, monitor }), group)| {
-            let Group { count, examples } = group;
+        let groups = self.largest_first().into_iter().map(|((change, RuleMatch { policy, rule, monitor, .. }), group)| {
+            let ChangeGroup { count, examples } = group;
             json!({ "change": change, "policy": policy, "rule": rule, "monitor": monitor, "count": count, "examples": examples })
         });
-        let Self { replayed, changed, masked, truncated, stopped, .. } = self;
+        let Self { replayed, changed, masked, truncated, scripts, stopped, .. } = self;
         json!({
-            "replayed": replayed, "changed": changed, "masked": masked, "truncated": truncated, "stopped": stopped,
+            "replayed": replayed, "changed": changed, "masked": masked, "truncated": truncated,
+            "scripts": scripts, "stopped": stopped,
             "changes": groups.collect::<Vec<_>>(),
         })
     }
@@ -89,16 +107,16 @@ impl Tally {
     pub(super) fn print(&self, out: &mut impl Write, against: &str) -> io::Result<()> {
         writeln!(out, "Requests replayed against {}: {}", printable(against), self.replayed)?;
         writeln!(out, "Verdicts that would change: {}", self.changed)?;
-        let apart = [
+        let skipped = [
             (self.masked, "a credential in them was masked"),
             (self.truncated, "their records were cut"),
+            (self.scripts, "their scripts are not in the log"),
             (self.stopped, "they were denied before this policy's turn"),
         ];
-        for (count, reason) in apart.into_iter().filter(|(count, _)| *count > 0) {
+        for (count, reason) in skipped.into_iter().filter(|(count, _)| *count > 0) {
             writeln!(out, "Not replayed, because {reason}: {count}")?;
         }
-        for ((change, Objection { policy, rule, monitor }), group) in self.largest_first() {
-            let change = if *change == Change::NewlyDenied { "Newly denied" } else { "No longer denied" };
+        for ((change, RuleMatch { policy, rule, monitor, .. }), group) in self.largest_first() {
             let mode = if *monitor { " in monitor mode" } else { "" };
             writeln!(out, "\n{change}{mode} by {}, rule {}: {}", printable(policy), printable(rule), group.count)?;
             for example in &group.examples {
@@ -112,6 +130,10 @@ impl Tally {
 fn example(record: &Record) -> String {
     let user = record.user().unwrap_or_default();
     let Some(decision) = record.decision() else { return user.into() };
+    if let Operation::Egress(EgressRequest { host, port, method, .. }) = &*decision.operation {
+        let path = decision.path().unwrap_or_default();
+        return format!("{user}: {} {host}:{port}{path:.EXAMPLE_LENGTH$}", method.as_deref().unwrap_or("CONNECT"));
+    }
     match (decision.command(), decision.path().or(record.common.session.as_deref())) {
         (Some(command), _) => format!("{user}: {command:.EXAMPLE_LENGTH$}"),
         (None, target) => {

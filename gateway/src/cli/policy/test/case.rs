@@ -151,7 +151,7 @@ impl TestCase {
             marks: decision.marks.as_ref().unwrap_or(&marks).of(&id).cloned().unwrap_or_default(),
             grant: is_egress.then(|| decision.denial().is_none()),
             inspect: decision.inspect,
-            labels: decision.labels,
+            labels: decision.labels.clone(),
         }
     }
 }
