@@ -7,7 +7,7 @@ import shlex
 import pytest
 import yaml
 
-from support.policies import verdicts
+from support.policies import configure, verdicts
 from support.tools import ROOT
 
 GUIDE = (ROOT / "docs/policies.md").read_text()
@@ -90,3 +90,40 @@ def test_lines_can_carry_the_effects(lab):
 def test_bad_input_is_an_error(sandgate, arguments, lines, cause):
     refused = sandgate("check", *arguments, input=lines)
     assert (refused.returncode, cause in refused.stderr) == (2, True), refused.stderr
+
+
+def test_a_question_is_printed_and_exits_3_unless_a_policy_denies(lab):
+    rule = {"name": "apply", "program": "terraform", "subcommand": "apply", "action": "ask"}
+    config = configure(lab, "command-filter", {"rules": [rule]})
+    asked = lab.sandgate("check", "--config", config, "terraform apply")
+    assert (asked.returncode, asked.stdout.splitlines()[0]) == (3, "ask by command-filter, rule apply"), asked.stderr
+    found = verdicts(lab, ["terraform apply", "terraform apply; echo AKIA" + "QYLPMN5HHHFPZAM2"], "--config", config)
+    assert [(it["decision"], it["policy"]) for it in found] == [("ask", "command-filter"), ("deny", "secrets")]
+
+
+def test_lines_may_bring_a_folder_variables_and_input(sandgate):
+    lines = [
+        {"command": "touch a", "cwd": "/workspace/.cognition"},
+        {"command": "touch a", "cwd": ".cognition"},
+        {"command": 'touch "$TARGET"', "env": {"TARGET": ".cognition/a"}},
+        {"command": "sh", "stdin": "touch .cognition/a"},
+    ]
+    checked = sandgate("check", "--jsonl", input="\n".join(map(json.dumps, lines)))
+    assert [json.loads(line)["policy"] for line in checked.stdout.splitlines()] == ["protected-paths"] * len(lines)
+
+
+def test_a_run_s_origin_input_and_place_are_shown(lab):
+    command = "echo 'touch a' > s.sh; sh s.sh; ssh host uptime; psql <<< 'select 1'"
+    shown = lab.sandgate("check", command).stdout
+    for pattern in ("touch a +from /workspace/s.sh, line 1", "through ssh +uptime", "psql +with the input 'select 1"):
+        assert re.search(pattern, shown), shown
+    (verdict,) = verdicts(lab, [command], "--effects")
+    runs = {run["program"]: run for run in verdict["effects"]["runs"]}
+    assert runs["touch"]["origin"] == {"script": "/workspace/s.sh", "line": 1, "stored": False}
+    assert (runs["uptime"]["elsewhere"], runs["psql"]["input"]) == ("ssh", "select 1\n")
+
+
+def test_a_missing_module_file_is_never_replaced_by_a_built_in(lab):
+    for module, exit_code in [("secrets", 0), ("./secrets", 2), ("/missing/secrets", 2)]:
+        (lab.dir / "config.yaml").write_text(yaml.safe_dump({"policies": [{"name": "a", "module": module}]}))
+        assert lab.sandgate("check", "--config", "config.yaml", "ls").returncode == exit_code

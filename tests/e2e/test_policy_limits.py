@@ -160,7 +160,8 @@ def test_a_tenant_that_fills_its_queue_waits_alone(lab, module):
         loops = [pool.submit(gateway.session().execute, ": loop") for _ in range(2)]
         try:
             assert rule(gateway.session(subject="beta-agent").execute("true")) is None
-            assert rule(next(as_completed(loops)).result()) == "busy"
+            refused = next(as_completed(loops)).result()
+            assert (refused.status_code, "slow policy calls" in refused.text) == (429, True)
         finally:
             gateway.kill()
 

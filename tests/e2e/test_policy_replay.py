@@ -61,6 +61,46 @@ def test_a_looser_configuration_shows_what_is_no_longer_denied(lab, gateway):
     assert ("no-longer-denied", "command-filter", "agent: sudo true") in found
 
 
+def replay_edited(lab, gateway, changes, policies, *options, settings=None):
+    """Replays copies of an allowed request's record, each with some fields replaced."""
+    [record] = gateway.audit(type="decision", command="true")
+    record["verdicts"] = []
+    (log := lab.dir / "edited.jsonl").write_text("".join(json.dumps(record | it) + "\n" for it in changes))
+    (config := lab.dir / "edited.yaml").write_text(yaml.safe_dump({"policies": policies}))
+    ran = replay(lab, gateway, log, "--json", "--config", config, *options, settings=settings)
+    assert ran.stdout, ran.stderr
+    result = json.loads(ran.stdout)
+    return result, {(change["change"], change["rule"], *change["examples"]) for change in result["changes"]}
+
+
+def test_a_candidate_gets_each_records_marks_and_scope_sources(lab, gateway):
+    settings = {
+        "rules": [
+            {"name": "marked", "program": "make", "marked": "dirty", "action": "ask"},
+            {"name": "scoped", "program": "ninja", "unless": {"org": "ops"}},
+        ]
+    }
+    changes = [
+        {"command": "make own", "marks": {"tenant/mine": {"dirty": "1"}}},
+        {"command": "make other", "marks": {"platform/mine": {"dirty": "1"}}},
+        {"command": "ninja proved", "scope": {"org": "ops"}, "scope_sources": {"org": "credential"}},
+        {"command": "ninja claimed", "scope": {"org": "ops"}, "scope_sources": {"org": "sandbox"}},
+        {"command": "./build.sh", "scripts": [{"path": "/workspace/build.sh", "sha256": "0" * 64}]},
+    ]
+    options = "--name", "mine", "--module", "command-filter"
+    result, found = replay_edited(lab, gateway, changes, [], *options, settings=settings)
+    assert found == {("newly-asked", "marked", "agent: make own"), ("newly-denied", "scoped", "agent: ninja claimed")}
+    assert (result["replayed"], result["scripts"]) == (4, 1)
+
+
+def test_egress_records_show_what_a_list_of_hosts_would_refuse(lab, gateway):
+    changes = [{"action": "egress", "host": host, "port": 443} for host in ("a.example", "b.example")]
+    policies = [{"name": "egress", "settings": {"allow": ["a.example"]}}]
+    result, found = replay_edited(lab, gateway, changes, policies)
+    assert result["replayed"] == 2
+    assert {(change, example) for change, _, example in found} == {("newly-denied", "agent: CONNECT b.example:443")}
+
+
 def test_a_reload_changes_the_platforms_chain_and_a_bad_one_does_not(gateway):
     session = gateway.session()
     gateway.reconfigure({"policies": [{"name": "protected-paths", "settings": {"readOnly": ["src"]}}]})
