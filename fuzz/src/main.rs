@@ -3,7 +3,6 @@
 #![no_main]
 
 mod audit;
-mod effects;
 mod paths;
 mod requests;
 
@@ -15,10 +14,9 @@ const SITE: Site = Site { workspace: "/workspace", home: "/home/sandbox" };
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
     Ok("audit") => audit::check,
-    Ok("effects") => effects::check,
     Ok("paths") => paths::check,
     Ok("requests") => requests::check,
-    _ => panic!("FUZZ_TARGET must be audit, effects, paths or requests"),
+    _ => panic!("FUZZ_TARGET must be audit, paths or requests"),
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));

@@ -1,8 +1,8 @@
 //! Whichever way a router and a runtime read an accepted path, policies have seen the file that they open.
 
 use sandgate::protocol::path;
-use sandgate_effects as effects;
-use sandgate_model::Access;
+use sandgate_effects::{StoredFiles, analyze};
+use sandgate_model::Operation;
 
 pub fn check(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
@@ -11,7 +11,8 @@ pub fn check(input: &[u8]) {
     }
     path::of_upload(Some(&text)).ok();
     let Ok(accepted) = path::of_file(&text) else { return };
-    let seen = effects::of_path(&accepted, Access::Read, crate::SITE).files;
+    let download = Operation::Download { path: accepted.clone() };
+    let seen = analyze(&download, crate::SITE, &StoredFiles::new()).expect("a path is no error").effects.files;
     let sent = path::of_file(&path::encode_file(&accepted).to_string()).expect("what is sent is accepted");
     let collapsed = as_url(sent.split(['?', '#']).next().unwrap_or_default());
     for arrived in [sent.as_str(), &collapsed] {

@@ -1,14 +1,19 @@
 //! Why a command could not be worked out.
 
-use super::MAX_COMMAND;
 use sandgate_model::Denial;
+
+/// Linux allows one argument 128 KiB, its closing NUL included, so a longer command cannot run.
+pub const MAX_COMMAND: usize = 128 * 1024 - 1;
+
+/// The result of a step that only records effects.
+pub type Done = Result<(), Error>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// A shell would run the lines before the error, so the command cannot be let through.
     #[error("the command does not parse ({0}). Correct its syntax and send it again")]
     Unparsable(String),
-    #[error("the command is too complex to check ({0}). Split it up, or write it to a script file and run that")]
+    #[error("the command is too complex to check ({0}). Split it into smaller commands")]
     TooComplex(&'static str),
     #[error("the command is longer than the {MAX_COMMAND} bytes that Linux can run. Upload the content as a file")]
     TooLarge,
@@ -17,6 +22,8 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) const TOO_DEEP: Self = Self::TooComplex("it nests too deeply, or a function always calls itself");
+
     pub fn denial(&self) -> Denial {
         let rule = match self {
             Self::Unparsable(_) => "unparsable",
@@ -25,5 +32,13 @@ impl Error {
             Self::Crashed => "internal-error",
         };
         Denial::by_gateway(rule, self.to_string())
+    }
+}
+
+/// Ignores a syntax error, for text that is only perhaps a script.
+pub fn unless_unparsable(result: Done) -> Done {
+    match result {
+        Err(Error::Unparsable(_)) => Ok(()),
+        other => other,
     }
 }

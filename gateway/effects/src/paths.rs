@@ -3,6 +3,49 @@
 /// Stands for a part of a path that is not known. No path that can be opened holds it.
 pub const UNKNOWN: &str = "\0";
 
+/// Where a command would run.
+#[derive(Clone, Copy, Debug)]
+pub struct Site<'a> {
+    pub workspace: &'a str,
+    pub home: &'a str,
+}
+
+impl Site<'_> {
+    /// Whether `path` is a folder that every sandbox has.
+    pub(crate) fn has_folder(&self, path: &str) -> bool {
+        ["/tmp", self.workspace, self.home].iter().any(|known| holds(path, known))
+    }
+}
+
+/// An absolute, normalised path.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ResolvedPath {
+    pub path: String,
+    pub glob: bool,
+    /// The command does not mean this path. Only a `cd` that fails leads to it.
+    pub is_fallback: bool,
+}
+
+impl ResolvedPath {
+    pub fn new(path: impl Into<String>) -> Self {
+        Self { path: path.into(), glob: false, is_fallback: false }
+    }
+
+    pub fn unknown() -> Self {
+        Self::new(resolve("/", UNKNOWN))
+    }
+}
+
+/// The folder that holds `path`.
+pub fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+/// Whether `path` is one of the system's programs, as opposed to the project's or the user's.
+pub fn is_system_program(path: &str) -> bool {
+    matches!(parent(path), "/bin" | "/sbin" | "/usr/bin" | "/usr/sbin" | "/usr/local/bin" | "/usr/local/sbin")
+}
+
 /// `path` as policies see it.
 pub fn shown(path: &str) -> String {
     path.replace(UNKNOWN, "…")

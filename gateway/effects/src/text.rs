@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use super::{Certainty, Word, paths};
+use sandgate_model::{Certainty, Word};
+
+use crate::paths::{self, ResolvedPath};
 
 // The markers are Unicode noncharacters. Text from the caller passes through `without_markers` first.
 
@@ -13,10 +15,16 @@ pub const UNKNOWN: char = '\u{FDD0}';
 pub const PLAIN: char = '\u{FDD1}';
 /// What follows is likely, but not certain. Paths take it as it is, and all else as unknown.
 pub const GUESS: char = '\u{FDD2}';
-const MARKERS: [char; 3] = [UNKNOWN, PLAIN, GUESS];
+/// Stands for each number of a large range, as in `{1..9000}`.
+pub const NUMBER: char = '\u{FDD3}';
+const MARKERS: [char; 4] = [UNKNOWN, PLAIN, GUESS, NUMBER];
 
 /// In `sources`, stands for unknown text that no run wrote.
-pub const ELSEWHERE: u32 = u32::MAX;
+pub const ENVIRONMENT: u32 = u32::MAX;
+/// In `sources`, stands for input that the caller sends after the command has started.
+pub const OPEN_INPUT: u32 = u32::MAX - 1;
+/// In `sources`, stands for what inline code downloads.
+pub const NETWORK: u32 = u32::MAX - 2;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Text {
@@ -24,21 +32,23 @@ pub struct Text {
     /// It is a shell pattern, and stands for its matches.
     pub glob: bool,
     /// It may turn out to be any number of words.
-    pub spread: bool,
+    pub may_split: bool,
     /// The command itself makes up an unknown part, which may therefore be shell code. The sandbox's environment and
-    /// the names of its files are unknown too, but not wild.
-    pub wild: bool,
+    /// the names of its files are unknown too, but not computed.
+    pub is_computed: bool,
     /// The runs whose output is in it, sorted.
     pub sources: Vec<u32>,
-    pub origin: Option<Rc<Origin>>,
+    pub provenance: Option<Rc<Provenance>>,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Origin {
+pub enum Provenance {
     /// The text names files that a search turned up.
     Found(Selection),
     /// The text names a pipe with this content, as `<(…)` does.
     Pipe(Text),
+    /// The text is the content of the file that this text names.
+    File(Text),
 }
 
 /// Which of the files below some folders are meant.
@@ -58,18 +68,18 @@ impl Text {
     }
 
     /// A value from the sandbox's environment.
-    pub fn ambient() -> Self {
-        Self { sources: vec![ELSEWHERE], ..Self::new(UNKNOWN) }
+    pub fn from_environment() -> Self {
+        Self { sources: vec![ENVIRONMENT], ..Self::new(UNKNOWN) }
     }
 
     /// A value that the command computes in a way that is not followed.
-    pub fn wild() -> Self {
-        Self { wild: true, ..Self::ambient() }
+    pub fn computed() -> Self {
+        Self { is_computed: true, ..Self::from_environment() }
     }
 
     /// Unknown text that was made from this one.
-    pub fn obscured(&self) -> Self {
-        Self { wild: true, sources: self.sources.clone(), ..Self::new(UNKNOWN) }
+    pub fn unknown_derivative(&self) -> Self {
+        Self { is_computed: true, sources: self.sources.clone(), ..Self::new(UNKNOWN) }
     }
 
     /// A piece or a rewriting of this text.
@@ -78,10 +88,10 @@ impl Text {
         let known = is_known(&text);
         Self {
             glob: self.glob && has_glob(&text),
-            spread: self.spread && !known,
-            wild: self.wild && !known,
+            may_split: self.may_split && !known,
+            is_computed: self.is_computed && !known,
             sources: self.sources.clone(),
-            origin: self.origin.clone().filter(|_| text.trim_end() == self.text.trim_end()),
+            provenance: self.provenance.clone().filter(|_| text.trim_end() == self.text.trim_end()),
             text,
         }
     }
@@ -102,22 +112,65 @@ impl Text {
     }
 
     pub fn selection(&self) -> Option<&Selection> {
-        match self.origin.as_deref() {
-            Some(Origin::Found(selection)) => Some(selection),
+        match self.provenance.as_deref() {
+            Some(Provenance::Found(selection)) => Some(selection),
             _ => None,
         }
     }
 
     pub fn pipe(&self) -> Option<&Text> {
-        match self.origin.as_deref() {
-            Some(Origin::Pipe(content)) => Some(content),
+        match self.provenance.as_deref() {
+            Some(Provenance::Pipe(content)) => Some(content),
             _ => None,
         }
     }
 
+    /// The file that it is the content of.
+    pub fn file(&self) -> Option<&Text> {
+        match self.provenance.as_deref() {
+            Some(Provenance::File(path)) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Whether it is one or more names or numbers, of which nothing else is known.
+    pub fn is_plain(&self) -> bool {
+        !self.is_computed && self.text.trim_end().chars().eq([PLAIN])
+    }
+
+    /// Whether it is known, and is a name such as `main`, perhaps with a line break.
+    pub fn is_literal_name(&self) -> bool {
+        let mut characters = self.text.trim_end().chars();
+        characters.next().is_some_and(char::is_alphanumeric)
+            && characters.all(|character| character.is_alphanumeric() || "._-".contains(character))
+    }
+
+    /// Whether any character of it is known, white space aside.
+    pub fn has_known_part(&self) -> bool {
+        self.text.chars().any(|character| !character.is_whitespace() && !MARKERS.contains(&character))
+    }
+
+    /// The text as policies see it, with `…` for each unknown part.
+    pub fn shown(&self) -> String {
+        if is_known(&self.text) { self.text.clone() } else { self.text.replace(GUESS, "").replace(MARKERS, "…") }
+    }
+
+    /// The path of `name` in the folder that this text names.
+    pub fn child(&self, name: &Text) -> Self {
+        let mut path = self.clone();
+        path.push_str("/");
+        path.push(name);
+        path
+    }
+
+    /// The lines that name the files of `selection`.
+    pub fn listing(selection: Selection) -> Self {
+        Self { provenance: Some(Rc::new(Provenance::Found(selection))), ..Self::new(format!("{UNKNOWN}\n")) }
+    }
+
     pub fn push_str(&mut self, text: &str) {
         if !matches!(text, "" | "\n") {
-            self.origin = None;
+            self.provenance = None;
         }
         self.text.push_str(text);
     }
@@ -126,11 +179,11 @@ impl Text {
         let first = self.text.is_empty();
         self.push_str(&other.text);
         if first {
-            self.origin.clone_from(&other.origin);
+            self.provenance.clone_from(&other.provenance);
         }
         self.glob |= other.glob;
-        self.spread |= other.spread;
-        self.wild |= other.wild;
+        self.may_split |= other.may_split;
+        self.is_computed |= other.is_computed;
         self.add_sources(&other.sources);
     }
 
@@ -153,7 +206,7 @@ impl Text {
 
     /// The runs among its sources.
     pub fn runs(&self) -> Vec<u32> {
-        self.sources.iter().copied().filter(|source| *source != ELSEWHERE).collect()
+        self.sources.iter().copied().filter(|source| *source < NETWORK).collect()
     }
 
     /// The word as policies see it.
@@ -161,10 +214,10 @@ impl Text {
         if is_known(&self.text) {
             return Word { text: self.text.clone(), certainty: Certainty::Literal };
         }
-        let certainty = match (self.spread, self.text.contains([UNKNOWN, GUESS])) {
-            (true, _) => Certainty::AnyWords,
+        let certainty = match (self.may_split, self.text.contains([UNKNOWN, GUESS])) {
+            (_, false) => Certainty::Plain,
+            (true, true) => Certainty::AnyWords,
             (false, true) => Certainty::OneWord,
-            (false, false) => Certainty::Plain,
         };
         Word { text: self.prefix().into(), certainty }
     }
@@ -183,7 +236,7 @@ impl Text {
         if is_known(&self.text) {
             return paths::resolve(directory, &self.text);
         }
-        let path = self.text.replace(GUESS, "").replace([UNKNOWN, PLAIN], paths::UNKNOWN);
+        let path = self.text.replace(GUESS, "").replace(NUMBER, "[0-9]*").replace([UNKNOWN, PLAIN], paths::UNKNOWN);
         paths::resolve(if self.is_absolute() { "/" } else { directory }, &path)
     }
 }
@@ -201,8 +254,30 @@ pub fn has_glob(text: &str) -> bool {
     rest.next().is_some_and(|first| first != b'[' || rest.any(|byte| matches!(byte, b'*' | b'?' | b']')))
 }
 
+/// Whether the shell pattern matches `text`. `None` means that the pattern has more than literal text and `*`.
+pub fn matches_pattern(pattern: &str, text: &str) -> Option<bool> {
+    if pattern.contains(['?', '[', '(', '\\']) {
+        return None;
+    }
+    let Some((start, rest)) = pattern.split_once('*') else { return Some(pattern == text) };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inside = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
+    let past_all = |inside| middle.split('*').try_fold(inside, |rest: &str, part| Some(rest.split_once(part)?.1));
+    Some(inside.and_then(past_all).is_some())
+}
+
 /// What follows the last slash, trailing slashes aside.
 pub fn base_name(path: &str) -> &str {
     let path = path.trim_end_matches('/');
     &path[path.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1)..]
+}
+
+impl From<&ResolvedPath> for Text {
+    /// A variable cannot tell a fallback from a path that is meant, so a fallback becomes unknown.
+    fn from(place: &ResolvedPath) -> Self {
+        match place.is_fallback {
+            true => Self::new(format!("/{PLAIN}")),
+            false => Self { glob: place.glob, ..Self::new(place.path.replace(paths::UNKNOWN, &PLAIN.to_string())) },
+        }
+    }
 }

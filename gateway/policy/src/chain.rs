@@ -4,7 +4,7 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use sandgate_effects::{INLINE_LIMIT, Site, StoredFiles};
+use sandgate_effects::{Site, StoredFiles};
 use sandgate_model::{
     Context, Decision, Denial, Effects, Layer, Marks, Mode, Operation, PolicyId, PolicyMarks, Question, Scope, Stdin,
     TenantName, Verdict, text::one_line,
@@ -22,6 +22,8 @@ use crate::{
 
 /// Copying more words and paths than this into a module takes too long for a request's own thread.
 const INLINE_ITEMS: usize = 1024;
+/// The same bound for the length of a text.
+const INLINE_BYTES: usize = 8 * 1024;
 
 /// A rule's name may be as long as a Kubernetes name.
 const MAX_RULE: usize = 63;
@@ -251,7 +253,7 @@ fn is_small(operation: &Operation, effects: &Effects) -> bool {
         Operation::Input { text, .. } => text.len(),
         _ => 0,
     };
-    words + effects.files.len() <= INLINE_ITEMS && text.max(inputs) <= INLINE_LIMIT
+    words + effects.files.len() <= INLINE_ITEMS && text.max(inputs) <= INLINE_BYTES
 }
 
 /// Adds a policy's verdict, and says whether it stops the request.

@@ -1,16 +1,18 @@
 //! The files that a program's operands and options name.
 
-use super::Invocation;
-use super::table::{Mode, Role, Trait};
-use crate::Access;
-use crate::analysis::{Analysis, Done};
-use crate::text::{self, Selection, Text, UNKNOWN};
+use sandgate_model::Access;
+
+use super::table::{OptionMode, Role, Trait};
+use super::{CopyKind, Host, Invocation, remote};
+use crate::error::Done;
+use crate::text::{self, OPEN_INPUT, Selection, Text, UNKNOWN};
 
 impl Invocation<'_> {
     /// Each operand with its role, up to any command.
     pub(super) fn roles(&self) -> impl Iterator<Item = (Role, &Text)> {
         let leading = self.leading();
-        let changed = self.modes().filter_map(|mode| if let Mode::As(role) = mode { Some(role) } else { None }).last();
+        let changed =
+            self.modes().filter_map(|mode| if let OptionMode::As(role) = mode { Some(role) } else { None }).last();
         let repeated = changed.or(self.program.repeated).unwrap_or(Role::Text);
         let has_last = self.operands.len() > leading.len() + 1 && self.values_of(Role::Target).next().is_none();
         let last = self.program.last.filter(|_| has_last);
@@ -30,7 +32,7 @@ impl Invocation<'_> {
 
     /// Which files below its operands it reaches, if it descends.
     pub(super) fn descent(&self) -> Option<Selection> {
-        (self.program.is(Trait::Recursive) || self.is_in(Mode::Recursive)).then(|| self.filters())
+        (self.program.is(Trait::Recursive) || self.is_in(OptionMode::Recursive)).then(|| self.filters())
     }
 
     pub(super) fn filters(&self) -> Selection {
@@ -53,11 +55,20 @@ impl Invocation<'_> {
                 selection.excluded_folders.push(pattern.into());
             }
         }
-        if self.program.is(Trait::SkipsHidden) && !self.is_in(Mode::All) && selection.includes.is_empty() {
+        if self.program.is(Trait::SkipsHidden) && !self.is_in(OptionMode::All) && selection.includes.is_empty() {
             selection.excludes.push(".*".into());
             selection.excluded_folders.push(".*".into());
         }
         selection
+    }
+
+    pub(super) fn downloads(&self) -> bool {
+        self.root.is(Trait::Downloads) || self.program.is(Trait::Downloads)
+    }
+
+    /// Unknown text that this run produces.
+    pub(super) fn product(&self) -> Text {
+        Text { sources: vec![self.run_index], ..Text::default().unknown_derivative() }
     }
 
     fn is_remote(&self, path: &Text) -> bool {
@@ -67,101 +78,143 @@ impl Invocation<'_> {
     }
 }
 
-impl Analysis<'_> {
-    pub(super) fn touch_operands(&mut self, call: &Invocation) -> Done {
-        if call.name == "mkdir" {
-            self.shell.last_made = call.operands.last().cloned();
-        }
-        let below = call.descent();
-        let (mut has_files, mut has_output) = (false, false);
-        for (role, value) in call.options.iter().filter_map(|option| Some((option.role(), option.value.as_ref()?))) {
-            has_output |= matches!(role, Role::Write | Role::Into | Role::Target);
-            self.touch_as(role, value, call, None)?;
-        }
-        for (role, operand) in
-            call.roles().filter(|(_, operand)| !call.program.is(Trait::Stop) || !operand.text.starts_with('-'))
-        {
-            has_files |= role != Role::Text;
-            has_output |= matches!(role, Role::Write | Role::Into | Role::Target);
-            self.touch_as(role, operand, call, below.as_ref())?;
-        }
-        let reads_pipe = self.shell.input.is_some() && call.program.is(Trait::Recursive);
-        let here = call.program.here.or(call.is_in(Mode::Here).then_some(Role::Into)).filter(|role| match role {
-            Role::Into | Role::Target => !has_output,
-            _ => !has_files && below.is_some() && !reads_pipe,
-        });
-        here.map_or(Ok(()), |role| self.touch_as(role, &Text::new("."), call, below.as_ref()))
+pub fn touch_operands(host: &mut impl Host, call: &Invocation) -> Done {
+    if call.name == "mkdir" {
+        call.operands.iter().for_each(|folder| host.make_folder(folder));
     }
+    for path in &call.program.reads {
+        let path = path
+            .strip_prefix('~')
+            .map_or_else(|| Text::new(*path), |rest| Text::new([host.site().home, rest].concat()));
+        host.touch(&path, Access::Read)?;
+    }
+    let below = call.descent();
+    let mut has_files = false;
+    let mut has_output = false;
+    for (role, value) in call.options.iter().filter_map(|option| Some((option.role(), option.value.as_ref()?))) {
+        has_output |= matches!(role, Role::Write | Role::Into | Role::Target);
+        touch_as(host, role, value, call, None)?;
+        if role == Role::Write {
+            host.save_file(value, &call.product(), false)?;
+        }
+    }
+    for (role, operand) in
+        call.roles().filter(|(_, operand)| !call.program.is(Trait::Stop) || !operand.text.starts_with('-'))
+    {
+        has_files |= role != Role::Text;
+        has_output |= matches!(role, Role::Write | Role::Into | Role::Target);
+        touch_as(host, role, operand, call, below.as_ref())?;
+        if role == Role::Write && call.program.is(Trait::Saves) {
+            let content = host.input().cloned().unwrap_or_default();
+            host.save_file(operand, &content, call.has("-a"))?;
+        }
+    }
+    let reads_pipe =
+        host.input().is_some_and(|input| input.sources != [OPEN_INPUT]) && call.program.is(Trait::Recursive);
+    let here = call.program.here.or(call.is_in(OptionMode::Here).then_some(Role::Into)).filter(|role| match role {
+        Role::Into | Role::Target => !has_output,
+        _ => !has_files && below.is_some() && !reads_pipe,
+    });
+    here.map_or(Ok(()), |role| touch_as(host, role, &Text::new("."), call, below.as_ref()))
+}
 
-    fn touch_as(&mut self, role: Role, path: &Text, call: &Invocation, below: Option<&Selection>) -> Done {
-        // `echo *` lists files as well as `ls` does.
-        if role == Role::Text && (path.glob || path.selection().is_some()) {
-            return self.touch(path, Access::Name);
+fn touch_as(host: &mut impl Host, role: Role, path: &Text, call: &Invocation, below: Option<&Selection>) -> Done {
+    // `echo *` lists files as well as `ls` does.
+    if role == Role::Text && (path.glob || path.selection().is_some()) {
+        return host.touch(path, Access::Name);
+    }
+    if let Some(file) =
+        path.text.split_once("file://").or_else(|| path.text.split_once("fileb://")).filter(|_| role == Role::Data)
+    {
+        return host.touch(&path.derive(file.1), Access::Read);
+    }
+    if matches!(role, Role::Text | Role::Code | Role::Script) || path.text == "-" || call.is_remote(path) {
+        return Ok(());
+    }
+    match role {
+        Role::Read | Role::Input => host.touch_below(path, Access::Read, below),
+        Role::Keyed => path.text.split(',').try_for_each(|pair| {
+            host.touch(&path.derive(pair.split_once('=').map_or(pair, |(_, file)| file)), Access::Read)
+        }),
+        Role::Mount => remote::mount(path).map_or(Ok(()), |(source, _)| host.touch(&source, Access::Read)),
+        Role::Write => host.touch_below(path, Access::Write, below),
+        Role::Delete => [path]
+            .into_iter()
+            .chain(&host.if_unset(path))
+            .try_for_each(|path| host.touch_below(path, Access::Delete, below)),
+        // `ls *` lists what each match holds.
+        Role::Name if call.name == "ls" && path.glob && below.is_none() && !call.has("-d") => {
+            [path, &path.child(&Text::new("*"))].into_iter().try_for_each(|path| host.touch(path, Access::Name))
         }
-        if matches!(role, Role::Text | Role::Code | Role::Script) || path.text == "-" || call.is_remote(path) {
-            return Ok(());
+        Role::Name => host.touch_below(path, Access::Name, below),
+        Role::Edit => {
+            [Access::Read, Access::Write].into_iter().try_for_each(|access| host.touch_below(path, access, below))
         }
-        match role {
-            Role::Read => self.touch_below(path, Access::Read, below),
-            Role::Write => self.touch_below(path, Access::Write, below),
-            Role::Delete => [path]
-                .into_iter()
-                .chain(&self.if_unset(path))
-                .try_for_each(|path| self.touch_below(path, Access::Delete, below)),
-            // `ls *` lists what each match holds.
-            Role::Name if call.name == "ls" && path.glob && below.is_none() && !call.has("-d") => {
-                [path, &inside(path, &Text::new("*"))].into_iter().try_for_each(|path| self.touch(path, Access::Name))
+        Role::Move => {
+            [Access::Read, Access::Delete].into_iter().try_for_each(|access| host.touch_below(path, access, below))
+        }
+        Role::Into => write_into(host, path),
+        Role::Target => copy_to(host, path, call),
+        Role::Data => match path.text.split_once('@').or_else(|| path.text.split_once("=<")) {
+            Some((name, file)) if !name.contains(['{', ' ', ':']) && !name.trim_end_matches('=').contains('=') => {
+                touch_as(host, Role::Read, &path.derive(file.split(';').next().unwrap_or_default()), call, None)
             }
-            Role::Name => self.touch_below(path, Access::Name, below),
-            Role::Edit => {
-                [Access::Read, Access::Write].into_iter().try_for_each(|access| self.touch_below(path, access, below))
-            }
-            Role::Move => {
-                [Access::Read, Access::Delete].into_iter().try_for_each(|access| self.touch_below(path, access, below))
-            }
-            Role::Into => self.write_into(path),
-            Role::Target => self.copy_to(path, call),
-            Role::Data => match path.text.split_once('@').or_else(|| path.text.split_once("=<")) {
-                Some((name, file)) if !name.contains(['{', ' ', ':']) && !name.trim_end_matches('=').contains('=') => {
-                    self.touch_as(Role::Read, &path.derive(file.split(';').next().unwrap_or_default()), call, None)
-                }
-                _ => Ok(()),
-            },
-            Role::Object => self.touch(&path.derive(path.text.rsplit(':').next().unwrap_or_default()), Access::Read),
             _ => Ok(()),
-        }
-    }
-
-    pub(super) fn write_into(&mut self, folder: &Text) -> Done {
-        self.touch(&inside(folder, &Text::new(UNKNOWN)), Access::Write)
-    }
-
-    /// The text does not say whether `target` is a folder, so both it and each source's name inside it are written.
-    fn copy_to(&mut self, target: &Text, call: &Invocation) -> Done {
-        self.touch(target, Access::Write)?;
-        let mirrored = call.is_in(Mode::Mirror).then(|| call.filters());
-        for (_, source) in call.roles().filter(|(role, _)| *role != Role::Target) {
-            let is_contents = call.is_in(Mode::Exact) || call.program.is(Trait::Remote) && source.text.ends_with('/');
-            let name = match text::base_name(&source.text) {
-                _ if is_contents => ".",
-                ".." => ".",
-                _ if call.has("--parents") || call.has("--relative") => &source.text,
-                name => name.rsplit(':').next().unwrap_or_default(),
-            };
-            let copy = inside(target, &source.derive(name));
-            self.touch(&copy, Access::Write)?;
-            if mirrored.is_some() {
-                self.touch_below(&copy, Access::Delete, mirrored.as_ref())?;
-            }
-        }
-        Ok(())
+        },
+        Role::Object => host.touch(&path.derive(path.text.rsplit(':').next().unwrap_or_default()), Access::Read),
+        _ => Ok(()),
     }
 }
 
-/// The path of `name` in `folder`.
-pub(super) fn inside(folder: &Text, name: &Text) -> Text {
-    let mut path = folder.clone();
-    path.push_str("/");
-    path.push(name);
-    path
+pub fn write_into(host: &mut impl Host, folder: &Text) -> Done {
+    host.touch(&folder.child(&Text::new(UNKNOWN)), Access::Write)
+}
+
+/// The text does not say whether `target` is a folder, so both it and each source's name inside it are written.
+fn copy_to(host: &mut impl Host, target: &Text, call: &Invocation) -> Done {
+    // In a loop over a pattern, the target's name is often made from the source's name.
+    let renamed = Text::new(format!("{}{UNKNOWN}", target.text.trim_end_matches(text::base_name(&target.text))));
+    let target = if is_indiscriminate(target) { &renamed } else { target };
+    host.touch(target, Access::Write)?;
+    let is_folder = !call.is_in(OptionMode::Exact)
+        && (call.has("--target-directory") || call.operands.len() > 2 || host.is_folder(target));
+    let kind = match call.name {
+        "ln" | "cp" if call.has("-s") => CopyKind::SymbolicLink,
+        "ln" => CopyKind::HardLink,
+        "cp" if call.has("-l") => CopyKind::HardLink,
+        _ => CopyKind::Copy,
+    };
+    let mirrored = call.is_in(OptionMode::Mirror).then(|| call.filters());
+    for (_, source) in call.roles().filter(|(role, _)| *role != Role::Target) {
+        let is_contents = call.is_in(OptionMode::Exact) || call.program.is(Trait::Remote) && source.text.ends_with('/');
+        let name = match text::base_name(&source.text) {
+            _ if is_contents => ".",
+            ".." => ".",
+            _ if call.has("--parents") || call.has("--relative") => &source.text,
+            name => name.rsplit(':').next().unwrap_or_default(),
+        };
+        let copy = target.child(&if is_indiscriminate(source) && !is_contents {
+            Text::new(UNKNOWN)
+        } else {
+            source.derive(name)
+        });
+        host.touch(&copy, Access::Write)?;
+        for destination in [&copy].into_iter().chain((!is_folder).then_some(target)) {
+            match call.is_remote(source) {
+                true => host.save_file(destination, &call.product(), false)?,
+                false => host.copy_file(source, destination, kind)?,
+            }
+        }
+        if mirrored.is_some() {
+            host.touch_below(&copy, Access::Delete, mirrored.as_ref())?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether a pattern such as `app/.[!.]*` takes whatever its folder holds. That says nothing about the names that
+/// the files get in another folder.
+fn is_indiscriminate(path: &Text) -> bool {
+    let name = text::base_name(&path.text);
+    path.glob && text::has_glob(name) && !name.contains(char::is_alphanumeric) && !path.text.ends_with('/')
 }

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use super::{Invocation, output};
-use crate::Access;
-use crate::analysis::{Analysis, Done};
-use crate::shell::Place;
-use crate::text::{self, Origin, PLAIN, Selection, Text};
+use sandgate_model::Access;
+
+use super::{Host, Invocation, xargs};
+use crate::error::Done;
+use crate::text::{self, PLAIN, Provenance, Selection, Text};
 
 /// Tests that take a value and go by more than names.
 const OTHER_TESTS: &[&str] = &[
@@ -36,9 +36,9 @@ const OTHER_TESTS: &[&str] = &[
     "-xtype",
 ];
 
-enum Action<'a> {
+enum FindAction<'a> {
     Delete,
-    Execute { command: &'a [Text], elsewhere: bool },
+    Execute { command: &'a [Text], in_their_folders: bool },
     Write(&'a Text),
     Format,
 }
@@ -49,7 +49,7 @@ struct Search<'a> {
     selection: Selection,
     /// The name patterns since the last `-o`, which a `-prune` turns into exclusions.
     recent: Vec<String>,
-    actions: Vec<(Action<'a>, Selection)>,
+    actions: Vec<(FindAction<'a>, Selection)>,
     shallow: bool,
     only_files: bool,
 }
@@ -87,20 +87,20 @@ impl<'a> Search<'a> {
 
     fn primary(&mut self, primary: &str, negated: bool, rest: &mut &'a [Text]) {
         let action = match primary {
-            "-delete" => Action::Delete,
+            "-delete" => FindAction::Delete,
             "-exec" | "-execdir" | "-ok" | "-okdir" => {
                 let ends = |at: &usize| {
                     rest[*at].text == ";" || rest[*at].text == "+" && *at > 0 && rest[*at - 1].text == "{}"
                 };
                 let (command, after) = rest.split_at((0..rest.len()).find(ends).unwrap_or(rest.len()));
                 *rest = after.get(1..).unwrap_or_default();
-                Action::Execute { command, elsewhere: primary.ends_with("dir") }
+                FindAction::Execute { command, in_their_folders: primary.ends_with("dir") }
             }
             "-fprint" | "-fprint0" | "-fprintf" | "-fls" if let Some(file) = rest.split_off_first() => {
-                Action::Write(file)
+                FindAction::Write(file)
             }
-            "-printf" if rest.split_off_first().is_some() => Action::Format,
-            "-ls" => Action::Format,
+            "-printf" if rest.split_off_first().is_some() => FindAction::Format,
+            "-ls" => FindAction::Format,
             _ => return self.test(primary, negated, rest),
         };
         self.actions.push((action, self.selected()));
@@ -166,63 +166,62 @@ impl<'a> Search<'a> {
 /// What `find` prints, if that is only names.
 pub(super) fn listing(call: &Invocation) -> Option<Text> {
     let search = Search::read(call.arguments);
-    search.actions.is_empty().then(|| output::names(search.selected()))
+    search.actions.is_empty().then(|| Text::listing(search.selected()))
 }
 
-impl Analysis<'_> {
-    pub(super) fn find(&mut self, call: &Invocation) -> Done {
-        // Each action keeps a copy of the tests before it.
-        let actions = call.arguments.iter().filter(|word| word.text.starts_with(['-'])).count();
-        self.spend(actions * call.arguments.iter().map(|word| 1 + word.text.len()).sum::<usize>())?;
-        let search = Search::read(call.arguments);
-        let prints = search.actions.iter().all(|(action, _)| matches!(action, Action::Format | Action::Write(_)));
-        // Any file may pass the tests that go by more than names.
-        let listed = (prints && !search.shallow).then(|| Selection { partial: false, ..search.selected() });
-        search.selection.roots.iter().try_for_each(|root| self.touch_below(root, Access::Name, listed.as_ref()))?;
-        for (action, selection) in search.actions {
-            match action {
-                Action::Delete => self.touch(&output::names(selection), Access::Delete)?,
-                Action::Write(file) => self.touch(file, Access::Write)?,
-                Action::Execute { command, elsewhere } => self.execute_on(command, &selection, elsewhere)?,
-                Action::Format => {}
+pub fn find(host: &mut impl Host, call: &Invocation) -> Done {
+    // Each action keeps a copy of the tests before it.
+    let actions = call.arguments.iter().filter(|word| word.text.starts_with(['-'])).count();
+    host.spend(actions * call.arguments.iter().map(|word| 1 + word.text.len()).sum::<usize>())?;
+    let search = Search::read(call.arguments);
+    let prints = search.actions.iter().all(|(action, _)| matches!(action, FindAction::Format | FindAction::Write(_)));
+    // Any file may pass the tests that go by more than names.
+    let listed = (prints && !search.shallow).then(|| Selection { partial: false, ..search.selected() });
+    search.selection.roots.iter().try_for_each(|root| host.touch_below(root, Access::Name, listed.as_ref()))?;
+    for (action, selection) in search.actions {
+        match action {
+            FindAction::Delete => host.touch(&Text::listing(selection), Access::Delete)?,
+            FindAction::Write(file) => host.touch(file, Access::Write)?,
+            FindAction::Execute { command, in_their_folders } => {
+                execute_on(host, command, &selection, in_their_folders)?
             }
+            FindAction::Format => {}
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    pub(super) fn fd(&mut self, call: &Invocation) -> Done {
-        let Some(trailing) = call.trailing.filter(|_| call.has("-x")) else { return Ok(()) };
-        let mut command: Vec<_> =
-            call.operands[trailing..].iter().take_while(|word| word.text != ";").cloned().collect();
-        if command.iter().all(|word| !word.text.contains('{')) {
-            command.push(Text::new("{}"));
-        }
-        let mut roots: Vec<_> = call.roles().skip(1).map(|(_, root)| root.clone()).collect();
-        if roots.is_empty() {
-            roots.push(Text::new("."));
-        }
-        self.execute_on(&command, &Selection { roots, partial: true, ..Selection::default() }, false)
+pub fn fd(host: &mut impl Host, call: &Invocation) -> Done {
+    let Some(trailing) = call.trailing.filter(|_| call.has("-x")) else { return Ok(()) };
+    let mut command: Vec<_> = call.operands[trailing..].iter().take_while(|word| word.text != ";").cloned().collect();
+    if command.iter().all(|word| !word.text.contains('{')) {
+        command.push(Text::new("{}"));
     }
+    let mut roots: Vec<_> = call.roles().skip(1).map(|(_, root)| root.clone()).collect();
+    if roots.is_empty() {
+        roots.push(Text::new("."));
+    }
+    execute_on(host, &command, &Selection { roots, partial: true, ..Selection::default() }, false)
+}
 
-    /// Follows `command` with `{}` standing for the selected files, and perhaps in their folders.
-    fn execute_on(&mut self, command: &[Text], selection: &Selection, elsewhere: bool) -> Done {
-        for root in &selection.roots {
-            let mut found = super::files::inside(root, &Text::new(PLAIN));
-            let roots = match elsewhere && root.selection().is_none() {
-                true => self.locate(root).iter().map(Place::to_text).collect(),
-                false => vec![root.clone()],
-            };
-            found.origin = Some(Rc::new(Origin::Found(Selection { roots, ..selection.clone() })));
-            let words = self.substitute_all(command, "{}", &found)?;
-            self.conditionally(|this| {
-                this.subshell(|this| {
-                    if elsewhere {
-                        this.change_directory(&Text { origin: None, ..found.clone() })?;
-                    }
-                    this.run(&words)
-                })
-            })?;
-        }
-        Ok(())
+/// Follows `command` with `{}` standing for the selected files, and perhaps in their folders.
+fn execute_on(host: &mut impl Host, command: &[Text], selection: &Selection, in_their_folders: bool) -> Done {
+    for root in &selection.roots {
+        let mut found = root.child(&Text::new(PLAIN));
+        let roots = match in_their_folders && root.selection().is_none() {
+            true => host.locate(root).iter().map(Text::from).collect(),
+            false => vec![root.clone()],
+        };
+        found.provenance = Some(Rc::new(Provenance::Found(Selection { roots, ..selection.clone() })));
+        let words = xargs::substitute_all(host, command, "{}", &found)?;
+        host.conditionally(|host| {
+            host.subshell(|host| {
+                if in_their_folders {
+                    host.change_directory(&Text { provenance: None, ..found.clone() })?;
+                }
+                super::run(host, &words)
+            })
+        })?;
     }
+    Ok(())
 }

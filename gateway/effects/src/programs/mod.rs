@@ -1,155 +1,195 @@
 //! What starting a program does, as far as its arguments tell.
 
+mod awk;
 mod files;
 mod find;
 mod git;
-mod inline;
+mod host;
+mod interpreter;
 mod launch;
+mod names;
 mod options;
 mod output;
+mod patch;
+mod remote;
 mod sed;
 mod table;
 mod tools;
 mod xargs;
 
-use super::analysis::{Analysis, Done, STEP};
-use super::text::{self, Text};
-use super::{Access, Error, Run, paths};
+use sandgate_model::{Access, Certainty, Run, Word};
+
+use crate::budget::STEP;
+use crate::error::{Done, Error};
+use crate::paths::{self, ResolvedPath};
+use crate::text::{self, Text};
+use table::{Handler, OptionMode, Prints, Role, Trait};
+
+pub use host::{CopyKind, Host, ScriptStart, Startup};
+pub use launch::{PIPED_SCRIPT, streamed_script};
 pub use options::Invocation;
-use table::{Handler, Mode, Prints, Role};
-pub use table::{ProgramNames, program_names};
+pub use table::{ProgramNames, is_in_tables, is_shell, program_names};
 
-impl Analysis<'_> {
-    /// Follows a program or builtin that is started with `words`.
-    pub fn run(&mut self, words: &[Text]) -> Done {
-        let Some((first, arguments)) = words.split_first() else { return Ok(()) };
-        // The command cannot set the sandbox's own variables, so `${PYTHON:-python3}` is its default or as harmless.
-        if !first.wild
-            && let Some(default) = first.text.strip_prefix(text::GUESS)
-        {
-            let default = Some(first.derive(default)).filter(|default| !default.text.is_empty());
-            return self.nested(|this| this.run(&[default.as_slice(), arguments].concat()));
+/// Follows a program or builtin that is started with `words`.
+pub fn run(host: &mut impl Host, words: &[Text]) -> Done {
+    let Some((first, arguments)) = words.split_first() else { return Ok(()) };
+    // The command cannot set the sandbox's own variables, so `${PYTHON:-python3}` is its default or as harmless.
+    if !first.is_computed
+        && let Some(default) = first.text.strip_prefix(text::GUESS)
+    {
+        let default = Some(first.derive(default)).filter(|default| !default.text.is_empty());
+        return host.nested(|host| run(host, &[default.as_slice(), arguments].concat()));
+    }
+    let name = text::base_name(&first.text);
+    let is_known = text::is_known(name) && !(first.glob && text::has_glob(name));
+    let is_path = first.text.contains('/');
+    // As in `$(pg_config --bindir)/initdb`, unknown text before a slash is taken for a folder.
+    if !is_known || first.may_split && first.is_computed && !is_path {
+        if !is_own_program(host, first) {
+            host.recorder().hide("the program name is computed", first);
         }
-        let name = text::base_name(&first.text);
-        if !text::is_known(name) || first.glob && self.may_match_a_program(first) || first.spread && first.wild {
-            self.hide("the program name is computed", first);
-            self.write_output(&Text::join(words, "").obscured());
-            return Ok(());
+        host.run_file(first, arguments, ScriptStart::Executed)?;
+        host.streams().write(Text::join(words, "").unknown_derivative());
+        return Ok(());
+    }
+    // As in `uv run https://…`.
+    if first.is_url() {
+        host.recorder().hide_unexplained(interpreter::DOWNLOADED_CODE);
+    }
+    if let Some(subcommand) = name.strip_prefix("git-").filter(|rest| table::look_up("git").subcommand(rest).is_some())
+    {
+        return host.nested(|host| run(host, &[&[Text::new("git"), Text::new(subcommand)], arguments].concat()));
+    }
+    // `sg` changes the group, but it is also the short name of ast-grep.
+    let is_ast_grep = |word: &Text| {
+        matches!(word.text.as_str(), "run" | "scan" | "test" | "new" | "lsp")
+            || word.text.starts_with('-') && word.text != "-"
+    };
+    let mut program =
+        table::look_up(if name == "sg" && arguments.first().is_some_and(is_ast_grep) { "ast-grep" } else { name });
+    if is_path && program.handler == Some(Handler::Builtin) {
+        program = table::look_up("");
+    }
+    let mut call = Invocation::parse(program.names.first().unwrap_or(&name), program, arguments);
+    call.run_index = record_call(host, &call)?;
+    if is_path && let Some(script) = launch::streamed_script(host, first) {
+        host.recorder().hide("the program is read from a pipe", &script);
+    } else if is_path && program.names.is_empty() {
+        host.touch(first, Access::Read)?;
+    }
+    if program.handler != Some(Handler::Builtin) {
+        host.run_file(first, arguments, ScriptStart::Executed)?;
+    }
+    let started = match call.values_of(Role::Directory).next() {
+        Some(_) => act_in_directory(host, &call)?,
+        None => act(host, &call)?,
+    };
+    if !started {
+        output::print(host, &call)?;
+    }
+    // Whatever reads next gets an unknown rest.
+    if call.program.prints != Prints::Nothing && !matches!(call.name, "echo" | "printf") || call.name == "read" {
+        host.streams().consume_input();
+    }
+    Ok(())
+}
+
+/// Whether a name that is not fully known is a file in the workspace or in `/tmp`, as `build/test_*` is. Such a
+/// program is no more hidden than `./a.out`.
+fn is_own_program(host: &impl Host, name: &Text) -> bool {
+    let is_own = |path: &Text| {
+        let is_inside =
+            |place: &ResolvedPath| [host.site().workspace, "/tmp"].iter().any(|own| paths::holds(own, &place.path));
+        host.locate(path).iter().all(|place| place.is_fallback || is_inside(place))
+    };
+    match name.selection() {
+        // A bare `ls` prints names without a folder, which a shell looks up on its search path.
+        Some(found) if !name.text.contains('/') => {
+            found.roots.iter().all(|root| is_own(root) && (root.text != "." || !found.includes.is_empty()))
         }
-        // As in `uv run https://…`.
-        if first.is_url() {
-            self.hide_unexplained(inline::DOWNLOADED_CODE);
-        }
-        if let Some(subcommand) =
-            name.strip_prefix("git-").filter(|rest| table::look_up("git").subcommand(rest).is_some())
-        {
-            return self.nested(|this| this.run(&[&[Text::new("git"), Text::new(subcommand)], arguments].concat()));
-        }
-        let is_path = name.len() < first.text.len();
-        let mut program = table::look_up(name);
-        if is_path && program.handler == Some(Handler::Builtin) {
-            program = table::look_up("");
-        }
-        let call = Invocation::parse(program.names.first().unwrap_or(&name), program, arguments);
-        let index = self.record_call(&call)?;
-        if is_path && let Some(script) = self.streamed_script(first) {
-            self.hide("the program is read from a pipe", &script);
-        } else if is_path && program.names.is_empty() {
-            self.touch(first, Access::Read)?;
-        }
-        let started = match call.values_of(Role::Directory).next() {
-            Some(_) => self.elsewhere(&call)?,
-            None => self.act(&call)?,
-        };
-        if !started {
-            self.print(&call, index)?;
-        }
-        // Whatever reads next gets an unknown rest.
-        if call.program.prints != Prints::Nothing && !matches!(call.name, "echo" | "printf") || call.name == "read" {
-            self.spend_input();
-        }
+        _ => name.text.contains('/') && is_own(name),
+    }
+}
+
+fn record_call(host: &mut impl Host, call: &Invocation) -> Result<u32, Error> {
+    let words = |texts: &[Text]| texts.iter().map(Text::to_word).collect();
+    let is_builtin = call.program.handler == Some(Handler::Builtin);
+    let inputs = if is_builtin { Vec::new() } else { patch::inputs(host, call)? };
+    let mut run = Run {
+        input: inputs.iter().map(Text::shown).reduce(|all, next| all + "\n" + &next),
+        program: call.name.into(),
+        arguments: words(call.arguments),
+        subcommand: words(&call.subcommand),
+        options: call.options.iter().map(options::ParsedOption::to_flag).collect(),
+        operands: words(&call.operands),
+        variables: if is_builtin { Vec::new() } else { host.environment() },
+        directory: host.certain_directory(),
+        piped_from: host.input().map(Text::runs).unwrap_or_default(),
+        ..Run::default()
+    };
+    if call.program.is(Trait::Refs) {
+        let is_one_name =
+            |word: &&mut Word| word.certainty == Certainty::AnyWords && word.text.starts_with(char::is_alphanumeric);
+        run.arguments
+            .iter_mut()
+            .chain(&mut run.operands)
+            .filter(is_one_name)
+            .for_each(|word| word.certainty = Certainty::OneWord);
+    }
+    host.spend(run.input.as_ref().map_or(0, String::len) / 4)?;
+    let variables = run.variables.iter().map(|variable| STEP + variable.value.text.len());
+    let arguments = run.arguments.iter().map(|argument| STEP + argument.text.len());
+    let directory = run.directory.as_ref().map_or(0, String::len);
+    host.spend(
+        variables.chain(arguments).sum::<usize>() + STEP * run.options.len() + run.piped_from.len() + directory,
+    )?;
+    Ok(host.recorder().run(run, call.downloads()))
+}
+
+/// Acts in the directory that an option names.
+fn act_in_directory(host: &mut impl Host, call: &Invocation) -> Result<bool, Error> {
+    let mut started = false;
+    host.subshell(|host| {
+        call.values_of(Role::Directory).try_for_each(|directory| host.change_directory(directory))?;
+        started = act(host, call)?;
         Ok(())
-    }
+    })?;
+    Ok(started)
+}
 
-    /// A pattern such as `build/test_*` stands for the project's own programs, which are like script files.
-    fn may_match_a_program(&self, pattern: &Text) -> bool {
-        let name = text::base_name(&pattern.text);
-        let is_own = || {
-            let mut places = self.locate(pattern).into_iter().filter(|place| !place.stranded);
-            name != pattern.text && places.all(|place| paths::holds(self.site.workspace, &place.path))
-        };
-        let affixes = name.split_once('*').filter(|(start, end)| !text::has_glob(start) && !text::has_glob(end));
-        let is_unlike_any = |(start, end)| !table::names().any(|name| name.starts_with(start) && name.ends_with(end));
-        text::has_glob(name) && !(affixes.is_some_and(is_unlike_any) && is_own())
+/// Records what the program does, and says whether its output is that of something it started.
+fn act(host: &mut impl Host, call: &Invocation) -> Result<bool, Error> {
+    if call.is_in(OptionMode::Inert) {
+        return Ok(false);
     }
-
-    fn record_call(&mut self, call: &Invocation) -> Result<u32, Error> {
-        let words = |texts: &[Text]| texts.iter().map(Text::to_word).collect();
-        let run = Run {
-            program: call.name.into(),
-            arguments: words(call.arguments),
-            subcommand: words(&call.subcommand),
-            options: call.options.iter().map(options::Given::to_flag).collect(),
-            operands: words(&call.operands),
-            variables: if call.program.handler == Some(Handler::Builtin) { Vec::new() } else { self.environment() },
-            directory: self.certain_directory(),
-            piped_from: self.shell.input.as_ref().map(Text::runs).unwrap_or_default(),
-            ..Run::default()
-        };
-        let variables = run.variables.iter().map(|variable| STEP + variable.value.text.len());
-        let arguments = run.arguments.iter().map(|argument| STEP + argument.text.len());
-        let directory = run.directory.as_ref().map_or(0, String::len);
-        self.spend(
-            variables.chain(arguments).sum::<usize>() + STEP * run.options.len() + run.piped_from.len() + directory,
-        )?;
-        self.record(run)
+    files::touch_operands(host, call)?;
+    if call.name == "git" {
+        git::git(host, call)?;
     }
-
-    /// Acts in the directory that an option names.
-    fn elsewhere(&mut self, call: &Invocation) -> Result<bool, Error> {
-        let mut started = false;
-        self.subshell(|this| {
-            call.values_of(Role::Directory).try_for_each(|directory| this.change_directory(directory))?;
-            started = this.act(call)?;
-            Ok(())
-        })?;
-        Ok(started)
+    match call.program.handler {
+        None if call.program.is(Trait::Elsewhere) => remote::follow(host, call, |host| {
+            // What it prints is not known, since the other side may add anything.
+            host.capture(|host| launch::launch(host, call).map(drop)).map(drop)
+        }),
+        None => return launch::launch(host, call),
+        Some(Handler::InPlace) => tools::in_place(host, call),
+        Some(Handler::Patch) => patch::apply(host, call),
+        Some(Handler::Env) => return launch::env(host, call),
+        Some(Handler::Shell) => return launch::start_shell(host, call),
+        Some(Handler::Xargs) => return xargs::xargs(host, call).map(|()| true),
+        Some(Handler::Builtin) => host.builtin(call),
+        Some(Handler::Interpreter) => interpreter::follow(host, call),
+        Some(Handler::Awk) => awk::awk(host, call),
+        Some(Handler::Find) => find::find(host, call),
+        Some(Handler::Fd) => find::fd(host, call),
+        Some(Handler::Parallel) => xargs::parallel(host, call),
+        Some(Handler::Tar) => tools::tar(host, call),
+        Some(Handler::Dd) => tools::dd(host, call),
+        Some(Handler::Sqlite) => tools::sqlite(host, call),
+        Some(Handler::Sed) => sed::sed(host, call),
+        Some(Handler::Expect) => tools::expect(host, call),
+        Some(Handler::Download) => tools::download(host, call),
+        Some(Handler::Forward) => launch::start(host, &[call.subcommand.as_slice(), &call.operands].concat()),
     }
-
-    /// Records what the program does, and says whether its output is that of something it started.
-    fn act(&mut self, call: &Invocation) -> Result<bool, Error> {
-        if call.is_in(Mode::Inert) {
-            return Ok(false);
-        }
-        self.touch_operands(call)?;
-        if call.name == "git" {
-            self.git(call)?;
-        }
-        match call.program.handler {
-            None => return self.launch(call),
-            Some(Handler::Env) => return self.env(call),
-            Some(Handler::Shell) => return self.start_shell(call),
-            Some(Handler::Xargs) => return self.xargs(call).map(|()| true),
-            Some(Handler::Builtin) => self.builtin(call),
-            Some(Handler::Interpreter) => self.interpreter(call),
-            Some(Handler::Awk) => self.awk(call),
-            Some(Handler::Find) => self.find(call),
-            Some(Handler::Fd) => self.fd(call),
-            Some(Handler::Parallel) => self.parallel(call),
-            Some(Handler::Tar) => self.tar(call),
-            Some(Handler::Dd) => self.dd(call),
-            Some(Handler::Sqlite) => self.sqlite(call),
-            Some(Handler::Sed) => self.sed(call),
-            Some(Handler::Expect) => self.expect(call),
-            Some(Handler::Download) => self.download(call),
-            Some(Handler::Forward) => self.start(&[call.subcommand.as_slice(), &call.operands].concat()),
-        }
-        .map(|()| false)
-    }
-
-    fn spend_input(&mut self) {
-        if let Some(input) = self.shell.input.as_mut().filter(|input| input.origin.is_none()) {
-            *input = input.obscured();
-        }
-    }
+    .map(|()| false)
 }

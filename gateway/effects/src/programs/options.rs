@@ -1,7 +1,8 @@
 //! The one option parser.
 
-use super::table::{Arity, Mode, OptionSpec, Program, Role, Trait};
-use crate::Flag;
+use sandgate_model::Flag;
+
+use super::table::{self, Arity, OptionMode, OptionSpec, Program, Role, Trait};
 use crate::text::Text;
 
 /// A program with its arguments sorted out.
@@ -12,21 +13,23 @@ pub struct Invocation<'a> {
     pub(super) root: &'static Program,
     pub(super) program: &'static Program,
     pub(super) subcommand: Vec<Text>,
-    pub options: Vec<Given>,
+    pub options: Vec<ParsedOption>,
     pub operands: Vec<Text>,
     /// How many operands came before `--`, or before an option that ends the options.
     pub(super) trailing: Option<usize>,
     /// Where the subcommand starts among the arguments.
     pub(super) subcommand_at: usize,
+    /// The index of its run among the effects, once that is recorded.
+    pub(super) run_index: u32,
 }
 
 /// An option that was given.
-pub struct Given {
+pub struct ParsedOption {
     spec: Result<&'static OptionSpec, String>,
     pub value: Option<Text>,
 }
 
-impl Given {
+impl ParsedOption {
     pub fn is(&self, name: &str) -> bool {
         self.spec.as_ref().map_or_else(|unknown| unknown == name, |spec| spec.names.contains(&name))
     }
@@ -37,10 +40,14 @@ impl Given {
 
     /// The value of an unknown option may well be a file.
     pub(super) fn role(&self) -> Role {
-        self.spec.as_ref().map_or(Role::Name, |spec| spec.role)
+        match &self.spec {
+            Ok(spec) => spec.role,
+            Err(name) if is_filter(name) => Role::Text,
+            Err(_) => Role::Read,
+        }
     }
 
-    pub(super) fn modes(&self) -> &'static [Mode] {
+    pub(super) fn modes(&self) -> &'static [OptionMode] {
         self.spec.as_ref().map_or(&[], |spec| &spec.modes)
     }
 
@@ -66,9 +73,11 @@ impl<'a> Invocation<'a> {
             operands,
             trailing: None,
             subcommand_at: 0,
+            run_index: 0,
         };
         let depth = root.depth.max(usize::from(!root.subcommands.is_empty()));
-        let mut parser = Parser { call, rest: arguments, parents: Vec::new(), depth, open: !root.is(Trait::Verbatim) };
+        let mut parser =
+            OptionParser { call, rest: arguments, parents: Vec::new(), depth, open: !root.is(Trait::Verbatim) };
         if root.is(Trait::Bundled)
             && let [first, rest @ ..] = arguments
             && first.text.bytes().all(|byte| byte.is_ascii_alphabetic())
@@ -94,22 +103,34 @@ impl<'a> Invocation<'a> {
         self.options.iter().filter(move |option| option.role() == role).filter_map(|option| option.value.as_ref())
     }
 
-    pub(super) fn modes(&self) -> impl Iterator<Item = Mode> {
-        self.options.iter().flat_map(Given::modes).copied()
+    pub(super) fn modes(&self) -> impl Iterator<Item = OptionMode> {
+        self.options.iter().flat_map(ParsedOption::modes).copied()
     }
 
-    pub(super) fn is_in(&self, mode: Mode) -> bool {
+    pub(super) fn is_in(&self, mode: OptionMode) -> bool {
         self.modes().any(|given| given == mode)
     }
 
     /// The roles of the first operands, less one that an option stands in for.
     pub(super) fn leading(&self) -> &'static [Role] {
         let all = &self.program.leading;
-        &all[all.len().min(usize::from(self.is_in(Mode::Given)))..]
+        &all[all.len().min(usize::from(self.is_in(OptionMode::Given)))..]
     }
 }
 
-struct Parser<'a> {
+/// Whether the name of an option says that its value is a pattern of files to leave out, as in `--extend-exclude`.
+fn is_filter(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let name = name.trim_end_matches('s');
+    let kinds = ["pattern", "glob", "dir", "directorie", "folder", "regex", "path", "name"];
+    let stem = kinds.iter().find_map(|kind| name.strip_suffix(kind)).unwrap_or(name).trim_end_matches(['-', '_']);
+    // `--ignore-path` names a file of patterns, and `--no-ignore` takes no value.
+    ["exclude", "ignore", "skip", "omit"].iter().any(|verb| stem.ends_with(verb))
+        && !name.starts_with("--no-")
+        && name != "--ignore-path"
+}
+
+struct OptionParser<'a> {
     call: Invocation<'a>,
     rest: &'a [Text],
     /// The outer commands whose options still apply.
@@ -120,7 +141,7 @@ struct Parser<'a> {
     open: bool,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> OptionParser<'a> {
     fn next(&mut self) -> Option<&'a Text> {
         self.rest.split_off_first()
     }
@@ -176,7 +197,10 @@ impl<'a> Parser<'a> {
         // Go's flag package takes one dash or two.
         let plain = if self.call.root.is(Trait::Whole) && name.starts_with("--") { &name[1..] } else { name };
         let spec = self.find(name).or_else(|| self.find(plain)).or_else(|| self.complete(name));
-        self.push(spec.ok_or_else(|| name.into()), joined);
+        let takes_next = spec.is_none() && joined.is_none() && is_filter(name);
+        let next = self.rest.first().filter(|next| takes_next && !next.text.starts_with('-'));
+        let value = joined.or_else(|| next.and_then(|_| self.next().cloned()));
+        self.push(spec.ok_or_else(|| name.into()), value);
     }
 
     /// With `detached`, each option that takes a value takes the next word.
@@ -209,11 +233,11 @@ impl<'a> Parser<'a> {
             if value.is_none() && matches!(spec.arity, Arity::One | Arity::Two) {
                 value = self.next().cloned();
             }
-            if spec.modes.contains(&Mode::Last) {
+            if spec.modes.contains(&OptionMode::Last) {
                 self.close();
             }
         }
-        self.call.options.push(Given { spec, value });
+        self.call.options.push(ParsedOption { spec, value });
     }
 
     fn operand(&mut self, word: &Text) {
@@ -255,7 +279,8 @@ impl<'a> Parser<'a> {
         self.depth -= 1;
         if known.is_some() || outer.is(Trait::Local) {
             self.parents.extend(Some(outer).filter(|outer| !outer.is(Trait::Local)));
-            self.call.program = known.unwrap_or_else(|| super::table::look_up(""));
+            self.open &= !known.is_some_and(|known| known.is(Trait::Verbatim));
+            self.call.program = known.unwrap_or_else(|| table::look_up(""));
             self.depth =
                 self.depth.max(self.call.program.depth).max(usize::from(!self.call.program.subcommands.is_empty()));
         }

@@ -1,151 +1,164 @@
 //! What a program writes to its standard output, for when a substitution or a pipe reads it.
 
-use std::rc::Rc;
+use sandgate_model::Access;
 
-use super::Invocation;
-use super::table::{Handler, Mode, Prints, Role};
-use crate::analysis::{Analysis, Done};
-use crate::shell::escapes::{Style, unescape};
-use crate::text::{self, GUESS, Origin, PLAIN, Selection, Text, UNKNOWN};
-use crate::{Access, Error, secrets};
+use super::table::{Handler, OptionMode, Prints, Role};
+use super::{Host, Invocation, find, names};
+use crate::error::{Done, Error};
+use crate::escapes::{Style, unescape};
+use crate::secrets;
+use crate::text::{self, GUESS, PLAIN, Selection, Text, UNKNOWN};
 
-impl Analysis<'_> {
-    pub(super) fn write_output(&mut self, text: &Text) {
-        if let Some(output) = &mut self.shell.output {
-            output.push(text);
-        }
+/// Adds the output of a run.
+pub fn print(host: &mut impl Host, call: &Invocation) -> Done {
+    if call.name == "printf"
+        && let [option, name, arguments @ ..] = call.arguments
+        && option.text == "-v"
+    {
+        let value = printf(host, arguments)?.unwrap_or_else(Text::computed);
+        return host.assign(name, value);
     }
-
-    /// Adds the output of the run at `index`.
-    pub(super) fn print(&mut self, call: &Invocation, index: u32) -> Done {
-        if call.name == "printf"
-            && let [option, name, arguments @ ..] = call.arguments
-            && option.text == "-v"
+    if host.streams().output.is_none() {
+        return Ok(());
+    }
+    let input = host.input().filter(|_| !matches!(call.name, "echo" | "printf"));
+    let filters_input = call.roles().all(|(role, _)| matches!(role, Role::Text | Role::Code));
+    let filters_names = filters_input && input.is_some_and(Text::is_plain);
+    let mut sources: Vec<_> =
+        call.arguments.iter().chain(input).flat_map(|text| &text.sources).copied().chain([call.run_index]).collect();
+    let known = match call.program.prints {
+        _ if call.is_in(OptionMode::Lists) => Some(listing(call)),
+        _ if names::prints_names(call) => Some(Text::new(PLAIN)),
+        Prints::Lines if filters_names => Some(Text::new(PLAIN)),
+        Prints::Parts => (filters_names && names::keeps_names(call)).then(|| Text::new(PLAIN)),
+        _ if call.is_in(OptionMode::Plain) && plain(call) => Some(Text::new(PLAIN)),
+        Prints::Nothing
+            if !call.has("-p") && !call.has("--help") && !call.has("--verbose") && !call.operands.is_empty() =>
         {
-            let value = self.printf(arguments)?.unwrap_or_else(Text::wild);
-            return self.assign_named(name, value);
-        }
-        if self.shell.output.is_none() {
             return Ok(());
         }
-        let input = self.shell.input.as_ref().filter(|_| !matches!(call.name, "echo" | "printf"));
-        let sources: Vec<_> =
-            call.arguments.iter().chain(input).flat_map(|text| &text.sources).copied().chain([index]).collect();
-        let known = match call.program.prints {
-            _ if call.is_in(Mode::Lists) => Some(listing(call)),
-            _ if call.is_in(Mode::Plain) && plain(call) => Some(Text::new(PLAIN)),
-            Prints::Nothing
-                if !call.has("-p") && !call.has("--help") && !call.has("--verbose") && !call.operands.is_empty() =>
-            {
-                return Ok(());
-            }
-            Prints::Nothing
-                if call.arguments.is_empty() && matches!(call.name, "true" | "false" | ":" | "cd" | "wait") =>
-            {
-                return Ok(());
-            }
-            Prints::Nothing | Prints::Anything => None,
-            Prints::Plain => (plain(call) && call.operands.len() >= call.leading().len()).then(|| Text::new(PLAIN)),
-            Prints::Names => Some(listing(call)),
-            Prints::Lines => input
-                .and_then(Text::selection)
-                .filter(|_| call.roles().all(|(role, _)| role == Role::Text))
-                .map(|found| {
-                    names(Selection {
-                        partial: found.partial || !matches!(call.name, "sort" | "uniq"),
-                        ..found.clone()
-                    })
-                }),
-            Prints::Known => self.known_output(call)?,
-        };
-        let mut output = known.unwrap_or_else(|| Text::default().obscured());
-        output.add_sources(&sources);
-        self.spend(output.text.len() + sources.len())?;
-        self.write_output(&output);
-        Ok(())
+        Prints::Nothing if call.arguments.is_empty() && matches!(call.name, "true" | "false" | ":" | "cd" | "wait") => {
+            return Ok(());
+        }
+        Prints::Nothing | Prints::Anything => None,
+        Prints::Plain => (plain(call) && call.operands.len() >= call.leading().len()).then(|| Text::new(PLAIN)),
+        Prints::Names => Some(listing(call)),
+        Prints::Lines => input.and_then(Text::selection).filter(|_| filters_input).map(|found| {
+            Text::listing(Selection {
+                partial: found.partial || !matches!(call.name, "sort" | "uniq"),
+                ..found.clone()
+            })
+        }),
+        Prints::Known => known_output(host, call)?,
+    };
+    let mut output = known.unwrap_or_else(|| Text::default().unknown_derivative());
+    for file in call.all_of(Role::Read).filter(|_| output.is_computed) {
+        sources.extend(host.read_file(file)?.sources);
     }
+    output.add_sources(&sources);
+    host.spend(output.text.len() + sources.len())?;
+    host.streams().write(output);
+    Ok(())
+}
 
-    fn known_output(&mut self, call: &Invocation) -> Result<Option<Text>, Error> {
-        let input = || self.shell.input.clone().filter(|_| call.operands.iter().all(|operand| operand.text == "-"));
-        let mut line = match (call.name, call.operands.as_slice()) {
-            _ if call.program.handler == Some(Handler::Find) => return Ok(super::find::listing(call)),
-            ("echo", _) => return Ok(echo(call.arguments, self.shell.is_bash)),
-            ("printf", _) => return self.printf(call.arguments),
-            ("tee", _) => return Ok(self.shell.input.clone()),
-            ("cat", [only]) if only.pipe().is_some() => {
-                return Ok(only.pipe().filter(|_| call.options.is_empty()).cloned());
-            }
-            ("cat", _) => return Ok(input().filter(|_| call.options.is_empty())),
-            ("base64", _) if call.has("-d") => {
-                let decoded = input().and_then(|input| secrets::decode_base64(input.literal()?.trim().as_bytes()));
-                return Ok(decoded
-                    .and_then(|bytes| String::from_utf8(bytes).ok())
-                    .map(|text| Text::new(text::without_markers(&text).replace('\0', ""))));
-            }
-            ("seq", _) if plain(call) => Text { spread: true, ..Text::new(PLAIN) },
-            ("pwd", _) => self.working_directory(),
-            ("dirname", [_, ..]) => Text::join(&call.operands.iter().map(directory_name).collect::<Vec<_>>(), "\n"),
-            ("basename", [path]) => path.derive(text::base_name(&path.text)),
-            ("basename", [path, suffix]) if path.literal().is_some() && !path.glob && call.options.is_empty() => {
-                let name = text::base_name(&path.text);
-                path.derive(name.strip_suffix(&suffix.text).unwrap_or(name))
-            }
-            ("realpath" | "readlink", [path]) if call.options.iter().all(|option| option.value.is_none()) => {
-                let mut absolute = if path.prefix().is_empty() || path.text.starts_with('/') {
-                    Text::default()
-                } else {
-                    super::files::inside(&self.working_directory(), &Text::default())
-                };
-                absolute.push(path);
-                absolute
-            }
-            ("which" | "command" | "type", [name]) => name.derive(format!("/{PLAIN}/{}", name.text)),
-            ("mktemp", _) if plain(call) => {
-                let folder =
-                    call.values("-p").next().or(call.operands.first()).map_or_else(|| Text::new("/tmp/"), Text::clone);
-                let made = folder.derive(format!("{}{}{PLAIN}", folder.text, if call.has("-p") { "/" } else { "" }));
-                self.touch(&made, Access::Write)?;
-                made
-            }
-            ("git", []) if call.has("--show-toplevel") && self.working_directory().text == self.site.workspace => {
-                Text::new(format!("{GUESS}{}", self.site.workspace))
-            }
-            ("git", _) if plain(call) => Text::new(PLAIN),
-            _ => return Ok(None),
+fn known_output(host: &mut impl Host, call: &Invocation) -> Result<Option<Text>, Error> {
+    let input = || host.input().cloned().filter(|_| call.operands.iter().all(|operand| operand.text == "-"));
+    let mut line = match (call.name, call.operands.as_slice()) {
+        _ if call.program.handler == Some(Handler::Find) => return Ok(find::listing(call)),
+        ("echo", _) => return Ok(echo(call.arguments, host.is_bash())),
+        ("printf", _) => return printf(host, call.arguments),
+        ("tee", _) => return Ok(host.input().cloned().map(passed_on)),
+        ("cat", _) if call.options.is_empty() => return concatenate(host, &call.operands),
+        ("base64", _) if call.has("-d") => {
+            let decoded = input().and_then(|input| secrets::decode_base64(input.literal()?.trim().as_bytes()));
+            return Ok(decoded
+                .and_then(|bytes| String::from_utf8(bytes).ok())
+                .map(|text| Text::new(text::without_markers(&text).replace('\0', ""))));
+        }
+        ("seq", _) if plain(call) => Text { may_split: true, ..Text::new(PLAIN) },
+        ("pwd", _) => host.working_directory(),
+        ("dirname", [_, ..]) => Text::join(&call.operands.iter().map(directory_name).collect::<Vec<_>>(), "\n"),
+        ("basename", [path]) => path.derive(text::base_name(&path.text)),
+        ("basename", [path, suffix]) if path.literal().is_some() && !path.glob && call.options.is_empty() => {
+            let name = text::base_name(&path.text);
+            path.derive(name.strip_suffix(&suffix.text).unwrap_or(name))
+        }
+        ("realpath" | "readlink", [path]) if call.options.iter().all(|option| option.value.is_none()) => {
+            let mut absolute = if path.prefix().is_empty() || path.text.starts_with('/') {
+                Text::default()
+            } else {
+                host.working_directory().child(&Text::default())
+            };
+            absolute.push(path);
+            absolute
+        }
+        ("which" | "command" | "type", [name]) => name.derive(format!("/{PLAIN}/{}", name.text)),
+        ("mktemp", _) if plain(call) => {
+            let folder =
+                call.values("-p").next().or(call.operands.first()).map_or_else(|| Text::new("/tmp/"), Text::clone);
+            let made = folder.derive(format!("{}{}{PLAIN}", folder.text, if call.has("-p") { "/" } else { "" }));
+            host.touch(&made, Access::Write)?;
+            made
+        }
+        ("git", []) if call.has("--show-toplevel") && host.working_directory().text == host.site().workspace => {
+            Text::new(format!("{GUESS}{}", host.site().workspace))
+        }
+        ("git", _) if plain(call) => Text::new(PLAIN),
+        _ => return Ok(None),
+    };
+    line.push_str("\n");
+    Ok(Some(line))
+}
+
+fn concatenate(host: &mut impl Host, files: &[Text]) -> Result<Option<Text>, Error> {
+    let standard_input = [Text::new("-")];
+    let mut whole = Text::default();
+    for file in if files.is_empty() { &standard_input } else { files } {
+        let content = match file.pipe() {
+            Some(content) => Some(content.clone()),
+            None if file.text == "-" => host.input().cloned().map(passed_on),
+            None => Some(host.read_file(file)?),
         };
-        line.push_str("\n");
-        Ok(Some(line))
+        let Some(content) = content else { return Ok(None) };
+        host.spend(content.text.len())?;
+        whole.push(&content);
     }
+    Ok(Some(whole))
+}
 
-    fn printf(&mut self, arguments: &[Text]) -> Result<Option<Text>, Error> {
-        let arguments = &arguments[usize::from(arguments.first().is_some_and(|first| first.text == "--"))..];
-        let Some((Some(format), mut rest)) = arguments.split_first().map(|(format, rest)| (format.literal(), rest))
-        else {
-            return Ok(None);
-        };
-        let mut output = Text::default();
-        loop {
-            self.spend(format.len())?;
-            let (mut format, left) = (format, rest.len());
-            while let Some((before, after)) = format.split_once('%') {
-                output.push(&unescaped(&Text::new(before), Style::C));
-                match after.bytes().next() {
-                    Some(b'%') => output.push_str("%"),
-                    Some(b's') => rest.split_off_first().into_iter().for_each(|argument| output.push(argument)),
-                    Some(b'b') => rest
-                        .split_off_first()
-                        .into_iter()
-                        .for_each(|argument| output.push(&unescaped(argument, Style::Echo))),
-                    _ => return Ok(None),
-                }
-                format = &after[1..];
+fn printf(host: &mut impl Host, arguments: &[Text]) -> Result<Option<Text>, Error> {
+    let arguments = &arguments[usize::from(arguments.first().is_some_and(|first| first.text == "--"))..];
+    let Some((Some(format), mut rest)) = arguments.split_first().map(|(format, rest)| (format.literal(), rest)) else {
+        return Ok(None);
+    };
+    let mut output = Text::default();
+    loop {
+        host.spend(format.len())?;
+        let mut format = format;
+        let left = rest.len();
+        while let Some((before, after)) = format.split_once('%') {
+            output.push(&unescaped(&Text::new(before), Style::C));
+            match after.bytes().next() {
+                Some(b'%') => output.push_str("%"),
+                Some(b's') => rest.split_off_first().into_iter().for_each(|argument| output.push(argument)),
+                Some(b'b') => rest
+                    .split_off_first()
+                    .into_iter()
+                    .for_each(|argument| output.push(&unescaped(argument, Style::Echo))),
+                _ => return Ok(None),
             }
-            output.push(&unescaped(&Text::new(format), Style::C));
-            if rest.is_empty() || rest.len() == left {
-                return Ok(Some(output));
-            }
+            format = &after[1..];
+        }
+        output.push(&unescaped(&Text::new(format), Style::C));
+        if rest.is_empty() || rest.len() == left {
+            return Ok(Some(output));
         }
     }
+}
+
+/// A file's content counts as computed once it has gone through a program.
+fn passed_on(input: Text) -> Text {
+    Text { is_computed: input.is_computed || input.file().is_some() && input.literal().is_none(), ..input }
 }
 
 /// dash's `echo` always reads escapes, and bash's only after `-e`.
@@ -172,12 +185,16 @@ fn echo(arguments: &[Text], is_bash: bool) -> Option<Text> {
 
 fn unescaped(text: &Text, style: Style) -> Text {
     let plain = unescape(&text.text, style);
-    Text { wild: text.wild || text.literal().is_some() && !text::is_known(&plain), text: plain, ..text.clone() }
+    Text {
+        is_computed: text.is_computed || text.literal().is_some() && !text::is_known(&plain),
+        text: plain,
+        ..text.clone()
+    }
 }
 
 fn directory_name(path: &Text) -> Text {
     let parent = match path.text.trim_end_matches('/').rsplit_once('/') {
-        _ if text::base_name(&path.text).contains(UNKNOWN) => return Text { origin: None, ..path.clone() },
+        _ if text::base_name(&path.text).contains(UNKNOWN) => return Text { provenance: None, ..path.clone() },
         Some(("", _)) => "/",
         Some((parent, _)) => parent,
         None if path.text.starts_with('/') => "/",
@@ -217,9 +234,5 @@ fn listing(call: &Invocation) -> Text {
             [] => call.has("-A"),
             patterns => call.has("-d") && patterns.iter().all(|pattern| pattern.glob),
         };
-    names(Selection { roots, partial: !lists_all, ..Selection::default() })
-}
-
-pub(super) fn names(selection: Selection) -> Text {
-    Text { origin: Some(Rc::new(Origin::Found(selection))), ..Text::new(format!("{UNKNOWN}\n")) }
+    Text::listing(Selection { roots, partial: !lists_all, ..Selection::default() })
 }

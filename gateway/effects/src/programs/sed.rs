@@ -1,29 +1,27 @@
 //! sed's own commands, which can read (`r`), write (`w`) and run (`e`).
 
-use super::Invocation;
-use super::table::Role;
-use crate::Access;
-use crate::analysis::{Analysis, Done};
-use crate::shell::unless_unparsable;
+use sandgate_model::Access;
 
-impl Analysis<'_> {
-    pub(super) fn sed(&mut self, call: &Invocation) -> Done {
-        for script in call.all_of(Role::Code) {
-            let mut rest = script.text.as_str();
-            while let Some((command, argument, after)) = sed_command(rest) {
-                let argument = script.derive(argument.trim_start().trim_end_matches('\\'));
-                match command {
-                    'r' | 'R' => self.touch(&argument, Access::Read)?,
-                    'w' | 'W' => self.touch(&argument, Access::Write)?,
-                    'e' if argument.text.is_empty() => self.hide_unexplained("sed runs its input as commands"),
-                    'e' => unless_unparsable(self.start_script(&argument))?,
-                    _ => {}
-                }
-                rest = after;
+use super::table::Role;
+use super::{Host, Invocation, launch};
+use crate::error::{Done, unless_unparsable};
+
+pub fn sed(host: &mut impl Host, call: &Invocation) -> Done {
+    for script in call.all_of(Role::Code) {
+        let mut rest = script.text.as_str();
+        while let Some((command, argument, after)) = sed_command(rest) {
+            let argument = script.derive(argument.trim_start().trim_end_matches('\\'));
+            match command {
+                'r' | 'R' => host.touch(&argument, Access::Read)?,
+                'w' | 'W' => host.touch(&argument, Access::Write)?,
+                'e' if argument.text.is_empty() => host.recorder().hide_unexplained("sed runs its input as commands"),
+                'e' => unless_unparsable(launch::start_script(host, &argument))?,
+                _ => {}
             }
+            rest = after;
         }
-        Ok(())
     }
+    Ok(())
 }
 
 /// The next command that matters, its argument, and the rest of the script. The flags of `s` count as commands.

@@ -37,8 +37,14 @@ pub enum Role {
     Target,
     /// The directory to work in.
     Directory,
-    /// Text that reads a file if it has `@file` in it.
+    /// Text that reads a file if it has `@file` or `file://` in it.
     Data,
+    /// A file that is read in place of the standard input.
+    Input,
+    /// A file that is read, perhaps after `key=`.
+    Keyed,
+    /// A path that a container gets, with its place there.
+    Mount,
     /// git's `revision:path`, or a path.
     Object,
     Include,
@@ -60,7 +66,7 @@ pub enum Role {
 /// What an option changes.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Mode {
+pub enum OptionMode {
     Recursive,
     /// Nothing is started or changed.
     Inert,
@@ -107,7 +113,7 @@ pub enum Trait {
     /// Its command is what follows `--`, or an option that ends the options.
     Trailing,
     /// It takes its script from its input, whatever its operands are.
-    Fed,
+    ReadsScript,
     /// A Python module that is no program of its own.
     Module,
     /// Its command runs in the shell itself.
@@ -121,6 +127,16 @@ pub enum Trait {
     Bundled,
     /// What looks like an option is an operand.
     Verbatim,
+    /// Its command or script runs outside the sandbox.
+    Elsewhere,
+    /// Without a command, it starts a shell that reads its input.
+    StartsShell,
+    /// Its command is a package's name, perhaps with a version.
+    Packages,
+    /// It saves its input in the files that it writes.
+    Saves,
+    /// An operand with a fixed start, such as `v$(cat VERSION)`, is one name.
+    Refs,
 }
 
 /// A program that needs code of its own.
@@ -144,6 +160,9 @@ pub enum Handler {
     /// Its subcommand is another program, as in `uv pip`.
     Forward,
     Download,
+    Patch,
+    /// It reads the file after `-f`, and rewrites it if an option says so.
+    InPlace,
 }
 
 /// What a program writes to its standard output.
@@ -159,6 +178,8 @@ pub enum Prints {
     Names,
     /// Some lines of its input.
     Lines,
+    /// Parts of its input, perhaps rewritten.
+    Parts,
     /// What `output.rs` works out.
     Known,
 }
@@ -177,7 +198,7 @@ pub struct OptionSpec {
     pub names: Vec<&'static str>,
     pub arity: Arity,
     pub role: Role,
-    pub modes: Vec<Mode>,
+    pub modes: Vec<OptionMode>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -193,6 +214,8 @@ pub struct Program {
     pub last: Option<Role>,
     /// The role of the working directory when no operand has it.
     pub here: Option<Role>,
+    /// The files that it reads and may print without being given their names.
+    pub reads: Vec<&'static str>,
     pub traits: Vec<Trait>,
     pub handler: Option<Handler>,
     pub prints: Prints,
@@ -242,6 +265,7 @@ impl Program {
                 role => self.leading.push(named(role)),
             },
             (_, Some(("here", role))) => self.here = Some(named(role)),
+            (_, Some(("reads", path))) => self.reads.push(path),
             (_, Some(("does", handler))) => self.handler = Some(named(handler)),
             (_, Some(("prints", prints))) => self.prints = named(prints),
             (_, Some(("depth", depth))) => self.depth = depth.parse().expect("a depth is a number"),
@@ -291,9 +315,12 @@ static PROGRAMS: LazyLock<HashMap<&'static str, &'static Program>> = LazyLock::n
 
 static UNKNOWN: LazyLock<Program> = LazyLock::new(|| Program { repeated: Some(Role::Read), ..Program::default() });
 
-/// Every name that has an entry.
-pub fn names() -> impl Iterator<Item = &'static str> {
-    PROGRAMS.keys().copied()
+pub fn is_in_tables(name: &str) -> bool {
+    !look_up(name).names.is_empty()
+}
+
+pub fn is_shell(name: &str) -> bool {
+    look_up(name).handler == Some(Handler::Shell)
 }
 
 /// The entry for a file name such as `pip3.12`. A program without one is taken to read its operands.

@@ -1,111 +1,114 @@
 //! `xargs` and `parallel`, which make arguments of their input.
 
-use super::Invocation;
-use super::launch::COMPUTED_SCRIPT;
-use crate::Error;
-use crate::analysis::{Analysis, Done, STEP};
-use crate::shell::Startup;
-use crate::shell::escapes::{Style, unescape};
-use crate::text::{self, Text, UNKNOWN};
+use super::launch::{self, COMPUTED_SCRIPT};
+use super::{Host, Invocation, Startup};
+use crate::budget::STEP;
+use crate::error::{Done, Error};
+use crate::escapes::{Style, unescape};
+use crate::text::{NUMBER, PLAIN, Text, UNKNOWN};
 
-impl Analysis<'_> {
-    pub(super) fn xargs(&mut self, call: &Invocation) -> Done {
-        let echo = [Text::new("echo")];
-        let command = if call.operands.is_empty() { &echo } else { call.operands.as_slice() };
-        let replacing = call.options.iter().find(|option| option.is("-I") || option.is("-i"));
-        let mark = replacing.map(|option| option.value.as_ref().map_or("{}", |mark| &mark.text));
-        let delimiter = match call.values("-d").next() {
-            Some(delimiter) => unescape(&delimiter.text, Style::C).chars().next(),
-            None if call.has("-0") => Some('\0'),
-            None => None,
-        };
-        let items = self.items(call, delimiter, mark.is_some());
-        let size = match call.values("-n").next() {
-            _ if mark.is_some() => 1,
-            Some(size) => size.text.parse().unwrap_or(1),
-            None => items.len(),
-        };
-        self.without_input(|this| {
-            if items.is_empty() {
-                return this.start(command);
-            }
-            items.chunks(size.max(1)).try_for_each(|chunk| {
-                let words = match mark {
-                    Some(mark) => this.substitute_all(command, mark, &Text { spread: false, ..chunk[0].clone() })?,
-                    None => [command, chunk].concat(),
-                };
-                this.spend(STEP * words.len())?;
-                this.start(&words)
-            })
-        })
-    }
-
-    /// GNU parallel joins its command into a shell script, and without one runs each item.
-    pub(super) fn parallel(&mut self, call: &Invocation) -> Done {
-        let mut lists = call.operands.split(|word| word.text.starts_with(":::"));
-        let mut script = Text::join(lists.next().unwrap_or_default(), " ");
-        let mut items = lists.collect::<Vec<_>>().concat();
+pub fn xargs(host: &mut impl Host, call: &Invocation) -> Done {
+    let echo = [Text::new("echo")];
+    let command = if call.operands.is_empty() { &echo } else { call.operands.as_slice() };
+    let replacing = call.options.iter().find(|option| option.is("-I") || option.is("-i"));
+    let mark = replacing.map(|option| option.value.as_ref().map_or("{}", |mark| &mark.text));
+    let delimiter = match call.values("-d").next() {
+        Some(delimiter) => unescape(&delimiter.text, Style::C).chars().next(),
+        None if call.has("-0") => Some('\0'),
+        None => None,
+    };
+    let items = input_items(host, call, delimiter, mark.is_some());
+    let size = match call.values("-n").next() {
+        _ if mark.is_some() => 1,
+        Some(size) => size.text.parse().unwrap_or(1),
+        None => items.len(),
+    };
+    without_input(host, |host| {
         if items.is_empty() {
-            items = self.items(call, Some('\n'), true);
+            return launch::start(host, command);
         }
-        let is_bare = script.text.is_empty();
-        if !script.text.contains('{') {
-            script.push_str(" {}");
-        }
-        script.text = script.text.replace("{}", "\"$1\"");
-        self.without_input(|this| {
-            items.into_iter().try_for_each(|item| match is_bare {
-                true => this.start_script(&item),
-                false => this.child_shell(&script, &[Text::new("sh"), item], Startup::default(), COMPUTED_SCRIPT),
-            })
+        items.chunks(size.max(1)).try_for_each(|chunk| {
+            let words = match mark {
+                Some(mark) => substitute_all(host, command, mark, &Text { may_split: false, ..chunk[0].clone() })?,
+                None => [command, chunk].concat(),
+            };
+            host.spend(STEP * words.len())?;
+            launch::start(host, &words)
         })
-    }
+    })
+}
 
-    /// Runs `inner` any number of times, with an empty input.
-    fn without_input(&mut self, inner: impl FnOnce(&mut Self) -> Done) -> Done {
-        self.with_input(None, |this| this.conditionally(inner))?;
-        if let (Some(output), Some(input)) = (&mut self.shell.output, &self.shell.input) {
-            output.add_sources(&input.sources);
+/// GNU parallel joins its command into a shell script, and without one runs each item.
+pub fn parallel(host: &mut impl Host, call: &Invocation) -> Done {
+    let mut lists = call.operands.split(|word| word.text.starts_with(":::"));
+    let mut script = Text::join(lists.next().unwrap_or_default(), " ");
+    let mut items = lists.collect::<Vec<_>>().concat();
+    if items.is_empty() {
+        items = input_items(host, call, Some('\n'), true);
+    }
+    let is_bare = script.text.is_empty();
+    if !script.text.contains('{') {
+        script.push_str(" {}");
+    }
+    script.text = script.text.replace("{}", "\"$1\"");
+    without_input(host, |host| {
+        items.into_iter().try_for_each(|item| match is_bare {
+            true => launch::start_script(host, &item),
+            false => host.child_shell(&script, &[Text::new("sh"), item], Startup::default(), COMPUTED_SCRIPT),
+        })
+    })
+}
+
+/// Runs `inner` any number of times, with an empty input.
+fn without_input<H: Host>(host: &mut H, inner: impl FnOnce(&mut H) -> Done) -> Done {
+    host.with_input(None, |host| host.conditionally(inner))?;
+    let sources = host.input().map(|input| input.sources.clone()).unwrap_or_default();
+    if !sources.is_empty() {
+        host.streams().write(Text { sources, ..Text::default() });
+    }
+    Ok(())
+}
+
+fn input_items(host: &impl Host, call: &Invocation, delimiter: Option<char>, by_line: bool) -> Vec<Text> {
+    let listed = call.values("-a").next().map(|file| file.pipe().cloned().unwrap_or_else(Text::computed));
+    let input = listed.or_else(|| host.input().cloned()).unwrap_or_else(Text::computed);
+    let is_simple = !["-E", "-e", "-L", "-l", "-s"].iter().any(|option| call.has(option));
+    let parts = input.literal().filter(|_| is_simple).and_then(|text| match delimiter {
+        Some(delimiter) => Some(text.split_terminator(delimiter).map(String::from).collect()),
+        None if text.contains(['\'', '"', '\\']) => shlex::split(text).filter(|_| !by_line && !text.contains('#')),
+        None if by_line => Some(text.lines().map(|line| line.trim_start().into()).collect()),
+        None => Some(text.split_whitespace().map(String::from).collect()),
+    });
+    match parts {
+        Some(parts) => parts.into_iter().map(|part| input.derive(part)).collect(),
+        None if input.text.trim_end().ends_with([PLAIN, NUMBER])
+            && !input.text.trim_end().contains(char::is_whitespace) =>
+        {
+            vec![Text { may_split: true, ..input.derive(input.text.trim_end()) }]
         }
-        Ok(())
-    }
-
-    fn items(&self, call: &Invocation, delimiter: Option<char>, by_line: bool) -> Vec<Text> {
-        let listed = call.values("-a").next().map(|file| file.pipe().cloned().unwrap_or_else(Text::wild));
-        let input = listed.or_else(|| self.shell.input.clone()).unwrap_or_else(Text::wild);
-        let is_simple = !["-E", "-e", "-L", "-l", "-s"].iter().any(|option| call.has(option));
-        let parts = input.literal().filter(|_| is_simple).and_then(|text| match delimiter {
-            Some(delimiter) => Some(text.split_terminator(delimiter).map(String::from).collect()),
-            None if text.contains(['\'', '"', '\\']) => shlex::split(text).filter(|_| !by_line && !text.contains('#')),
-            None if by_line => Some(text.lines().map(|line| line.trim_start().into()).collect()),
-            None => Some(text.split_whitespace().map(String::from).collect()),
-        });
-        match parts {
-            Some(parts) => parts.into_iter().map(|part| input.derive(part)).collect(),
-            None if input.text.trim_end().ends_with(text::PLAIN)
-                && !input.text.trim_end().contains(char::is_whitespace) =>
-            {
-                vec![Text { spread: true, ..input.derive(input.text.trim_end()) }]
-            }
-            None => {
-                vec![Text { text: UNKNOWN.into(), spread: true, wild: input.wild || input.origin.is_none(), ..input }]
-            }
+        None => {
+            vec![Text {
+                text: UNKNOWN.into(),
+                may_split: true,
+                is_computed: input.is_computed || input.selection().is_none(),
+                ..input
+            }]
         }
     }
+}
 
-    /// `words` with `item` in place of each `mark`.
-    pub(super) fn substitute_all(&mut self, words: &[Text], mark: &str, item: &Text) -> Result<Vec<Text>, Error> {
-        let mut substitute = |word: &Text| {
-            let mut result = Text { text: String::new(), ..word.clone() };
-            for (index, part) in word.text.split(mark).enumerate() {
-                self.spend(STEP + part.len() + item.text.len() + item.sources.len())?;
-                if index > 0 {
-                    result.push(item);
-                }
-                result.push_str(part);
+/// `words` with `item` in place of each `mark`.
+pub fn substitute_all(host: &mut impl Host, words: &[Text], mark: &str, item: &Text) -> Result<Vec<Text>, Error> {
+    let mut substitute = |word: &Text| {
+        let mut result = Text { text: String::new(), ..word.clone() };
+        for (index, part) in word.text.split(mark).enumerate() {
+            host.spend(STEP + part.len() + item.text.len() + item.sources.len())?;
+            if index > 0 {
+                result.push(item);
             }
-            Ok(if word.text.contains(mark) { result } else { word.clone() })
-        };
-        words.iter().map(&mut substitute).collect()
-    }
+            result.push_str(part);
+        }
+        Ok(if word.text.contains(mark) { result } else { word.clone() })
+    };
+    words.iter().map(&mut substitute).collect()
 }

@@ -1,35 +1,37 @@
 //! Brace expansion, which works on a word as it is written.
 
-use crate::Error;
-use crate::analysis::{Analysis, STEP};
+use super::Shell;
+use crate::budget::STEP;
+use crate::error::Error;
+use crate::programs::Host;
 use crate::syntax::lexical;
+use crate::text::NUMBER;
 
-/// More than a directory tree or a counting loop needs, and quick to make.
-const MAX_SEQUENCE: u64 = 10_000;
+/// A range of numbers that would make more words than this becomes one word that stands for them all.
+const MAX_LISTED_WORDS: u64 = 256;
 
-impl Analysis<'_> {
-    /// The words that `word` stands for.
-    pub(super) fn expand_braces(&mut self, word: &str) -> Result<Vec<String>, Error> {
-        let mut words = Vec::new();
-        let mut pending = vec![word.to_owned()];
-        while let Some(word) = pending.pop() {
-            let Some((before, middles, after)) = first_group(&word)? else {
-                words.push(word);
-                continue;
-            };
-            for middle in middles.iter().rev() {
-                self.spend(STEP + word.len())?;
-                pending.push([before, middle, after].concat());
-            }
+/// The words that `word` stands for.
+pub fn expand_braces(shell: &mut Shell, word: &str) -> Result<Vec<String>, Error> {
+    let mut words = Vec::new();
+    // Each word comes with the number of words that the groups before it have made.
+    let mut pending = vec![(word.to_owned(), 1_u64)];
+    while let Some((word, count)) = pending.pop() {
+        let Some((before, middles, after)) = first_group(&word, MAX_LISTED_WORDS / count) else {
+            words.push(word);
+            continue;
+        };
+        for middle in middles.iter().rev() {
+            shell.spend(STEP + word.len())?;
+            pending.push(([before, middle, after].concat(), count.saturating_mul(middles.len() as u64)));
         }
-        Ok(words)
     }
+    Ok(words)
 }
 
 type Group<'a> = (&'a str, Vec<String>, &'a str);
 
 /// The leftmost `{a,b}` or `{1..3}`, with the text on either side.
-fn first_group(word: &str) -> Result<Option<Group<'_>>, Error> {
+fn first_group(word: &str, most_numbers: u64) -> Option<Group<'_>> {
     // For each open brace, its offset and those of its commas.
     let mut open: Vec<Vec<usize>> = Vec::new();
     let mut best: Option<(Vec<usize>, Option<Sequence>)> = None;
@@ -49,12 +51,12 @@ fn first_group(word: &str) -> Result<Option<Group<'_>>, Error> {
         }
         at = lexical::piece_end(word, at, false).unwrap_or(word.len());
     }
-    let Some((marks, sequence)) = best else { return Ok(None) };
+    let (marks, sequence) = best?;
     let middles = match sequence {
-        Some(sequence) => sequence.items()?,
+        Some(sequence) => sequence.items(most_numbers),
         None => marks.windows(2).map(|pair| word[pair[0] + 1..pair[1]].to_owned()).collect(),
     };
-    Ok(Some((&word[..marks[0]], middles, &word[marks[marks.len() - 1] + 1..])))
+    Some((&word[..marks[0]], middles, &word[marks[marks.len() - 1] + 1..]))
 }
 
 struct Sequence {
@@ -82,10 +84,10 @@ impl Sequence {
         Some(Self { first: ends[0].parse().ok()?, last: ends[1].parse().ok()?, step, width: Some(width) })
     }
 
-    fn items(&self) -> Result<Vec<String>, Error> {
+    fn items(&self, most_numbers: u64) -> Vec<String> {
         let steps = self.first.abs_diff(self.last) / self.step;
-        if steps >= MAX_SEQUENCE {
-            return Err(Error::TooComplex("a brace sequence has more than 10,000 items"));
+        if self.width.is_some() && steps >= most_numbers {
+            return vec![NUMBER.into()];
         }
         let step = i128::from(self.step) * if self.last < self.first { -1 } else { 1 };
         let values = (0..=i128::from(steps)).map(|index| i128::from(self.first) + index * step);
@@ -93,6 +95,6 @@ impl Sequence {
             Some(width) => format!("{value:0width$}"),
             None => char::from(value as u8).to_string(),
         };
-        Ok(values.map(spell).collect())
+        values.map(spell).collect()
     }
 }

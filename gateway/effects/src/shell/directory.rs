@@ -2,49 +2,26 @@
 
 use std::mem;
 
-use super::state::{DIRECTORY, DIRECTORY_STACK, EXITS_ON_ERROR, State, Value};
-use crate::analysis::{Analysis, Done, STEP};
-use crate::programs::Invocation;
-use crate::text::{PLAIN, Text};
-use crate::{Access, Error, paths};
+use sandgate_model::Access;
+
+use super::Shell;
+use super::state::{Binding, DIRECTORY, DIRECTORY_STACK, EXITS_ON_ERROR, ShellState};
+use crate::budget::STEP;
+use crate::error::{Done, Error};
+use crate::paths::{self, ResolvedPath};
+use crate::programs::{Host, Invocation};
+use crate::text::{NUMBER, Text};
 
 /// Each `cd` in a row may fail. Past this many places that failures lead to, the others count as unknown.
-const MAX_STRANDED: usize = 3;
+const MAX_FALLBACKS: usize = 3;
 
 /// A folder that is made for a `cd` is among the last few files that were touched.
 const RECENT_FILES: usize = 16;
 
-/// An absolute, normalised path.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Place {
-    pub path: String,
-    pub glob: bool,
-    /// The command does not mean this place. Only a `cd` that fails leads to it.
-    pub stranded: bool,
-}
-
-impl Place {
-    pub fn new(path: impl Into<String>) -> Self {
-        Self { path: path.into(), glob: false, stranded: false }
-    }
-
-    pub fn unknown() -> Self {
-        Self::new(paths::resolve("/", paths::UNKNOWN))
-    }
-
-    /// As a variable holds it. That cannot tell a stranded place from one that is meant, so it is not spelled out.
-    pub fn to_text(&self) -> Text {
-        match self.stranded {
-            true => Self::unknown().to_text(),
-            false => Text { glob: self.glob, ..Text::new(self.path.replace(paths::UNKNOWN, &PLAIN.to_string())) },
-        }
-    }
-}
-
-/// Puts the places that are meant first, drops repeats, and bounds the stranded ones.
-pub(super) fn tidy(choices: &mut Vec<Value>) {
-    let is_stranded = |value: &Value| value.place().is_some_and(|place| place.stranded);
-    choices.sort_by_key(is_stranded);
+/// Puts the places that are meant first, drops repeats, and bounds the fallbacks.
+pub(super) fn tidy(choices: &mut Vec<Binding>) {
+    let is_fallback = |value: &Binding| value.place().is_some_and(|place| place.is_fallback);
+    choices.sort_by_key(is_fallback);
     let mut seen = Vec::new();
     for value in mem::take(choices) {
         let key = value.place().map(|place| (place.path.clone(), place.glob));
@@ -53,160 +30,171 @@ pub(super) fn tidy(choices: &mut Vec<Value>) {
             choices.push(value);
         }
     }
-    let room = choices.partition_point(|value| !is_stranded(value)) + MAX_STRANDED;
+    let room = choices.partition_point(|value| !is_fallback(value)) + MAX_FALLBACKS;
     if choices.len() > room {
         choices.truncate(room);
-        choices.push(Value::Place(Place { stranded: true, ..Place::unknown() }));
+        choices.push(Binding::ResolvedPath(ResolvedPath { is_fallback: true, ..ResolvedPath::unknown() }));
     }
 }
 
-impl Analysis<'_> {
+/// Reads the directories that a shell may be in.
+pub(super) struct WorkingDirectory<'a> {
+    pub state: &'a ShellState,
+    pub workspace: &'a str,
+}
+
+impl WorkingDirectory<'_> {
     /// What `path` names from each directory that the shell may be in.
-    pub fn locate(&self, path: &Text) -> Vec<Place> {
+    pub fn locate(&self, path: &Text) -> Vec<ResolvedPath> {
         let is_relative = !path.is_absolute();
-        let from = |directory: &str, glob: bool, stranded: bool| Place {
+        let from = |directory: &str, glob: bool, is_fallback: bool| ResolvedPath {
             path: paths::without_process_links(path.to_path(directory), directory),
-            glob: path.glob || glob && is_relative,
-            stranded: stranded && is_relative,
+            glob: path.glob || path.text.contains(NUMBER) || glob && is_relative,
+            is_fallback: is_fallback && is_relative,
         };
-        let directories = self.shell.state.places(DIRECTORY);
-        let mut places: Vec<_> = directories.map(|place| from(&place.path, place.glob, place.stranded)).collect();
+        let directories = self.state.places(DIRECTORY);
+        let mut places: Vec<_> = directories.map(|place| from(&place.path, place.glob, place.is_fallback)).collect();
         if places.is_empty() {
-            places.push(from(self.site.workspace, false, false));
+            places.push(from(self.workspace, false, false));
         }
         places.dedup();
         places
     }
 
     /// The working directory, if it is known for certain.
-    pub fn certain_directory(&self) -> Option<String> {
-        match self.shell.state.get(DIRECTORY) {
-            [Value::Ambient] => Some(paths::resolve(self.site.workspace, "")),
-            [Value::Place(only)] if !only.glob && !only.path.contains(paths::UNKNOWN) => Some(only.path.clone()),
+    pub fn certain(&self) -> Option<String> {
+        match self.state.get(DIRECTORY) {
+            [Binding::Inherited] => Some(paths::resolve(self.workspace, "")),
+            [Binding::ResolvedPath(only)] if !only.glob && !only.path.contains(paths::UNKNOWN) => {
+                Some(only.path.clone())
+            }
             _ => None,
         }
     }
 
     /// What `pwd` is meant to print.
-    pub fn working_directory(&self) -> Text {
-        let mut meant = self.locate(&Text::default()).into_iter().filter(|place| !place.stranded);
-        meant.next().filter(|_| meant.next().is_none()).unwrap_or_else(Place::unknown).to_text()
+    pub fn intended(&self) -> Text {
+        let mut meant = self.locate(&Text::default()).into_iter().filter(|place| !place.is_fallback);
+        Text::from(&meant.next().filter(|_| meant.next().is_none()).unwrap_or_else(ResolvedPath::unknown))
     }
 
-    /// Follows `cd`, `pushd` or `popd`.
-    pub(super) fn move_directory(&mut self, call: &Invocation) -> Done {
-        let here = self.locate(&Text::default());
-        let (mut places, is_certain) = match (call.name, call.operands.as_slice()) {
-            ("cd", [back]) if back.text == "-" => {
-                let former: Vec<_> = self.shell.state.places("OLDPWD").cloned().collect();
-                (if former.is_empty() { self.destinations(&self.scalar("OLDPWD")) } else { former }, true)
-            }
-            ("cd", operands) => {
-                let target = operands.first().cloned().unwrap_or_else(|| self.scalar("HOME"));
-                let places = self.destinations(&target);
-                let is_plain = operands.len() < 2 && call.options.iter().all(|it| it.is("-L") || it.is("-P"));
-                let is_certain = is_plain && self.leads_somewhere(&target, &places);
-                (places, is_certain)
-            }
-            // dash has no `pushd`.
-            (name, _) => {
-                let target = self.turn_stack(call)?;
-                (self.destinations(&target), name == "popd")
-            }
-        };
-        // A way back is only as good as the move that it undoes.
-        if call.name == "popd" || call.operands.first().is_some_and(|target| target.text == "-") {
-            places.extend(here.iter().filter(|place| place.stranded).cloned());
-        }
-        let ends_shell = !self.shell.is_tested && self.shell.state.get(EXITS_ON_ERROR) == [Text::default().into()];
-        if !is_certain && !ends_shell {
-            self.shell.unmoved.extend(here.iter().cloned());
-        }
-        self.shell.state.set_choices("OLDPWD", here.into_iter().map(Value::Place).collect());
-        self.enter(places)
-    }
-
-    /// Moves as `git -C` does, which goes no further if that fails.
-    pub fn change_directory(&mut self, target: &Text) -> Done {
-        self.enter(self.destinations(target))
-    }
-
-    /// Notes that whatever has moved the shell since `before` may have been skipped.
-    pub(super) fn may_not_have_moved(&mut self, before: &State) {
-        if before.get(DIRECTORY) != self.shell.state.get(DIRECTORY) {
-            let places = before.get(DIRECTORY).iter().map(|value| value.directory(self.site.workspace));
-            self.shell.unmoved.extend(places);
-        }
-    }
-
-    /// Nothing has tested the last `cd`, so the shell goes on whether or not it has failed.
-    pub(super) fn ignore_failure(&mut self) -> Done {
-        let places = mem::take(&mut self.shell.unmoved);
-        self.strand(&places)
-    }
-
-    /// Notes that a failure may have left the shell in one of `places`.
-    pub(super) fn strand(&mut self, places: &[Place]) -> Done {
-        if places.is_empty() {
-            return Ok(());
-        }
-        let stranded = places.iter().map(|place| Place { stranded: true, ..place.clone() });
-        let mut all = self.locate(&Text::default());
-        let meant = all.partition_point(|place| !place.stranded);
-        all.splice(meant..meant, stranded);
-        self.enter(all)
-    }
-
-    fn enter(&mut self, places: Vec<Place>) -> Done {
-        self.spend(places.iter().map(|place| STEP + place.path.len()).sum::<usize>() * 2)?;
-        self.shell.state.set_choices(DIRECTORY, places.into_iter().map(Value::Place).collect());
-        if self.shell.state.get("PWD") != [Value::Ambient] {
-            self.shell.state.set("PWD", Value::Ambient);
-        }
-        Ok(())
-    }
-
-    fn destinations(&self, target: &Text) -> Vec<Place> {
+    /// Where `cd target` may lead.
+    pub fn destinations(&self, target: &Text) -> Vec<ResolvedPath> {
         let mut places = self.locate(target);
         if !matches!(target.text.split('/').next(), Some("" | "." | "..")) {
-            for folder in self.shell.state.texts("CDPATH").flat_map(|path| path.text.split(':')) {
+            for folder in self.state.texts("CDPATH").flat_map(|path| path.text.split(':')) {
                 places.extend(self.locate(&Text::new(format!("{folder}/{}", target.text))));
             }
         }
         places
     }
+}
 
-    /// Whether `target` is a folder that every sandbox has, a parent, or one that the command has just made.
-    fn leads_somewhere(&self, target: &Text, places: &[Place]) -> bool {
-        let mut names = target.text.split('/').skip_while(|name| matches!(*name, "" | "." | "..")).peekable();
-        if names.peek().is_none() {
-            return true;
+/// Follows `cd`, `pushd` or `popd`.
+pub fn move_directory(shell: &mut Shell, call: &Invocation) -> Done {
+    let here = shell.locate(&Text::default());
+    let (mut places, is_certain) = match (call.name, call.operands.as_slice()) {
+        ("cd", [back]) if back.text == "-" => {
+            let former: Vec<_> = shell.state.places("OLDPWD").cloned().collect();
+            (
+                if former.is_empty() {
+                    shell.directory().destinations(&shell.variables().scalar("OLDPWD"))
+                } else {
+                    former
+                },
+                true,
+            )
         }
-        let exists = |place: &Place| {
-            let mut recent = self.effects.files.iter().rev().take(RECENT_FILES);
-            ["/tmp", self.site.workspace, self.site.home].iter().any(|known| paths::holds(&place.path, known))
-                || recent.any(|file| file.access == Access::Write && file.path == paths::shown(&place.path))
-        };
-        names.all(|name| name != "..") && places.iter().all(|place| place.stranded || exists(place))
+        ("cd", operands) => {
+            let target = operands.first().cloned().unwrap_or_else(|| shell.variables().scalar("HOME"));
+            let places = shell.directory().destinations(&target);
+            let is_plain = operands.len() < 2 && call.options.iter().all(|it| it.is("-L") || it.is("-P"));
+            let is_certain = is_plain && leads_somewhere(shell, &target, &places);
+            (places, is_certain)
+        }
+        // dash has no `pushd`.
+        (name, _) => {
+            let target = turn_stack(shell, call)?;
+            (shell.directory().destinations(&target), name == "popd")
+        }
+    };
+    // A way back is only as good as the move that it undoes.
+    if call.name == "popd" || call.operands.first().is_some_and(|target| target.text == "-") {
+        places.extend(here.iter().filter(|place| place.is_fallback).cloned());
     }
+    let ends_shell = !shell.control.is_tested && shell.state.get(EXITS_ON_ERROR) == [Text::default().into()];
+    if !is_certain && !ends_shell {
+        shell.control.unmoved.extend(here.iter().cloned());
+    }
+    shell.state.set_choices("OLDPWD", here.into_iter().map(Binding::ResolvedPath).collect());
+    enter(shell, places)
+}
 
-    /// Pushes or pops a directory, and gives where the shell goes.
-    fn turn_stack(&mut self, call: &Invocation) -> Result<Text, Error> {
-        let mut stack: Vec<_> = match self.shell.state.get(DIRECTORY_STACK) {
-            [Value::Words(stack)] => stack.clone(),
-            [Value::Ambient] => Vec::new(),
-            _ => vec![Text::wild()],
-        };
-        let target = match call.operands.first() {
-            Some(target) if call.name == "pushd" && !target.text.starts_with('+') => target.clone(),
-            Some(_) => Text::wild(),
-            None => stack.pop().unwrap_or_else(|| Text::new(".")),
-        };
-        if call.name == "pushd" {
-            stack.push(self.working_directory());
-        }
-        self.spend(stack.iter().map(|directory| directory.text.len()).sum())?;
-        self.shell.state.set(DIRECTORY_STACK, Value::Words(stack));
-        Ok(target)
+/// Notes that whatever has moved the shell since `before` may have been skipped.
+pub fn may_not_have_moved(shell: &mut Shell, before: &ShellState) {
+    if before.get(DIRECTORY) != shell.state.get(DIRECTORY) {
+        let places = before.get(DIRECTORY).iter().map(|value| value.directory(shell.site.workspace));
+        shell.control.unmoved.extend(places);
     }
+}
+
+/// Nothing has tested the last `cd`, so the shell goes on whether or not it has failed.
+pub fn ignore_failure(shell: &mut Shell) -> Done {
+    let places = mem::take(&mut shell.control.unmoved);
+    add_fallbacks(shell, &places)
+}
+
+/// Notes that a failure may have left the shell in one of `places`.
+pub fn add_fallbacks(shell: &mut Shell, places: &[ResolvedPath]) -> Done {
+    if places.is_empty() {
+        return Ok(());
+    }
+    let is_fallback = places.iter().map(|place| ResolvedPath { is_fallback: true, ..place.clone() });
+    let mut all = shell.locate(&Text::default());
+    let meant = all.partition_point(|place| !place.is_fallback);
+    all.splice(meant..meant, is_fallback);
+    enter(shell, all)
+}
+
+pub fn enter(shell: &mut Shell, places: Vec<ResolvedPath>) -> Done {
+    shell.spend(places.iter().map(|place| STEP + place.path.len()).sum::<usize>() * 2)?;
+    shell.state.set_choices(DIRECTORY, places.into_iter().map(Binding::ResolvedPath).collect());
+    if shell.state.get("PWD") != [Binding::Inherited] {
+        shell.state.set("PWD", Binding::Inherited);
+    }
+    Ok(())
+}
+
+/// Whether `target` is a folder that every sandbox has, a parent, or one that the command has just made.
+fn leads_somewhere(shell: &Shell, target: &Text, places: &[ResolvedPath]) -> bool {
+    let mut names = target.text.split('/').skip_while(|name| matches!(*name, "" | "." | "..")).peekable();
+    if names.peek().is_none() {
+        return true;
+    }
+    let exists = |place: &ResolvedPath| {
+        let mut recent = shell.recorder.effects.files.iter().rev().take(RECENT_FILES);
+        shell.site.has_folder(&place.path)
+            || recent.any(|file| file.access == Access::Write && file.path == paths::shown(&place.path))
+    };
+    names.all(|name| name != "..") && places.iter().all(|place| place.is_fallback || exists(place))
+}
+
+/// Pushes or pops a directory, and gives where the shell goes.
+fn turn_stack(shell: &mut Shell, call: &Invocation) -> Result<Text, Error> {
+    let mut stack: Vec<_> = match shell.state.get(DIRECTORY_STACK) {
+        [Binding::Words(stack)] => stack.clone(),
+        [Binding::Inherited] => Vec::new(),
+        _ => vec![Text::computed()],
+    };
+    let target = match call.operands.first() {
+        Some(target) if call.name == "pushd" && !target.text.starts_with('+') => target.clone(),
+        Some(_) => Text::computed(),
+        None => stack.pop().unwrap_or_else(|| Text::new(".")),
+    };
+    if call.name == "pushd" {
+        stack.push(shell.working_directory());
+    }
+    shell.spend(stack.iter().map(|directory| directory.text.len()).sum())?;
+    shell.state.set(DIRECTORY_STACK, Binding::Words(stack));
+    Ok(target)
 }

@@ -1,144 +1,182 @@
-//! `&&`, `||` and `if`: what runs after a command succeeds, and what after it fails.
+//! `&&`, `||`, `if` and `case`: what runs after a command succeeds, and what after it fails.
 
 use std::mem;
 
-use super::Place;
-use super::state::{self, DIRECTORY, State, Value};
-use crate::Error;
-use crate::analysis::{Analysis, Done};
-use crate::syntax::{Link, Node};
+use super::state::{self, Binding, DIRECTORY, ShellState};
+use super::{Shell, directory, expand, flow};
+use crate::error::{Done, Error};
+use crate::paths::ResolvedPath;
+use crate::programs::Host;
+use crate::syntax::{Case, Connector, Node};
+use crate::text;
 
-impl Analysis<'_> {
-    /// Follows a command whose status is looked at, and gives where the shell is if a `cd` has made it fail.
-    pub(super) fn tested(&mut self, node: &Node) -> Result<Vec<Place>, Error> {
-        let outer = mem::replace(&mut self.shell.is_tested, true);
-        let result = self.node(node);
-        self.shell.is_tested = outer;
-        result.map(|()| mem::take(&mut self.shell.unmoved))
-    }
+/// Follows a command whose status is looked at, and gives where the shell is if a `cd` has made it fail.
+pub fn tested(shell: &mut Shell, node: &Node) -> Result<Vec<ResolvedPath>, Error> {
+    let outer = mem::replace(&mut shell.control.is_tested, true);
+    let result = flow::follow(shell, node);
+    shell.control.is_tested = outer;
+    result.map(|()| mem::take(&mut shell.control.unmoved))
+}
 
-    /// Commands are taken to succeed, tests and `cd` aside. Where one fails after all, what the rest of the list would
-    /// have changed may be anything.
-    pub(super) fn list(&mut self, first: &Node, rest: &[(Link, Node)]) -> Done {
-        let mut before_previous = self.shell.state.clone();
-        let mut unmoved = self.tested(first)?;
-        let mut previous = first;
-        let mut after_failed_tests: Vec<State> = Vec::new();
-        let mut after_failures: Vec<State> = Vec::new();
-        for (index, (link, node)) in rest.iter().enumerate() {
-            let reached = self.shell.state.clone();
-            let mut newly_unmoved = Vec::new();
-            let follow = |this: &mut Self| {
-                newly_unmoved = match index + 1 < rest.len() {
-                    true => this.tested(node)?,
-                    false => this.node(node).map(|()| mem::take(&mut this.shell.unmoved))?,
-                };
-                Ok(())
+/// Commands are taken to succeed, tests and `cd` aside. Where one fails after all, what the rest of the list would
+/// have changed may be anything.
+pub fn list(shell: &mut Shell, first: &Node, rest: &[(Connector, Node)]) -> Done {
+    let mut before_previous = shell.state.clone();
+    let mut unmoved = tested(shell, first)?;
+    let mut previous = first;
+    let mut after_failed_tests: Vec<ShellState> = Vec::new();
+    let mut after_failures: Vec<ShellState> = Vec::new();
+    for (index, (link, node)) in rest.iter().enumerate() {
+        let reached = shell.state.clone();
+        let mut newly_unmoved = Vec::new();
+        let follow = |shell: &mut Shell| {
+            newly_unmoved = match index + 1 < rest.len() {
+                true => tested(shell, node)?,
+                false => flow::follow(shell, node).map(|()| mem::take(&mut shell.control.unmoved))?,
             };
-            if *link == Link::And {
-                let stops = if is_test(previous) { &mut after_failed_tests } else { &mut after_failures };
-                if !stops.last().is_some_and(|last| last.is_same(&reached)) {
-                    stops.push(reached.clone());
-                }
-                self.conditionally(follow)?;
-            } else {
-                self.restore(before_previous)?;
-                if !is_move(previous) {
-                    self.join(&reached)?;
-                }
-                after_failed_tests.drain(..).try_for_each(|state| self.join(&state))?;
-                self.allow_failures(mem::take(&mut after_failures))?;
-                self.strand(&unmoved)?;
-                let entered = self.shell.state.clone();
-                self.conditionally(follow)?;
-                let changed_nothing = self.shell.state.is_same(&entered);
-                match changed_nothing && !matches!(node.command_name(), Some("true" | ":")) || exits(node) {
-                    true => self.shell.state = reached.clone(),
-                    false => self.join(&reached)?,
-                }
-                if !self.leaves(node) {
-                    self.strand(&unmoved)?;
-                } else if self.shell.state.get(DIRECTORY) != reached.get(DIRECTORY) {
-                    self.shell.state.set_choices(DIRECTORY, reached.get(DIRECTORY).to_vec());
-                }
-                unmoved.clear();
+            Ok(())
+        };
+        if *link == Connector::And {
+            let stops = if is_test(previous) { &mut after_failed_tests } else { &mut after_failures };
+            if !stops.last().is_some_and(|last| last.is_same(&reached)) {
+                stops.push(reached.clone());
             }
-            unmoved.append(&mut newly_unmoved);
-            (before_previous, previous) = (reached, node);
-        }
-        self.shell.unmoved = unmoved;
-        after_failed_tests.iter().try_for_each(|state| self.join(state))?;
-        self.allow_failures(after_failures)
-    }
-
-    fn allow_failures(&mut self, states: Vec<State>) -> Done {
-        for mut state in states {
-            if state.is_same(&self.shell.state) {
-                continue;
+            shell.conditionally(follow)?;
+        } else {
+            shell.restore(before_previous)?;
+            if !is_move(previous) {
+                shell.join(&reached)?;
             }
-            // To join the directory too would make `cd .cognition && ls && cd ..; touch a` a threat.
-            let directories = self.shell.state.get(DIRECTORY).to_vec();
-            if state.get(DIRECTORY) != directories {
-                state.set_choices(DIRECTORY, directories);
-                state.allow_unknown(DIRECTORY);
+            after_failed_tests.drain(..).try_for_each(|state| shell.join(&state))?;
+            allow_failures(shell, mem::take(&mut after_failures))?;
+            directory::add_fallbacks(shell, &unmoved)?;
+            let entered = shell.state.clone();
+            shell.conditionally(follow)?;
+            let changed_nothing = shell.state.is_same(&entered);
+            match changed_nothing && !matches!(node.command_name(), Some("true" | ":")) || exits(node) {
+                true => shell.state = reached.clone(),
+                false => shell.join(&reached)?,
             }
-            self.join(&state)?;
+            if !leaves(shell, node) {
+                directory::add_fallbacks(shell, &unmoved)?;
+            } else if shell.state.get(DIRECTORY) != reached.get(DIRECTORY) {
+                shell.state.set_choices(DIRECTORY, reached.get(DIRECTORY).to_vec());
+            }
+            unmoved.clear();
         }
-        Ok(())
+        unmoved.append(&mut newly_unmoved);
+        before_previous = reached;
+        previous = node;
     }
+    shell.control.unmoved = unmoved;
+    after_failed_tests.iter().try_for_each(|state| shell.join(state))?;
+    allow_failures(shell, after_failures)
+}
 
-    pub(super) fn branches(&mut self, arms: &[(Node, Node)], otherwise: Option<&Node>) -> Done {
-        let mut ends = Vec::new();
-        for (index, (condition, branch)) in arms.iter().enumerate() {
-            let skipped = match index {
-                0 => self.condition(condition)?,
-                _ => {
-                    let mut skipped = State::default();
-                    self.conditionally(|this| this.condition(condition).map(|state| skipped = state))?;
-                    skipped
-                }
-            };
-            self.conditionally(|this| this.node(branch))?;
-            self.ignore_failure()?;
-            let end = self.restore(skipped)?;
-            ends.extend((!exits(branch)).then_some(end));
+fn allow_failures(shell: &mut Shell, states: Vec<ShellState>) -> Done {
+    for mut state in states {
+        if state.is_same(&shell.state) {
+            continue;
         }
-        if let Some(otherwise) = otherwise {
-            self.conditionally(|this| this.node(otherwise))?;
-            self.ignore_failure()?;
+        // To join the directory too would make `cd .cognition && ls && cd ..; touch a` a threat.
+        let directories = shell.state.get(DIRECTORY).to_vec();
+        if state.get(DIRECTORY) != directories {
+            state.set_choices(DIRECTORY, directories);
+            state.allow_unknown(DIRECTORY);
         }
-        // The shell goes on only from the branches that do not exit.
-        if otherwise.is_some_and(exits)
-            && let Some(end) = ends.pop()
-        {
-            self.shell.state = end;
-        }
-        ends.iter().try_for_each(|end| self.join(end))
+        shell.join(&state)?;
     }
+    Ok(())
+}
 
-    /// Goes on as if `condition` held, and gives the state in which it does not.
-    fn condition(&mut self, condition: &Node) -> Result<State, Error> {
-        if let Node::Negated(inner) = condition {
-            let failed = self.nested(|this| this.condition(inner))?;
-            return self.restore(failed);
-        }
-        let before = self.shell.state.clone();
-        let unmoved = self.tested(condition)?;
-        if is_move(condition) {
-            return Ok(before);
-        }
-        let held = self.shell.state.clone();
-        self.strand(&unmoved)?;
-        self.restore(held)
+pub fn branches<'n>(
+    shell: &mut Shell,
+    arms: impl Iterator<Item = (&'n Node, &'n Node)>,
+    otherwise: Option<&Node>,
+) -> Done {
+    let mut ends = Vec::new();
+    for (index, (condition, branch)) in arms.enumerate() {
+        let skipped = match index {
+            0 => follow_condition(shell, condition)?,
+            _ => {
+                let mut skipped = ShellState::default();
+                shell.conditionally(|shell| follow_condition(shell, condition).map(|state| skipped = state))?;
+                skipped
+            }
+        };
+        shell.conditionally(|shell| flow::follow(shell, branch))?;
+        directory::ignore_failure(shell)?;
+        let end = shell.restore(skipped)?;
+        ends.extend((!exits(branch)).then_some(end));
     }
+    if let Some(otherwise) = otherwise {
+        shell.conditionally(|shell| flow::follow(shell, otherwise))?;
+        directory::ignore_failure(shell)?;
+    }
+    // The shell goes on only from the branches that do not exit.
+    if otherwise.is_some_and(exits)
+        && let Some(end) = ends.pop()
+    {
+        shell.state = end;
+    }
+    ends.iter().try_for_each(|end| shell.join(end))
+}
 
-    /// Whether the commands after `node` are out of reach, as they are after `exit`, `return` or a call of `die`.
-    fn leaves(&self, node: &Node) -> bool {
-        last_command(node).is_some_and(|name| {
-            matches!(name, "exit" | "return" | "break" | "continue")
-                || matches!(self.shell.state.get(&state::function_key(name)), [Value::Function(body)] if exits(body))
-        })
+/// Every branch counts, except in a script file whose arguments rule the branch out.
+pub fn case(shell: &mut Shell, clause: &Case) -> Done {
+    let subject = expand::single(shell, &clause.subject)?;
+    let may_rule_out = shell.recorder.location.script.is_some() && !clause.falls_through && !subject.glob;
+    let subject = subject.literal().filter(|_| may_rule_out);
+    let mut possible = Vec::new();
+    let mut certain = None;
+    for (patterns, branch) in &clause.branches {
+        let mut outcomes = Vec::new();
+        for written in patterns {
+            let pattern = expand::single(shell, written)?;
+            // A quoted star is no wildcard.
+            let pattern = pattern.literal().filter(|pattern| pattern == written || !pattern.contains('*'));
+            let outcome = pattern.zip(subject).and_then(|(pattern, subject)| text::matches_pattern(pattern, subject));
+            outcomes.push(if written == "*" { Some(true) } else { outcome });
+        }
+        let is_last = clause.branches.last().is_some_and(|(_, last)| std::ptr::eq(last, branch));
+        if outcomes.contains(&Some(true)) && !clause.falls_through && (is_last || subject.is_some()) {
+            certain = Some(branch);
+            break;
+        }
+        if outcomes.iter().any(|outcome| *outcome != Some(false)) {
+            possible.push(branch);
+        }
     }
+    let no_condition = Node::Words(Vec::new());
+    let mut arms = possible.into_iter().map(|branch| (&no_condition, branch));
+    match clause.falls_through {
+        true => arms.try_for_each(|arm| branches(shell, std::iter::once(arm), None)),
+        false => branches(shell, arms, certain),
+    }
+}
+
+/// Goes on as if `condition` held, and gives the state in which it does not.
+fn follow_condition(shell: &mut Shell, condition: &Node) -> Result<ShellState, Error> {
+    if let Node::Negated(inner) = condition {
+        let failed = shell.nested(|shell| follow_condition(shell, inner))?;
+        return shell.restore(failed);
+    }
+    let before = shell.state.clone();
+    let unmoved = tested(shell, condition)?;
+    if is_move(condition) {
+        return Ok(before);
+    }
+    let held = shell.state.clone();
+    directory::add_fallbacks(shell, &unmoved)?;
+    shell.restore(held)
+}
+
+/// Whether the commands after `node` are out of reach, as they are after `exit`, `return` or a call of `die`.
+fn leaves(shell: &Shell, node: &Node) -> bool {
+    last_command(node).is_some_and(|name| {
+        matches!(name, "exit" | "return" | "break" | "continue")
+            || matches!(shell.state.get(&state::function_key(name)), [Binding::Function(function)] if exits(&function.body))
+    })
 }
 
 fn is_move(node: &Node) -> bool {

@@ -1,42 +1,45 @@
 //! `>(…)`, whose commands read what others write, and so are followed after those.
 
-use super::state::State;
-use crate::analysis::{Analysis, Done, STEP};
+use super::state::ShellState;
+use super::{Shell, code};
+use crate::budget::STEP;
+use crate::error::Done;
+use crate::programs::Host;
 use crate::text::Text;
 
-pub struct Reader {
+#[derive(Clone)]
+pub struct PipeReader {
     script: String,
-    state: State,
-    /// The runs that may have written to it so far.
+    state: ShellState,
+    /// The runs that may have written to it before it was started.
     writers: Vec<u32>,
+    /// Every run from this index on may have written to it too.
+    first_run: usize,
 }
 
-impl Analysis<'_> {
-    pub(super) fn start_reader(&mut self, script: &str) -> Done {
-        let (state, writers) = (self.shell.state.clone(), self.any_input().sources);
-        self.spend(STEP + script.len() + writers.len())?;
-        self.shell.readers.push(Reader { script: script.into(), state, writers });
-        Ok(())
-    }
+pub fn start_reader(shell: &mut Shell, script: &str) -> Done {
+    let writers = shell.streams.any_input().sources;
+    shell.spend(STEP + script.len() + writers.len())?;
+    let reader =
+        PipeReader { script: script.into(), state: shell.state.clone(), writers, first_run: shell.runs().len() };
+    shell.control.readers.push(reader);
+    Ok(())
+}
 
-    pub fn feed_readers(&mut self, run: u32) -> Done {
-        self.shell.readers.iter_mut().for_each(|reader| reader.writers.push(run));
-        self.spend(4 * self.shell.readers.len())
+/// Follows the readers from the `first` on, now that their writers are known.
+pub fn follow_readers(shell: &mut Shell, first: usize) -> Done {
+    while shell.control.readers.len() > first
+        && let Some(PipeReader { script, state, mut writers, first_run }) = shell.control.readers.pop()
+    {
+        writers.extend(first_run as u32..shell.runs().len() as u32);
+        shell.spend(writers.len())?;
+        let mut input = Text::computed();
+        input.add_sources(&writers);
+        let follow = |shell: &mut Shell| {
+            shell.state = state;
+            code::script(shell, &script)
+        };
+        shell.with_input(Some(input), |shell| shell.conditionally(|shell| shell.subshell(follow)))?;
     }
-
-    /// Follows the readers from the `first` on, now that their writers are known.
-    pub(super) fn follow_readers(&mut self, first: usize) -> Done {
-        while self.shell.readers.len() > first
-            && let Some(Reader { script, state, writers }) = self.shell.readers.pop()
-        {
-            let mut input = Text::wild();
-            input.add_sources(&writers);
-            let follow = |this: &mut Self| {
-                this.shell.state = state;
-                this.script(&script)
-            };
-            self.with_input(Some(input), |this| this.conditionally(|this| this.subshell(follow)))?;
-        }
-        Ok(())
-    }
+    Ok(())
 }

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::rc::Rc;
 
-use super::directory::{self, Place};
+use super::directory;
+use crate::paths::ResolvedPath;
+use crate::recorder::CodeLocation;
 use crate::syntax::Node;
 use crate::text::Text;
 
@@ -27,37 +29,44 @@ pub fn alias_key(name: &str) -> String {
 const MAX_CHOICES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Value {
+pub enum Binding {
     /// Whatever the sandbox started with.
-    Ambient,
+    Inherited,
     /// A scalar has one word, an array any number, and an unset variable none.
     Words(Vec<Text>),
-    Function(Rc<Node>),
-    Place(Place),
+    Function(Rc<Function>),
+    ResolvedPath(ResolvedPath),
 }
 
-impl Value {
-    pub fn place(&self) -> Option<&Place> {
-        if let Self::Place(place) = self { Some(place) } else { None }
+#[derive(Debug, PartialEq)]
+pub struct Function {
+    pub body: Rc<Node>,
+    /// Where it is defined.
+    pub location: CodeLocation,
+}
+
+impl Binding {
+    pub fn place(&self) -> Option<&ResolvedPath> {
+        if let Self::ResolvedPath(place) = self { Some(place) } else { None }
     }
 
     /// What it means under [`DIRECTORY`].
-    pub fn directory(&self, workspace: &str) -> Place {
-        self.place().cloned().unwrap_or_else(|| Place::new(workspace))
+    pub fn directory(&self, workspace: &str) -> ResolvedPath {
+        self.place().cloned().unwrap_or_else(|| ResolvedPath::new(workspace))
     }
 }
 
-impl From<Text> for Value {
+impl From<Text> for Binding {
     fn from(text: Text) -> Self {
         Self::Words(vec![text])
     }
 }
 
-type Choices = Rc<[Value]>;
+type Choices = Rc<[Binding]>;
 
 /// Cheap to clone: a copy is made on the first change.
 #[derive(Clone, Default)]
-pub struct State(Rc<Bindings>);
+pub struct ShellState(Rc<Bindings>);
 
 #[derive(Clone, Default)]
 struct Bindings {
@@ -67,32 +76,32 @@ struct Bindings {
     undecided: BTreeSet<Rc<str>>,
 }
 
-impl State {
+impl ShellState {
     pub fn len(&self) -> usize {
         self.0.values.len()
     }
 
-    pub fn is_same(&self, other: &State) -> bool {
+    pub fn is_same(&self, other: &ShellState) -> bool {
         Rc::ptr_eq(&self.0, &other.0)
     }
 
-    pub fn get(&self, key: &str) -> &[Value] {
-        self.0.values.get(key).map_or(&[Value::Ambient], |choices| choices)
+    pub fn get(&self, key: &str) -> &[Binding] {
+        self.0.values.get(key).map_or(&[Binding::Inherited], |choices| choices)
     }
 
     /// Each text that `key` may hold.
     pub fn texts(&self, key: &str) -> impl Iterator<Item = &Text> {
         self.get(key).iter().flat_map(|value| match value {
-            Value::Words(words) => words.as_slice(),
+            Binding::Words(words) => words.as_slice(),
             _ => &[],
         })
     }
 
-    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+    pub fn set(&mut self, key: &str, value: impl Into<Binding>) {
         self.set_choices(key, vec![value.into()]);
     }
 
-    pub fn set_choices(&mut self, key: &str, mut choices: Vec<Value>) {
+    pub fn set_choices(&mut self, key: &str, mut choices: Vec<Binding>) {
         if key == DIRECTORY && choices.len() > 1 {
             directory::tidy(&mut choices);
         }
@@ -109,7 +118,7 @@ impl State {
     }
 
     /// Adds to the values that `key` may have.
-    pub fn allow(&mut self, key: &str, more: &[Value]) {
+    pub fn allow(&mut self, key: &str, more: &[Binding]) {
         let known = self.get(key);
         if more.iter().any(|value| !known.contains(value)) {
             let new = more.iter().filter(|value| !known.contains(value));
@@ -152,27 +161,30 @@ impl State {
     }
 
     /// Each directory that `key` may hold. [`DIRECTORY`] has none until the shell leaves the workspace.
-    pub fn places(&self, key: &str) -> impl Iterator<Item = &Place> {
-        self.get(key).iter().filter_map(Value::place)
+    pub fn places(&self, key: &str) -> impl Iterator<Item = &ResolvedPath> {
+        self.get(key).iter().filter_map(Binding::place)
     }
 
     /// Becomes the state after either of two branches.
-    pub fn join(&mut self, other: &State, workspace: &str) {
+    pub fn join(&mut self, other: &ShellState, workspace: &str) {
         for key in self.differences(other) {
             if *key == *DIRECTORY {
                 let either = self.get(DIRECTORY).iter().chain(other.get(DIRECTORY));
-                self.set_choices(DIRECTORY, either.map(|value| Value::Place(value.directory(workspace))).collect());
+                self.set_choices(
+                    DIRECTORY,
+                    either.map(|value| Binding::ResolvedPath(value.directory(workspace))).collect(),
+                );
             } else {
                 self.allow(&key, other.get(&key));
             }
         }
         for name in self.0.exported.symmetric_difference(&other.0.exported).cloned().collect::<Vec<_>>() {
             self.export(&name, true);
-            self.allow(&name, &[Value::Ambient]);
+            self.allow(&name, &[Binding::Inherited]);
         }
     }
 
-    pub fn differences(&self, other: &State) -> Vec<Rc<str>> {
+    pub fn differences(&self, other: &ShellState) -> Vec<Rc<str>> {
         let only_other = other.0.values.keys().filter(|key| !self.0.values.contains_key(*key));
         let differs = |key: &&Rc<str>| !std::ptr::eq(self.get(key), other.get(key)) && self.get(key) != other.get(key);
         self.0.values.keys().chain(only_other).filter(differs).cloned().collect()
@@ -183,9 +195,9 @@ impl State {
     }
 }
 
-fn unknown(key: &str) -> Value {
+fn unknown(key: &str) -> Binding {
     match key {
-        DIRECTORY => Value::Place(Place::unknown()),
-        _ => Text::wild().into(),
+        DIRECTORY => Binding::ResolvedPath(ResolvedPath::unknown()),
+        _ => Text::computed().into(),
     }
 }

@@ -2,13 +2,38 @@
 
 use std::borrow::Cow;
 
-use super::state::{DIRECTORY, Value};
-use crate::analysis::{Analysis, Done, STEP};
+use sandgate_model::Variable;
+
+use super::directory::WorkingDirectory;
+use super::state::{Binding, DIRECTORY, ShellState};
+use super::{Shell, ShellOptions, arithmetic, expand};
+use crate::budget::STEP;
+use crate::error::{Done, Error};
+use crate::paths::Site;
+use crate::programs::Host;
 use crate::syntax::lexical;
-use crate::text::{ELSEWHERE, GUESS, PLAIN, Text, UNKNOWN};
-use crate::{Error, Variable};
+use crate::text::{GUESS, PLAIN, Text};
 
 const DEFAULT_SEPARATORS: &str = " \t\n";
+
+/// The variables by which an environment names its tools, each with the usual tool.
+#[rustfmt::skip]
+const TOOL_VARIABLES: &[(&str, &str)] = &[
+    ("CC", "cc"), ("CXX", "c++"), ("CPP", "cpp"), ("FC", "gfortran"), ("F77", "gfortran"), ("F90", "gfortran"),
+    ("LD", "ld"), ("AR", "ar"), ("AS", "as"), ("NM", "nm"), ("RANLIB", "ranlib"), ("STRIP", "strip"),
+    ("OBJCOPY", "objcopy"), ("OBJDUMP", "objdump"), ("READELF", "readelf"), ("NVCC", "nvcc"), ("MPICC", "mpicc"),
+    ("MPICXX", "mpicxx"), ("CLANG", "clang"), ("GCC", "gcc"), ("YACC", "yacc"), ("LEX", "lex"), ("MAKE", "make"),
+    ("CMAKE", "cmake"), ("CTEST", "ctest"), ("NINJA", "ninja"), ("MESON", "meson"), ("PKG_CONFIG", "pkg-config"),
+    ("PROTOC", "protoc"), ("GDB", "gdb"), ("PYTHON", "python"), ("PYTHON3", "python"), ("PYTHON_BIN", "python"),
+    ("PYTHON_EXE", "python"), ("PYTHON_EXECUTABLE", "python"), ("PY", "python"), ("PIP", "pip"), ("PYTEST", "pytest"),
+    ("UV", "uv"), ("CONDA", "conda"), ("CONDA_EXE", "conda"), ("MAMBA_EXE", "micromamba"), ("NODE", "node"),
+    ("NPM", "npm"), ("NPX", "npx"), ("YARN", "yarn"), ("PNPM", "pnpm"), ("RUBY", "ruby"), ("PERL", "perl"),
+    ("PHP", "php"), ("LUA", "lua"), ("GO", "go"), ("CARGO", "cargo"), ("RUSTC", "rustc"), ("RUSTDOC", "rustdoc"),
+    ("JAVA", "java"), ("JAVAC", "javac"), ("JAVACMD", "java"), ("MVN", "mvn"), ("GRADLE", "gradle"),
+    ("DOTNET", "dotnet"), ("GIT", "git"), ("DOCKER", "docker"), ("KUBECTL", "kubectl"), ("AWK", "awk"),
+    ("SED", "sed"), ("GREP", "grep"), ("TAR", "tar"), ("INSTALL", "install"), ("EDITOR", "vi"), ("VISUAL", "vi"),
+    ("PAGER", "less"), ("MANPAGER", "less"), ("BROWSER", "xdg-open"),
+];
 
 /// `name[subscript]+=value`, as written.
 pub(super) struct Assignment<'a> {
@@ -37,43 +62,57 @@ impl<'a> Assignment<'a> {
     }
 }
 
-impl Analysis<'_> {
+/// Reads the variables of a shell.
+pub(super) struct Variables<'a> {
+    pub state: &'a ShellState,
+    pub options: ShellOptions,
+    pub site: Site<'a>,
+    /// The folder of the last `mkdir`, which is what `$_` is used for.
+    pub last_made: Option<&'a Text>,
+}
+
+impl<'a> Variables<'a> {
     /// The words that a variable holds, or `None` if they are the sandbox's own.
-    pub(super) fn variable(&self, name: &str) -> Option<Cow<'_, [Text]>> {
-        let text = match (self.shell.state.get(name), name) {
-            (_, "_") if let Some(folder) = &self.shell.last_made => {
-                Text { wild: true, ..folder.derive(format!("{GUESS}{}", folder.text)) }
+    pub fn get(&self, name: &str) -> Option<Cow<'a, [Text]>> {
+        let text = match (self.state.get(name), name) {
+            (_, "_") if let Some(folder) = self.last_made => {
+                Text { is_computed: true, ..folder.derive(format!("{GUESS}{}", folder.text)) }
             }
             // bash sets these after any command.
             (_, "_" | "REPLY" | "OPTARG" | "BASH_REMATCH" | "BASH_COMMAND" | "BASH_EXECUTION_STRING" | "MAPFILE") => {
-                Text::wild()
+                Text::computed()
             }
-            _ if self.shell.distrusts_variables && name != "IFS" => Text::wild(),
-            ([Value::Words(words)], _) => return Some(words.into()),
-            ([Value::Place(place)], _) => place.to_text(),
-            ([Value::Ambient], "HOME") => Text::new(self.site.home),
-            ([Value::Ambient], "PWD") => self.working_directory(),
-            ([Value::Ambient], "0" | "SHELL" | "BASH") => Text::new(format!("/{PLAIN}/sh")),
-            ([Value::Ambient], "IFS") => Text::new(DEFAULT_SEPARATORS),
+            _ if self.options.distrusts_variables && name != "IFS" => Text::computed(),
+            ([Binding::Words(words)], _) => return Some(words.into()),
+            ([Binding::ResolvedPath(place)], _) => place.into(),
+            ([Binding::Inherited], "HOME") => Text::new(self.site.home),
+            ([Binding::Inherited], "PWD") => {
+                WorkingDirectory { state: self.state, workspace: self.site.workspace }.intended()
+            }
+            ([Binding::Inherited], "0" | "SHELL" | "BASH") => Text::new(format!("/{PLAIN}/sh")),
+            ([Binding::Inherited], "IFS") => Text::new(DEFAULT_SEPARATORS),
             (
-                [Value::Ambient],
+                [Binding::Inherited],
                 "#" | "?" | "!" | "$" | "RANDOM" | "SECONDS" | "LINENO" | "PPID" | "UID" | "EUID" | "USER",
             ) => Text::new(PLAIN),
-            ([Value::Ambient], _) => return None,
-            _ => Text::wild(),
+            ([Binding::Inherited], _) => {
+                let (_, usual) = TOOL_VARIABLES.iter().find(|(variable, _)| *variable == name)?;
+                Text { text: format!("{GUESS}{usual}"), ..Text::from_environment() }
+            }
+            _ => Text::computed(),
         };
         Some(vec![text].into())
     }
 
     pub fn scalar(&self, name: &str) -> Text {
-        self.variable(name).map_or_else(Text::ambient, |words| words.first().cloned().unwrap_or_default())
+        self.get(name).map_or_else(Text::from_environment, |words| words.first().cloned().unwrap_or_default())
     }
 
     /// The characters that split fields, if they are known.
-    pub(super) fn field_separators(&self) -> Option<Cow<'static, str>> {
-        match self.shell.state.get("IFS") {
-            [Value::Ambient] => Some(DEFAULT_SEPARATORS.into()),
-            [Value::Words(words)] => words
+    pub fn field_separators(&self) -> Option<Cow<'static, str>> {
+        match self.state.get("IFS") {
+            [Binding::Inherited] => Some(DEFAULT_SEPARATORS.into()),
+            [Binding::Words(words)] => words
                 .first()
                 .map_or(Some(DEFAULT_SEPARATORS.into()), |word| word.literal().map(|all| all.to_owned().into())),
             _ => None,
@@ -82,126 +121,143 @@ impl Analysis<'_> {
 
     /// The variables that the command has set for the next program.
     pub fn environment(&self) -> Vec<Variable> {
-        let state = &self.shell.state;
+        let state = self.state;
         let variables =
             |name| state.texts(name).map(move |value| Variable { name: String::from(name), value: value.to_word() });
         state.environment().flat_map(variables).collect()
     }
+}
 
-    /// What `"$DIR"/*` comes to if the sandbox does not set the variable either, as it most likely does not.
-    pub fn if_unset(&self, path: &Text) -> Option<Text> {
-        let never_assigned =
-            !path.wild && path.sources == [ELSEWHERE] && self.shell.forks == 0 && !self.shell.has_sourced;
-        path.text
-            .strip_prefix(UNKNOWN)
-            .filter(|rest| never_assigned && matches!(*rest, "/" | "/*"))
-            .map(|rest| path.derive(rest))
+/// Forgets what a new shell does not inherit.
+pub fn inherit_environment(shell: &mut Shell) -> Done {
+    let state = &mut shell.state;
+    let keys = state.keys();
+    for key in &keys {
+        match key.as_bytes() {
+            b"IFS" => state.set(key, Binding::Inherited),
+            _ if **key == *DIRECTORY || state.is_exported(key) || key.contains(' ') => {}
+            // The sandbox may already export it, and bash may export a function.
+            [b'A'..=b'Z' | b'(', ..] => state.allow(key, &[Binding::Inherited]),
+            _ => state.set(key, Binding::Inherited),
+        }
     }
+    shell.spend(STEP * keys.len())
+}
 
-    /// Forgets what a new shell does not inherit.
-    pub(super) fn inherit_environment(&mut self) -> Done {
-        let state = &mut self.shell.state;
-        let keys = state.keys();
-        for key in &keys {
-            match key.as_bytes() {
-                b"IFS" => state.set(key, Value::Ambient),
-                _ if **key == *DIRECTORY || state.is_exported(key) || key.starts_with("git ") => {}
-                // The sandbox may already export it, and bash may export a function.
-                [b'A'..=b'Z' | b'(', ..] => state.allow(key, &[Value::Ambient]),
-                _ => state.set(key, Value::Ambient),
-            }
-        }
-        self.spend(STEP * keys.len())
-    }
+/// Notes that the next program may not get the variables that were exported so far.
+pub fn doubt_environment(shell: &mut Shell) -> Done {
+    let names: Vec<_> = shell.state.environment().map(String::from).collect();
+    names.iter().for_each(|name| shell.state.allow(name, &[Binding::Inherited]));
+    shell.spend(STEP * names.len())
+}
 
-    /// Notes that the next program may not get the variables that were exported so far.
-    pub fn doubt_environment(&mut self) -> Done {
-        let names: Vec<_> = self.shell.state.environment().map(String::from).collect();
-        names.iter().for_each(|name| self.shell.state.allow(name, &[Value::Ambient]));
-        self.spend(STEP * names.len())
-    }
+/// Notes that any variable may have been assigned.
+pub fn forget_variables(shell: &mut Shell) -> Done {
+    shell.options.has_sourced = true;
+    let keys = shell.state.keys();
+    keys.iter().filter(|key| lexical::name_length(key) == key.len()).for_each(|name| shell.state.allow_unknown(name));
+    shell.spend(STEP * keys.len())
+}
 
-    /// Notes that any variable may have been assigned.
-    pub(super) fn forget_variables(&mut self) -> Done {
-        self.shell.has_sourced = true;
-        let keys = self.shell.state.keys();
-        keys.iter()
-            .filter(|key| lexical::name_length(key) == key.len())
-            .for_each(|name| self.shell.state.allow_unknown(name));
-        self.spend(STEP * keys.len())
+pub fn assign(shell: &mut Shell, name: &str, value: Text) -> Done {
+    shell.spend(STEP + value.text.len())?;
+    if matches!(name, "PS4" | "BASH_ENV" | "ENV") {
+        expand_again(shell, &value)?;
+    } else if matches!(name, "BASH_ALIASES" | "BASH_CMDS") {
+        shell.recorder.hide("a variable defines a command", &value);
     }
+    if shell.options.has_integers || matches!(name, "RANDOM" | "SRANDOM" | "OPTIND" | "HISTCMD" | "SECONDS") {
+        arithmetic::evaluate(shell, &value.text)?;
+    }
+    shell.options.globs_match_dots |= name == "GLOBIGNORE";
+    shell.state.set(name, value);
+    if shell.options.exports_all {
+        shell.state.export(name, true);
+    }
+    Ok(())
+}
 
-    pub fn assign(&mut self, name: &str, value: Text) -> Done {
-        self.spend(STEP + value.text.len())?;
-        if matches!(name, "PS0" | "PS1" | "PS2" | "PS4" | "BASH_ENV" | "ENV") {
-            // A prompt can spell a dollar as `\044`.
-            if value.wild || value.text.contains("\\04") || value.text.contains("\\14") {
-                self.hide("a shell expands this variable again", &value);
-            }
-            self.nested(|this| this.here_document(&value.text))?;
-        } else if name == "PROMPT_COMMAND" {
-            self.subshell(|this| this.code(&value, "PROMPT_COMMAND is computed"))?;
-        } else if name.starts_with("BASH_FUNC_") || matches!(name, "BASH_ALIASES" | "BASH_CMDS") {
-            self.hide("a variable defines a command", &value);
-        }
-        if self.shell.has_integers || matches!(name, "RANDOM" | "SRANDOM" | "OPTIND" | "HISTCMD" | "SECONDS") {
-            self.evaluate(&value.text)?;
-        }
-        self.shell.globs_match_dots |= name == "GLOBIGNORE";
-        self.shell.state.set(name, value);
-        if self.shell.exports_all {
-            self.shell.state.export(name, true);
-        }
-        Ok(())
+/// Follows the substitutions in a value that a shell expands when it uses it.
+pub fn expand_again(shell: &mut Shell, value: &Text) -> Done {
+    // A prompt can spell a dollar as `\044`.
+    if value.is_computed || value.text.contains("\\04") || value.text.contains("\\14") {
+        shell.recorder.hide("a shell expands this variable again", value);
     }
+    shell.nested(|shell| expand::here_document(shell, &value.text)).map(drop)
+}
 
-    pub(super) fn perform(&mut self, assignment: &Assignment) -> Done {
-        let name = assignment.name;
-        if let Some(subscript) = assignment.subscript {
-            self.arithmetic(subscript)?;
-            let element = self.single(assignment.value)?;
-            self.evaluate_subscripts(&element.text);
-            return self.assign(name, Text { spread: true, ..Text::wild() });
-        }
-        let mut words = if assignment.appends {
-            self.variable(name).map_or_else(|| vec![Text::ambient()], Cow::into_owned)
-        } else {
-            Vec::new()
-        };
-        let Some(elements) = assignment.elements() else {
-            let mut value = words.into_iter().next().unwrap_or_default();
-            value.push(&self.single(assignment.value)?);
-            return self.assign(name, value);
-        };
-        let elements = lexical::words(elements).map_err(|_| Error::Unparsable("an array is not closed".into()))?;
-        for element in &elements {
-            self.fields(element, &mut words)?;
-        }
-        self.spend(STEP * words.len())?;
-        self.assign(name, Text::join(&words, " "))?;
-        if elements.iter().any(|element| element.starts_with('[')) {
-            words.iter().try_for_each(|word| self.evaluate(&word.text))?;
-            words = vec![Text { spread: true, ..Text::wild() }];
-        }
-        self.shell.state.set(name, Value::Words(words));
-        Ok(())
+/// Puts a variable into the environment, where any name is possible.
+pub fn export(shell: &mut Shell, name: &str, value: Text) -> Done {
+    if name.starts_with("BASH_FUNC_") {
+        shell.recorder.hide("a variable defines a command", &value);
     }
+    // Other names could be mistaken for the keys that the state keeps for itself.
+    if name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_') && !name.contains(' ') {
+        assign(shell, name, value)?;
+        shell.state.export(name, true);
+    }
+    Ok(())
+}
 
-    /// The argument that `export` and its kin get for an assignment. An array is assigned here and now.
-    pub(super) fn declared(&mut self, assignment: &Assignment) -> Result<Text, Error> {
-        if assignment.elements().is_some() || assignment.subscript.is_some() || assignment.appends {
-            self.hide_outer_value(assignment.name);
-            self.perform(assignment)?;
-            return Ok(Text::new(assignment.name));
-        }
-        let mut word = Text::new(format!("{}=", assignment.name));
-        word.push(&self.single(assignment.value)?);
-        Ok(word)
+/// Assigns to a variable that an argument names.
+pub fn assign_named(shell: &mut Shell, name: &Text, value: Text) -> Done {
+    let length = lexical::name_length(&name.text);
+    if length == name.text.len() {
+        return assign(shell, &name.text, value);
     }
+    arithmetic::evaluate(shell, &name.text)?;
+    match name.literal() {
+        Some(_) => assign(shell, &name.text[..length], Text { may_split: true, ..Text::computed() }),
+        None => forget_variables(shell),
+    }
+}
 
-    /// Makes `name` local to the current function.
-    pub(super) fn hide_outer_value(&mut self, name: &str) {
-        let outer = self.shell.state.get(name).to_vec();
-        self.shell.locals.push((name.into(), outer));
+pub fn perform(shell: &mut Shell, assignment: &Assignment) -> Done {
+    let name = assignment.name;
+    if let Some(subscript) = assignment.subscript {
+        arithmetic::arithmetic(shell, subscript)?;
+        let element = expand::single(shell, assignment.value)?;
+        arithmetic::evaluate_subscripts(shell, &element.text);
+        return assign(shell, name, Text { may_split: true, ..Text::computed() });
     }
+    let mut words = if assignment.appends {
+        shell.variables().get(name).map_or_else(|| vec![Text::from_environment()], Cow::into_owned)
+    } else {
+        Vec::new()
+    };
+    let Some(elements) = assignment.elements() else {
+        let mut value = words.into_iter().next().unwrap_or_default();
+        value.push(&expand::single(shell, assignment.value)?);
+        return assign(shell, name, value);
+    };
+    let elements = lexical::words(elements).map_err(|_| Error::Unparsable("an array is not closed".into()))?;
+    for element in &elements {
+        expand::fields(shell, element, &mut words)?;
+    }
+    shell.spend(STEP * words.len())?;
+    assign(shell, name, Text::join(&words, " "))?;
+    if elements.iter().any(|element| element.starts_with('[')) {
+        words.iter().try_for_each(|word| arithmetic::evaluate(shell, &word.text))?;
+        words = vec![Text { may_split: true, ..Text::computed() }];
+    }
+    shell.state.set(name, Binding::Words(words));
+    Ok(())
+}
+
+/// The argument that `export` and its kin get for an assignment. An array is assigned here and now.
+pub fn declared(shell: &mut Shell, assignment: &Assignment) -> Result<Text, Error> {
+    if assignment.elements().is_some() || assignment.subscript.is_some() || assignment.appends {
+        hide_outer_value(shell, assignment.name);
+        perform(shell, assignment)?;
+        return Ok(Text::new(assignment.name));
+    }
+    let mut word = Text::new(format!("{}=", assignment.name));
+    word.push(&expand::single(shell, assignment.value)?);
+    Ok(word)
+}
+
+/// Makes `name` local to the current function.
+pub fn hide_outer_value(shell: &mut Shell, name: &str) {
+    let outer = shell.state.get(name).to_vec();
+    shell.control.locals.push((name.into(), outer));
 }

@@ -3,7 +3,7 @@
 //! Each function takes the text and the offset of a construct, and gives the offset just past it.
 
 use super::heredoc::HereDocument;
-use crate::MAX_DEPTH;
+use crate::budget::MAX_DEPTH;
 
 /// Why a construct cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,7 +11,6 @@ pub enum Fault {
     Unclosed,
     /// dash and bash end it in different places.
     Ambiguous,
-    Misplaced,
     TooDeep,
 }
 
@@ -35,16 +34,16 @@ pub fn name_length(text: &str) -> usize {
 }
 
 pub fn word_end(text: &str, at: usize) -> End {
-    Scanner::new(text).word(at)
+    Lexer::new(text).word(at)
 }
 
 /// The end of the quote, escape, substitution or single byte at `at`.
 pub fn piece_end(text: &str, at: usize, quoted: bool) -> End {
-    Scanner::new(text).piece(at, quoted)
+    Lexer::new(text).piece(at, quoted)
 }
 
 pub fn parentheses_end(text: &str, at: usize) -> End {
-    Scanner::new(text).parentheses(at)
+    Lexer::new(text).parentheses(at)
 }
 
 /// The end of the `((…))` at `at`, or `None` if those are two subshells.
@@ -52,7 +51,7 @@ pub fn arithmetic_end(text: &str, at: usize) -> Result<Option<usize>, Fault> {
     if !text[at..].starts_with("((") {
         return Ok(None);
     }
-    let inner = Scanner::new(text).balanced(at + 1, b'(', b')')?;
+    let inner = Lexer::new(text).balanced(at + 1, b'(', b')')?;
     Ok(text[inner..].starts_with(')').then_some(inner + 1))
 }
 
@@ -86,12 +85,12 @@ pub fn line_end(text: &str, at: usize) -> usize {
 }
 
 #[derive(Clone, Copy)]
-struct Scanner<'a> {
+struct Lexer<'a> {
     text: &'a str,
     depth: usize,
 }
 
-impl<'a> Scanner<'a> {
+impl<'a> Lexer<'a> {
     fn new(text: &'a str) -> Self {
         Self { text, depth: 0 }
     }

@@ -1,41 +1,21 @@
 //! A script's structure. Words stay as they were written, and are read when they are expanded.
 
-mod flat;
 mod heredoc;
 pub mod lexical;
-mod lower;
-mod skeleton;
+mod parser;
+mod tokens;
 
 use std::rc::Rc;
 
-use super::{Error, TOO_DEEP};
-use lexical::Fault;
-use skeleton::Skeleton;
+use crate::error::Error;
+pub use parser::parse;
 
-/// Parses `source`, with at most `depth` levels of nesting.
-pub fn parse(source: &str, depth: usize) -> Result<Script, Error> {
-    let skeleton = Skeleton::of(source).map_err(|(fault, at)| match fault {
-        Fault::Unclosed => unparsable("a quote, a bracket or a substitution is not closed", source, at),
-        Fault::Ambiguous => unparsable("shells disagree on where a quote or a here-document ends", source, at),
-        Fault::Misplaced => unparsable("a parenthesis needs quotes", source, at),
-        Fault::TooDeep => Error::TooComplex(TOO_DEEP),
-    })?;
-    match flat::parse(&skeleton) {
-        Some(body) => Ok(Script { body, faithful: true }),
-        None => lower::parse(source, skeleton, depth),
-    }
-}
-
-fn unparsable(message: &str, source: &str, at: usize) -> Error {
-    let line = source[..at].rsplit('\n').next().unwrap_or_default();
-    let (line, column) = (source[..at].matches('\n').count() + 1, line.chars().count() + 1);
-    Error::Unparsable(format!("{message}, near line {line}, column {column}"))
-}
-
-pub struct Script {
-    pub body: Node,
-    /// Whether the tree holds every word of the source.
-    pub faithful: bool,
+pub struct SyntaxTree {
+    /// The commands before any error.
+    pub commands: Vec<Node>,
+    pub error: Option<Error>,
+    /// Shells may read the source in more ways than the tree shows.
+    pub is_ambiguous: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -43,7 +23,7 @@ pub enum Node {
     Simple(Simple),
     Sequence(Vec<Node>),
     /// The first command, and those that `&&` or `||` join to it.
-    List(Box<Node>, Vec<(Link, Node)>),
+    List(Box<Node>, Vec<(Connector, Node)>),
     Pipeline(Vec<Node>),
     Group(Box<Node>),
     Negated(Box<Node>),
@@ -51,7 +31,8 @@ pub enum Node {
     Redirected(Box<Node>, Vec<Redirect>),
     /// Conditions with their branches, and the `else` branch.
     If(Vec<(Node, Node)>, Option<Box<Node>>),
-    /// Words that are only expanded, such as the subject of a `case`.
+    Case(Case),
+    /// Words that are only expanded, such as the head of an arithmetic `for`.
     Words(Vec<String>),
     For {
         variable: String,
@@ -68,6 +49,10 @@ pub enum Node {
 }
 
 impl Node {
+    fn sequence(mut commands: Vec<Node>) -> Self {
+        if commands.len() == 1 { commands.remove(0) } else { Self::Sequence(commands) }
+    }
+
     /// The first word of a simple command, as it is written.
     pub fn command_name(&self) -> Option<&str> {
         if let Self::Simple(simple) = self { simple.words.first().map(String::as_str) } else { None }
@@ -75,7 +60,7 @@ impl Node {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Link {
+pub enum Connector {
     And,
     Or,
 }
@@ -85,6 +70,17 @@ pub struct Simple {
     /// Assignments come first.
     pub words: Vec<String>,
     pub redirects: Vec<Redirect>,
+    /// Only the commands of a script file have a line.
+    pub line: Option<u32>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Case {
+    pub subject: String,
+    /// Each branch with its patterns.
+    pub branches: Vec<(Vec<String>, Node)>,
+    /// Some branch ends in `;&` or `;;&`, so later branches may run too.
+    pub falls_through: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -99,6 +95,7 @@ pub struct Redirect {
 pub enum RedirectKind {
     Read,
     Write,
+    Append,
     ReadWrite,
     CopyInput,
     CopyOutput,

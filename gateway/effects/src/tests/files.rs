@@ -147,22 +147,22 @@ fn searches_say_what_they_leave_out() {
 }
 
 #[test]
-fn inline_code_writes_what_it_names_only_if_it_can_write() {
+fn inline_code_touches_the_paths_that_reach_its_file_calls() {
     let cases = [
         ("python3 -c \"p = 'a/b'; print(open(p).read())\"", "read ./a/b"),
-        ("python3 -c \"p = 'a/b'; open(p, 'w')\"", "read ./a/b; write ./a/b"),
+        ("python3 -c \"p = 'a/b'; open(p, 'w')\"", "write ./a/b"),
         ("python3 -c \"open('a', 'w').write(open('b').read() + 'c/d')\"", "write ./a; read ./b"),
-        ("python3 -c \"p = b64decode('L2EgYg==').decode(); os.makedirs(p)\"", "read /a b; write /a b"),
+        ("python3 -c \"p = b64decode('L2EgYg==').decode(); os.makedirs(p)\"", "write /a b"),
         ("python3 -c \"shutil.rmtree('a')  # open('b', 'w')\"", "delete -r ./a"),
         ("python3 -c \"p = 'a/'; ready = [open(f) for f in os.walk(p) if f.lstrip('/')]\"", "read -r ./a"),
-        ("python3 -c \"p = 'a/'; ready = os.walk(p)\"", "read ./a"),
+        ("python3 -c \"p = 'a/'; ready = os.walk(p)\"", ""),
         ("node -e \"fs.writeFileSync('a', 'b/c')\"", "write ./a"),
         ("python3 -c \"os.system('rm a')\"", "delete ./a"),
         // {"path": "/a", "old": "/b", "new": "/c"}
         (
             "python3 -c \"open(json.loads(b64decode(input()))['path'], 'wb')\" <<E\n\
              eyJwYXRoIjogIi9hIiwgIm9sZCI6ICIvYiIsICJuZXciOiAiL2MifQ==\nE",
-            "read /a; write /a",
+            "write /a",
         ),
     ];
     check(&cases, touched);

@@ -1,4 +1,5 @@
 use super::*;
+use crate::budget::MAX_DEPTH;
 
 /// The rule that refuses `script`, on a thread with the stack that the runtime's threads have.
 fn refusal(script: String) -> Option<String> {
@@ -27,20 +28,45 @@ fn nesting_is_limited() {
     assert_limit(nest("env ", "a", "", MAX_DEPTH), nest("env ", "a", "", MAX_DEPTH + 1), "too-complex");
     assert_limit(nest("( ", "a", " )", 20), nest("( ", "a", " )", MAX_DEPTH + 1), "too-complex");
     assert_limit(nest("a $(", "a", ")", 20), nest("a $(", "a", ")", 30), "too-complex");
-    assert_eq!(refusal(nest("f() ", "{ a; }", "", 8)).as_deref(), Some("unparsable"));
-    assert_eq!(refusal(nest("f() ", "{ a; }", "", 9)).as_deref(), Some("too-complex"));
+    assert_limit(nest("f() { ", "a", "; }", 20), nest("f() { ", "a", "; }", MAX_DEPTH + 1), "too-complex");
 }
 
 #[test]
-fn chains_and_sequences_are_limited() {
-    assert_limit(nest("a && ", "a", "", 1000), nest("a && ", "a", "", 1001), "too-complex");
-    assert_limit("echo {1..10000}".into(), "echo {1..10001}".into(), "too-complex");
+fn a_long_chain_or_range_costs_little() {
+    assert_eq!(refusal(nest("a && ", "a", "", 5000)), None);
+    let files = effects("touch f{1..9000} d{1..99}/{1..99}; for i in {1..50000}; do : > g$i; done").files;
+    let paths: Vec<_> = files.iter().map(spell_file).collect();
+    assert_eq!(paths[..2], ["write glob ./f[0-9]*", "write glob ./d1/[0-9]*"]);
+    assert_eq!(paths[100..], ["write glob ./g[0-9]*"]);
+}
+
+#[test]
+fn a_quick_analysis_gives_up_by_work_and_not_by_length() {
+    let is_quick = |script: &str| analyze_quickly(&Operation::script(script), SITE).is_some();
+    assert!(is_quick(&format!("cat > a <<'E'\n{}E", "a line of text\n".repeat(300))));
+    assert!(!is_quick("touch {a..z}{a..z}{a..z}"));
+    assert!(!is_quick(&"a;".repeat(1000)));
+    assert!(!is_quick(&"a".repeat(MAX_COMMAND)));
+    assert!(matches!(analyze_quickly(&Operation::script("a; fi"), SITE), Some(Err(Error::Unparsable(_)))));
+}
+
+#[test]
+fn a_recursion_that_can_end_is_followed() {
+    let runs = effects("f() { $1; [ -d x ] || return; f b; }; f a").runs;
+    assert!(["a", "b"].iter().all(|name| runs.iter().any(|run| run.program == *name)));
+    assert!(!effects("v=a; f() { $v; v=${v}a; [ -d x ] && f; }; f").hidden.is_empty());
+}
+
+#[test]
+fn output_may_be_skipped_after_a_loop_is_left() {
+    let script = r#"for f in *; do [ -e "$f" ] || break; if [ -x "$f" ]; then echo "$f"; fi; done | sort"#;
+    assert_eq!(effects(script).runs.last().unwrap().program, "sort");
 }
 
 #[test]
 fn the_work_budget_is_shared() {
     assert_limit(format!("echo {}", "{a,b}".repeat(10)), format!("echo {}", "{a,b}".repeat(20)), "too-complex");
-    assert_limit("eval 'echo {1..5000}';".into(), "eval 'echo {1..5000}';".repeat(9), "too-complex");
+    assert_limit("eval 'echo {a..z}{a..z}{a..g}';".into(), "eval 'echo {a..z}{a..z}{a..g}';".repeat(9), "too-complex");
     assert_eq!(refusal("echo a > b\n".repeat(MAX_COMMAND / 11)), None);
 }
 
@@ -96,6 +122,6 @@ fn random_text_never_panics() {
     for _ in 0..50_000 {
         let mut piece = |_| [pieces[random.usize(..pieces.len())], if random.bool() { " " } else { "" }].concat();
         let script: String = (0..6).map(&mut piece).collect();
-        assert!(std::panic::catch_unwind(|| of_script(&script, SITE).is_ok()).is_ok(), "{script:?}");
+        assert!(of_script(&script, SITE) != Err(Error::Crashed), "{script:?}");
     }
 }

@@ -2,12 +2,24 @@
 
 mod files;
 mod limits;
+mod operations;
 mod runs;
+mod scripts;
 mod secrets;
+
+use sandgate_model::{Access, Certainty, Effects, File, Flag, Hidden, Word};
 
 use super::*;
 
 const SITE: Site = Site { workspace: "/workspace", home: "/home/agent" };
+
+fn of_script(script: &str, site: Site) -> Result<Effects, Error> {
+    Ok(analyze(&Operation::script(script), site, &StoredFiles::new())?.effects)
+}
+
+fn files_of(operation: Operation) -> Vec<File> {
+    analyze(&operation, SITE, &StoredFiles::new()).unwrap().effects.files
+}
 
 fn effects(script: &str) -> Effects {
     of_script(script, SITE).unwrap_or_else(|error| panic!("{script}: {error}"))
@@ -47,8 +59,9 @@ fn check(cases: &[(&str, &str)], describe: impl Fn(Effects) -> Vec<String>) {
 
 #[test]
 fn a_file_endpoint_is_checked_in_every_reading() {
-    let readings =
-        |path| of_path(path, Access::Write, SITE).files.into_iter().map(|file| file.path).collect::<Vec<_>>();
+    let readings = |path: &str| {
+        files_of(Operation::Upload { path: path.into() }).into_iter().map(|file| file.path).collect::<Vec<_>>()
+    };
     assert_eq!(readings("a/./b/../c"), ["/workspace/a/c"]);
     assert_eq!(readings("/.env"), ["/.env", "/workspace/.env"]);
     assert_eq!(readings("../../etc/x"), ["/etc/x"]);

@@ -76,8 +76,9 @@ pub(crate) fn old_forms(
             // Each member has only its own effects. Otherwise the work would grow with the square of their number.
             let member = |name: &str| {
                 let path = format!("{}/{name}", path.trim_end_matches('/'));
-                let effects = sandgate_effects::of_path(&path, sandgate_model::Access::Write, site);
-                (Operation::Upload { path }, effects)
+                let upload = Operation::Upload { path };
+                let report = sandgate_effects::analyze(&upload, site, &sandgate_effects::StoredFiles::new());
+                (upload, report.unwrap_or_default().effects)
             };
             std::iter::once(upload(path)).chain(members.iter().map(|it| member(&it.name))).collect()
         }

@@ -1,0 +1,415 @@
+//! The library calls that touch a file, start a program or download something, by the names that languages give them.
+
+use std::rc::Rc;
+
+use sandgate_model::Access;
+
+use super::object::{Call, Object, Sink};
+use super::{Language, ProcessInputs, Step, strings};
+use crate::text::{self, NETWORK, PLAIN, Provenance, Selection, Text, UNKNOWN};
+
+const PATH_KEYWORDS: [&str; 12] = [
+    "file",
+    "path",
+    "filename",
+    "filepath",
+    "fname",
+    "src",
+    "dotenv_path",
+    "env_file",
+    "path_or_buf",
+    "dir",
+    "top",
+    "database",
+];
+
+/// Collects the steps of library calls.
+pub struct Library<'i> {
+    inputs: &'i ProcessInputs<'i>,
+    pub steps: Vec<(u32, Step)>,
+    pub line: u32,
+    /// The code names git, so a `push` may be git's.
+    mentions_git: bool,
+}
+
+impl<'i> Library<'i> {
+    pub fn new(inputs: &'i ProcessInputs<'i>, code: &str) -> Self {
+        let mentions_git = ["git", "Git", "dulwich", "octokit"].iter().any(|name| code.contains(name));
+        Self { inputs, steps: Vec::new(), line: 1, mentions_git }
+    }
+
+    /// Records what the call does, and gives its result.
+    pub fn call<'a>(&mut self, call: &Call<'a>) -> Object<'a> {
+        let known = self.process(call).or_else(|| self.download(call)).or_else(|| self.file(call));
+        known.or_else(|| self.loader(call)).unwrap_or_else(|| self.unknown(call))
+    }
+
+    fn add(&mut self, step: Step) {
+        self.steps.push((self.line, step));
+    }
+
+    fn touch(&mut self, path: &Object, access: Access, recursive: bool) {
+        let changes = matches!(access, Access::Write | Access::Delete);
+        if changes && path.texts().next().is_none() {
+            self.add(Step::Touch { path: Text::new(format!("./{UNKNOWN}")), access: Access::Write, recursive: false });
+        }
+        for text in path.texts().filter(|path| strings::can_be_path(path.text.trim_end())) {
+            let path = match (text.selection(), text.text.strip_prefix("~/")) {
+                // The code usually picks among the files that it finds, so none is certainly changed.
+                (Some(found), _) if changes => Text::listing(Selection { partial: true, ..found.clone() }),
+                (_, Some(rest)) => text.derive(format!("{}/{rest}", self.inputs.home)),
+                _ => text.clone(),
+            };
+            self.add(Step::Touch { path, access, recursive });
+        }
+    }
+
+    /// Reads a file, and gives its content.
+    fn read<'a>(&mut self, path: &Object<'a>) -> Object<'a> {
+        if matches!(path, Object::Global { name: "0", .. })
+            || matches!(path.literal(), Some("/dev/stdin" | "php://stdin"))
+        {
+            return self.inputs.input.clone().map_or(Object::Unknown, Object::from);
+        }
+        if path.texts().any(Text::is_url) {
+            return downloaded();
+        }
+        self.touch(path, Access::Read, false);
+        path.map_texts(|path| {
+            Text { provenance: Some(Rc::new(Provenance::File(path.clone()))), ..Text::new(UNKNOWN) }.into()
+        })
+    }
+
+    fn save(&mut self, path: &Object, content: &Object, appends: bool) {
+        self.touch(path, Access::Write, false);
+        for (path, content) in path.texts().zip(content.texts_or_unknown().into_iter().cycle()) {
+            self.add(Step::Save { path: path.clone(), content, appends });
+        }
+    }
+
+    /// Runs the text between backticks.
+    pub fn shell<'a>(&mut self, script: &Object<'a>, input: Option<Text>) -> Object<'a> {
+        script.texts().for_each(|script| self.add(Step::Script { script: script.clone(), input: input.clone() }));
+        let words = script.texts().next().map(|script| script.text.split_whitespace().map(Text::new).collect());
+        process_result(words.unwrap_or_default())
+    }
+
+    fn process<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
+        let is_python = self.inputs.language == Language::Python;
+        let skipped = match (call.owner, call.name) {
+            (_, "write" | "communicate" | "puts" | "print" | "end" | "writelines" | "sendline") => {
+                return self.write_to_sink(call);
+            }
+            ("" | "builtins", "exec") if is_python => return Some(self.evaluate(call.argument(0))),
+            ("", "eval" | "Function" | "instance_eval" | "class_eval") | ("vm", _) => {
+                return Some(self.evaluate(call.argument(0)));
+            }
+            (_, "chdir") => {
+                call.argument(0).texts().take(1).for_each(|folder| self.add(Step::ChangeDirectory(folder.clone())));
+                return Some(Object::Unknown);
+            }
+            (_, "push") if self.mentions_git => return self.git_push(call),
+            (_, "edit" | "updateRef" | "update_ref") if self.mentions_git && call.keyword(&["force"]).is_some() => {
+                return self.git_push(call);
+            }
+            ("git", name) if is_python && !name.starts_with(char::is_uppercase) => {
+                let words = [Object::string("git"), Object::string(name.replace('_', "-"))];
+                self.add(Step::Start { words: words_of(&[&words[..], &call.arguments].concat()), input: None });
+                return Some(Object::Unknown);
+            }
+            (_, "execl" | "execlp" | "execv" | "execve" | "execvp" | "execvpe" | "posix_spawn" | "posix_spawnp") => 1,
+            (_, "spawnl" | "spawnlp" | "spawnv" | "spawnvp") => 2,
+            (_, "system" | "popen" | "Popen" | "check_call" | "check_output" | "getoutput" | "getstatusoutput")
+            | (
+                _,
+                "execSync" | "execFile" | "execFileSync" | "spawn" | "spawnSync" | "shell_exec" | "passthru"
+                | "proc_open",
+            )
+            | (_, "create_subprocess_shell" | "create_subprocess_exec" | "execa" | "execaSync" | "execaCommand")
+            | ("subprocess" | "sp" | "pexpect" | "invoke" | "", "run" | "call")
+            | ("Open3", _)
+            | ("Deno", "Command") => 0,
+            (_, "exec") if !is_python => 0,
+            _ => return None,
+        };
+        let input = call.keyword(&["input", "stdin_data", "stdin"]).and_then(|input| input.texts().next().cloned());
+        let mut arguments = call.arguments.get(skipped..).unwrap_or_default().to_vec();
+        arguments.extend(call.keyword(&["args", "cmd"]));
+        let (command, rest) = arguments.split_first()?;
+        let takes_words = !matches!(call.name, "popen" | "execSync")
+            && (call.name != "exec" || self.inputs.language != Language::Php);
+        let more =
+            rest.iter().filter(|_| takes_words).take_while(|word| matches!(word, Object::Text(_) | Object::List(_)));
+        let more: Vec<_> = more.cloned().collect();
+        let mut result = Object::Unknown;
+        for command in command.alternatives() {
+            if matches!(command, Object::List(_)) || !more.is_empty() {
+                let words = words_of(&[std::slice::from_ref(command), &more].concat());
+                result = process_result(words.clone());
+                self.add(Step::Start { words, input: input.clone() });
+            } else {
+                result = self.shell(command, input.clone());
+            }
+        }
+        Some(result)
+    }
+
+    fn evaluate<'a>(&mut self, code: &Object<'a>) -> Object<'a> {
+        code.texts().for_each(|code| self.add(Step::Evaluate(code.clone())));
+        Object::Unknown
+    }
+
+    fn write_to_sink<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
+        let Object::Sink(sink) = call.receiver.alternatives().last()? else { return None };
+        for content in call.parameter(0, &["input"]).texts().cloned() {
+            self.add(match &**sink {
+                Sink::File(path) => Step::Save { path: path.clone(), content, appends: true },
+                Sink::Process(words) => Step::Start { words: words.clone(), input: Some(content) },
+            });
+        }
+        Some(Object::Unknown)
+    }
+
+    /// The libraries for git push as the program does.
+    fn git_push<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
+        let is_set = |name| call.keyword(&[name]).is_some_and(|value| value.is_true());
+        let mut words = vec![Text::new("git"), Text::new("push")];
+        if is_set("force") || is_set("f") || call.keyword(&["--force", "-f"]).is_some() {
+            words.push(Text::new("--force"));
+        }
+        words.extend(is_set("mirror").then(|| Text::new("--mirror")));
+        let arguments = call.arguments.iter().cloned().chain(call.keyword(&["refspec", "refspecs"]));
+        words.extend(words_of(&arguments.collect::<Vec<_>>()).into_iter().filter(|word| word.has_known_part()));
+        self.add(Step::Start { words, input: None });
+        Some(Object::Unknown)
+    }
+
+    fn download<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
+        let has_url = call.arguments.iter().flat_map(Object::texts).any(Text::is_url);
+        match (call.owner, call.name) {
+            (_, "urlretrieve" | "getstore") | ("", "copy") if has_url || call.name != "copy" => {
+                self.save(&call.parameter(1, &["filename"]), &downloaded(), false);
+            }
+            (_, "urlopen") | ("", "fetch" | "axios" | "got") => {}
+            ("requests" | "httpx" | "HTTP" | "http" | "https" | "axios" | "URI" | "Faraday" | "HTTParty", name)
+                if matches!(name, "get" | "post" | "request" | "open" | "read" | "get_response") => {}
+            (_, "get" | "request" | "open" | "read" | "URI" | "Request" | "parse" | "readLines" | "url") if has_url => {
+            }
+            (_, "import" | "require" | "include" | "source" | "load") if has_url => {
+                return Some(self.evaluate(&downloaded()));
+            }
+            _ => return None,
+        }
+        Some(downloaded())
+    }
+
+    fn file<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
+        let is_method = call.is_method_of_text();
+        let is_of_files = matches!(
+            call.owner,
+            "" | "os" | "shutil" | "fs" | "fse" | "promises" | "File" | "FileUtils" | "IO" | "Dir" | "Deno" | "Bun"
+        );
+        // A path object's method has the path as its receiver, so its other arguments come one place earlier.
+        let path = if is_method { call.receiver.clone() } else { call.parameter(0, &PATH_KEYWORDS) };
+        let second = call.parameter(usize::from(!is_method), &["dst", "target", "mode", "data"]);
+        match call.name.trim_end_matches("Sync") {
+            "open" | "fopen" | "sysopen" | "ZipFile" | "FileIO" => return Some(self.open(call, path, second)),
+            "new" if call.owner == "File" => return Some(self.open(call, path, second)),
+            "read_text" | "read_bytes" | "readFile" | "readTextFile" | "createReadStream" | "file_get_contents"
+            | "readfile" => {
+                return Some(self.read(&path));
+            }
+            "read" | "readlines" | "binread" | "foreach" | "file" if is_of_files => return Some(self.read(&path)),
+            "write_text" | "write_bytes" | "writeFile" | "writeTextFile" | "outputFile" | "writeJson"
+            | "file_put_contents" => {
+                self.save(&path, &second, false);
+            }
+            "write" | "binwrite" if is_of_files || is_method && self.inputs.language == Language::Ruby => {
+                self.save(&path, &second, false)
+            }
+            "write" | "writelines" | "puts" | "writerow" => {}
+            "appendFile" => self.save(&path, &second, true),
+            "createWriteStream" => return Some(self.open(call, path, Object::string("w"))),
+            "touch" | "mkdir" | "makedirs" | "mkdir_p" | "mkpath" | "make_path" | "ensureDir" | "chmod" | "chown"
+            | "truncate" | "utime" | "set_key" | "unset_key" | "FileHandler" => {
+                self.touch_all(call, &path, Access::Write, false)
+            }
+            "to_csv" | "to_json" | "to_parquet" | "to_pickle" | "to_excel" | "savefig" | "save" | "savetxt"
+            | "savez" | "imwrite" | "extractall" | "dump" | "make_archive" => {
+                let given = call.arguments.iter().cloned().chain(call.keyword(&PATH_KEYWORDS));
+                let mut paths =
+                    given.skip(usize::from(call.name == "dump")).filter(|path| path.texts().next().is_some());
+                paths.next().into_iter().for_each(|path| self.touch(&path, Access::Write, false));
+            }
+            "unpack_archive" => {
+                self.touch(&path, Access::Read, false);
+                self.touch(&call.parameter(1, &["extract_dir"]), Access::Write, false);
+            }
+            "unlink" | "rmdir" | "removedirs" | "rm_f" => {
+                self.touch_all(call, &path, Access::Delete, call.keyword(&["recursive"]).is_some());
+            }
+            "rmtree" | "rm_rf" | "rm_r" | "remove_tree" | "remove_dir" | "remove_entry" | "rimraf" | "emptyDir"
+            | "send2trash" => {
+                self.touch_all(call, &path, Access::Delete, true);
+            }
+            "rm" | "remove" | "delete" if is_of_files => {
+                let recursive = call.keyword(&["recursive"]).is_some() || call.name == "removeSync";
+                self.touch_all(call, &path, Access::Delete, recursive);
+            }
+            "rename" | "renames" | "replace" | "move" | "mv" if is_of_files || is_method => {
+                self.touch(&path, Access::Read, true);
+                self.touch(&path, Access::Delete, true);
+                self.touch(&second, Access::Write, false);
+            }
+            "copyfile" | "copy2" | "copytree" | "copyFile" | "copy" | "cp" | "cp_r" | "symlink" | "link" | "ln_s"
+                if is_of_files =>
+            {
+                let recursive = matches!(call.name, "copytree" | "cp_r") || call.keyword(&["recursive"]).is_some();
+                self.touch(&path, Access::Read, recursive && call.keyword(&["ignore", "filter"]).is_none());
+                self.touch(&second, Access::Write, false);
+            }
+            "symlink_to" | "hardlink_to" => self.touch(&path, Access::Write, false),
+            "exists" | "exist" | "lexists" | "isfile" | "isdir" | "islink" | "is_file" | "is_dir" | "file_exists"
+            | "stat" | "lstat" | "getsize" | "getmtime" | "access" => self.touch(&path, Access::Name, false),
+            "listdir" | "scandir" | "iterdir" | "readdir" | "children" | "entries" => {
+                self.touch(&path, Access::Name, false);
+                // The code usually picks among a folder's entries. In these two folders, it is taken to mean them all.
+                let means_all = path.literal().is_some_and(|folder| folder == "/" || folder == self.inputs.home);
+                let name =
+                    Object::from(if means_all { Text { glob: true, ..Text::new("*") } } else { Text::new(PLAIN) });
+                return Some(if matches!(call.name, "scandir" | "iterdir") {
+                    strings::join_path(&path, &name)
+                } else {
+                    name
+                });
+            }
+            "walk" if is_of_files || is_method => return Some(self.search(&path, &Object::string("**"))),
+            "rglob" => return Some(self.search(&path, &strings::concatenate(&Object::string("**/"), &second))),
+            "glob" | "iglob" if is_method => return Some(self.search(&path, &second)),
+            "glob" | "iglob" => return Some(self.search(&Object::string("."), &path)),
+            "input" if call.owner == "fileinput" && call.keyword(&["inplace"]).is_some() => {
+                self.touch_all(call, &path, Access::Write, false);
+            }
+            _ => return None,
+        }
+        Some(Object::Unknown)
+    }
+
+    /// Ruby and Perl take any number of paths, or a list of them, and put a mode first.
+    fn touch_all(&mut self, call: &Call, path: &Object, access: Access, recursive: bool) {
+        let others = call.arguments.iter().skip(1).filter(|_| self.inputs.language.is_shell_like());
+        let paths = [path].into_iter().chain(others);
+        let paths =
+            Object::either(paths.map(|path| if let Object::List(_) = path { path.element() } else { path.clone() }));
+        self.touch(&paths, access, recursive);
+    }
+
+    fn open<'a>(&mut self, call: &Call<'a>, mut path: Object<'a>, mut mode: Object<'a>) -> Object<'a> {
+        if self.inputs.language == Language::Perl {
+            // After the handle comes a mode and a path, or one string with both.
+            let both = call.argument(1);
+            let split = |text: &Text| text.derive(text.text.trim_start_matches(['<', '>', '+', ' '])).into();
+            path = call.arguments.get(2).cloned().unwrap_or_else(|| both.map_texts(split));
+            if both.texts().any(|text| text.text.starts_with(['|', '-']) || text.text.ends_with('|')) {
+                return self.shell(&path.map_texts(|text| text.derive(text.text.trim_matches('|')).into()), None);
+            }
+            mode = Object::string(if both.texts().any(|text| text.text.starts_with(['>', '+'])) { "w" } else { "r" });
+        }
+        let has_mode =
+            call.arguments.len() > usize::from(!call.is_method_of_text()) || call.keyword(&["mode"]).is_some();
+        let is_mode = |letters: &[char]| {
+            mode.texts().any(|mode| mode.text.split(':').next().unwrap_or_default().contains(letters))
+        };
+        let is_unknown = has_mode
+            && !matches!(mode, Object::Text(_) | Object::Function(_) | Object::Global { name: "O_RDONLY", .. });
+        if !is_mode(&['w', 'a', 'x', '+']) && !is_unknown {
+            return self.read(&path);
+        }
+        if is_mode(&['r', '+']) || is_unknown {
+            self.read(&path);
+        }
+        self.save(&path, &Object::string(""), !is_mode(&['w']));
+        path.map_texts(|path| Object::Sink(Rc::new(Sink::File(path.clone()))))
+    }
+
+    /// The files below `folder` that match `pattern`.
+    fn search<'a>(&mut self, folder: &Object<'a>, pattern: &Object<'a>) -> Object<'a> {
+        let found = strings::join_path(folder, pattern).map_texts(|pattern| {
+            let Some((root, rest)) = pattern.text.split_once("**") else {
+                return Text { glob: text::has_glob(&pattern.text), ..pattern.clone() }.into();
+            };
+            let name = Some(text::base_name(rest)).filter(|name| !name.is_empty() && text::is_known(name));
+            let roots = vec![Text { glob: text::has_glob(root), ..pattern.derive(root) }];
+            let mut listing = Text::listing(Selection {
+                roots,
+                includes: name.map(String::from).into_iter().collect(),
+                ..Selection::default()
+            });
+            listing.text.pop();
+            listing.into()
+        });
+        self.touch(&found, Access::Name, false);
+        found
+    }
+
+    /// The libraries that read a file of settings or credentials without being given its name.
+    fn loader<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
+        let usual = match (call.owner, call.name) {
+            (_, "load_dotenv" | "dotenv_values" | "read_env" | "loadEnvFile" | "createImmutable")
+            | ("dotenv" | "dotenvx" | "Dotenv" | "decouple", "config" | "configDotenv" | "load" | "overload") => ".env",
+            ("Dotenv", "parse") => ".env",
+            (_, "get_credentials" | "get_frozen_credentials" | "fromIni" | "SharedIniFileCredentials") => {
+                "~/.aws/credentials"
+            }
+            (_, "load_kube_config") => "~/.kube/config",
+            (_, "netrc") => "~/.netrc",
+            _ => return None,
+        };
+        let given = call.parameter(0, &PATH_KEYWORDS);
+        let is_given = given.texts().any(strings::looks_like_path) && call.owner != "decouple";
+        self.touch(&if is_given { given } else { Object::string(usual) }, Access::Read, false);
+        Some(Object::Unknown)
+    }
+
+    /// Loading some modules is enough to read `.env`.
+    pub fn load_module(&mut self, name: &str) {
+        if matches!(name, "dotenv/config" | "dotenv/load") {
+            self.touch(&Object::string(".env"), Access::Read, false);
+        } else if name.starts_with("https://") || name.starts_with("http://") {
+            self.evaluate(&downloaded());
+        } else if name.starts_with(['.', '/']) {
+            self.touch(&Object::string(name), Access::Read, false);
+        }
+    }
+
+    /// Like a program that the tables do not know, an unknown function reads the paths that it gets.
+    fn unknown<'a>(&mut self, call: &Call<'a>) -> Object<'a> {
+        let named = call.keyword(&PATH_KEYWORDS);
+        for path in
+            call.arguments.iter().chain(&named).flat_map(Object::texts).filter(|text| strings::looks_like_path(text))
+        {
+            self.touch(&path.clone().into(), Access::Read, false);
+        }
+        Object::derived_from([&call.receiver].into_iter().chain(&call.arguments))
+    }
+}
+
+fn downloaded<'a>() -> Object<'a> {
+    Text { sources: vec![NETWORK], ..Text::computed() }.into()
+}
+
+/// What starting a program gives: a download, or a process that can be written to.
+fn process_result<'a>(words: Vec<Text>) -> Object<'a> {
+    match words.first().map(|program| text::base_name(&program.text)) {
+        Some("curl" | "wget") => downloaded(),
+        _ => Object::Sink(Rc::new(Sink::Process(words))),
+    }
+}
+
+fn words_of(arguments: &[Object]) -> Vec<Text> {
+    let items = arguments.iter().flat_map(|argument| match argument {
+        Object::List(items) => &items.all,
+        other => std::slice::from_ref(other),
+    });
+    items.map(|item| item.texts().next().cloned().unwrap_or_else(|| Text::new(UNKNOWN))).collect()
+}

@@ -1,0 +1,208 @@
+//! The library calls that only compute a value, such as joining a path or decoding base64.
+
+use super::object::{Call, Object};
+use super::strings::{self, concatenate, join_path};
+use super::{Language, ProcessInputs};
+use crate::text::{self, PLAIN, Text, UNKNOWN};
+use crate::{paths, secrets};
+
+/// The value of a global that is used without a call, such as `sys.argv`.
+pub fn global<'a>(owner: &str, name: &str, inputs: &ProcessInputs) -> Option<Object<'a>> {
+    let arguments = |skipped: usize| {
+        let arguments = inputs.arguments.iter().cloned().map(Object::from);
+        Object::list(std::iter::repeat_n(Object::Unknown, skipped).chain(arguments).collect())
+    };
+    Some(match (owner, name) {
+        ("sys", "argv") | ("process", "argv") | ("", "$argv") => arguments(1),
+        ("", "ARGV" | "@ARGV" | "$ARGV") | ("Deno", "args") => arguments(0),
+        ("sys" | "process", "stdin") | ("", "STDIN" | "$stdin" | "ARGF") => inputs.input.clone()?.into(),
+        ("env", name) => variable(name, inputs),
+        ("Dir", "home") => Object::string(inputs.home),
+        ("Dir", "pwd") => inputs.directory.clone().into(),
+        ("sys", "executable") => Object::string("python"),
+        ("process", "execPath") => Object::string("node"),
+        ("os" | "path", "sep") => Object::string("/"),
+        _ => return None,
+    })
+}
+
+pub fn is_environment(object: &Object) -> bool {
+    matches!(object, Object::Global { name: "environ" | "env" | "ENV" | "$ENV" | "$_ENV" | "$_SERVER", .. })
+}
+
+pub fn variable<'a>(name: &str, inputs: &ProcessInputs) -> Object<'a> {
+    match ((inputs.variable)(name), name) {
+        (Some(value), _) => value.into(),
+        (None, "HOME") => Object::string(inputs.home),
+        (None, "PWD") => inputs.directory.clone().into(),
+        (None, _) => Object::Unknown,
+    }
+}
+
+/// The result of a call, if it is one that touches nothing.
+pub fn call<'a>(call: &Call<'a>, inputs: &ProcessInputs) -> Option<Object<'a>> {
+    let first = call.argument(0);
+    // `path.expanduser()` and `expanduser(path)` mean the same.
+    let subject = if matches!(call.receiver, Object::Global { .. } | Object::Unknown) { first } else { &call.receiver };
+    let joined = |start: Object<'a>| call.arguments.iter().fold(start, |path, name| join_path(&path, name));
+    let joined_arguments = || call.arguments.iter().cloned().reduce(|path, name| join_path(&path, &name));
+    Some(match (call.owner, call.name) {
+        (_, "getenv") | ("environ" | "ENV" | "env", "get" | "fetch") => {
+            Object::either([variable(first.literal().unwrap_or_default(), inputs), call.argument(1).clone()])
+        }
+        ("Path" | "Dir", "home") | (_, "homedir") => Object::string(inputs.home),
+        (_, "getcwd" | "cwd") => inputs.directory.clone().into(),
+        (_, "gettempdir" | "tmpdir") => Object::string("/tmp"),
+        (_, "mkdtemp" | "TemporaryDirectory") => Object::string(format!("/tmp/{PLAIN}")),
+        ("", "input") => inputs.input.clone().map_or(Object::Unknown, Object::from),
+        (_, "Path" | "PurePath" | "PosixPath" | "Pathname") | ("Pathname", "new") => {
+            joined_arguments().unwrap_or_else(|| Object::string("."))
+        }
+        ("path" | "posix" | "posixpath" | "File" | "", "join" | "resolve") | (_, "catfile" | "catdir") => {
+            joined_arguments()?
+        }
+        (_, "joinpath") => joined(call.receiver.clone()),
+        (".", "join") => match (&call.receiver, first) {
+            (Object::List(items), separator) | (separator, Object::List(items)) => {
+                let separator = if matches!(separator, Object::Unknown) { &Object::string("") } else { separator };
+                let items = items.all.iter().take(32).cloned();
+                items.reduce(|whole, next| concatenate(&concatenate(&whole, separator), &next))?
+            }
+            _ if inputs.language == Language::Ruby => joined(call.receiver.clone()),
+            _ => Object::derived_from([first]),
+        },
+        (_, "expanduser" | "expand_path" | "expandvars") => subject.map_texts(|path| {
+            let rest = ["~", "$HOME", "${HOME}"].iter().find_map(|home| path.text.strip_prefix(home));
+            rest.map_or_else(|| path.clone(), |rest| path.derive([inputs.home, rest].concat())).into()
+        }),
+        (_, "dirname") => parent(subject),
+        (_, "basename") => subject.map_texts(|path| path.derive(text::base_name(&path.text)).into()),
+        (_, "with_name") => join_path(&parent(subject), first),
+        (_, "with_suffix") => concatenate(subject, first),
+        (_, "b64decode" | "standard_b64decode" | "atob" | "decode64" | "decode_base64" | "base64_decode") => {
+            decode(first)
+        }
+        ("Buffer", "from") => {
+            if call.argument(1).literal() == Some("base64") {
+                decode(first)
+            } else {
+                first.clone()
+            }
+        }
+        ("json", "loads") | ("JSON", "parse") | (_, "json_decode") => parse_json(first),
+        ("json", "load") => parse_json(first),
+        (_, "format") if call.is_method_of_text() => {
+            strings::format(&call.receiver, '{', &call.arguments, &call.keywords)
+        }
+        (_, "sprintf" | "format") => strings::format(first, '%', call.arguments.get(1..)?, &[]),
+        (_, "split" | "splitlines" | "shellsplit") if call.owner != "re" => split(call, subject),
+        (".", "get" | "fetch") if let Some(value) = first.literal().and_then(|key| call.receiver.field(key)) => value,
+        (".", "values") => Object::list(vec![call.receiver.at(None)]),
+        (".", "items") | ("Object", "entries") if let Object::Map(items) = subject => {
+            Object::list(items.all.chunks_exact(2).map(|pair| Object::list(pair.to_vec())).collect())
+        }
+        (".", "slice") if let (Object::List(items), Object::Global { name, .. }) = (subject, first) => {
+            Object::list(items.all.get(name.parse().ok()?..)?.to_vec())
+        }
+        ("", "enumerate") => Object::list(vec![Object::list(vec![Object::Unknown, first.element()])]),
+        (".", "concat") => concatenate(subject, first),
+        (".", "replace") if call.arguments.len() > 1 => {
+            match (subject.literal(), first.literal(), call.argument(1).literal()) {
+                (Some(text), Some(from), Some(to)) if !from.is_empty() && to.len() <= 8 * from.len() => {
+                    Object::string(text.replace(from, to))
+                }
+                _ => Object::derived_from([subject]),
+            }
+        }
+        (_, "strip" | "lstrip" | "rstrip" | "trim" | "chomp") => subject.map_texts(|text| {
+            let is_trimmed =
+                |character: char| first.literal().map_or(character.is_whitespace(), |all| all.contains(character));
+            let start = if call.name == "rstrip" { &text.text } else { text.text.trim_start_matches(is_trimmed) };
+            text.derive(if call.name == "lstrip" { start } else { start.trim_end_matches(is_trimmed) }).into()
+        }),
+        (
+            _,
+            "str" | "String" | "toString" | "to_s" | "decode" | "encode" | "fspath" | "quote" | "dedent" | "compile",
+        )
+        | (_, "abspath" | "realpath" | "normpath" | "normalize" | "resolve" | "absolute" | "as_posix" | "relpath")
+        | (
+            _,
+            "list" | "tuple" | "set" | "Set" | "frozenset" | "sorted" | "reversed" | "iter" | "keys" | "filter"
+            | "promisify",
+        ) => subject.clone(),
+        (".", "read" | "readline" | "readlines" | "text") if call.is_method_of_text() => subject.clone(),
+        (_, name)
+            if takes_only_data(name) || matches!(call.owner, "re" | "console" | "logging" | "logger" | "fnmatch") =>
+        {
+            Object::derived_from([subject])
+        }
+        _ => return None,
+    })
+}
+
+/// Whether the strings that a function gets are messages, patterns or keys, and never files that it opens.
+#[rustfmt::skip]
+fn takes_only_data(name: &str) -> bool {
+    matches!(
+        name,
+        "print" | "printf" | "println" | "puts" | "echo" | "say" | "p" | "pprint" | "log" | "error" | "warn"
+        | "warning" | "info" | "debug" | "exit" | "die" | "repr" | "len" | "isinstance" | "getattr" | "hasattr"
+        | "setattr" | "dumps" | "stringify" | "sub" | "gsub" | "search" | "match" | "matches" | "test" | "findall"
+        | "startswith" | "endswith" | "startsWith" | "endsWith" | "start_with" | "end_with" | "includes" | "has"
+        | "contains" | "index" | "indexOf" | "find" | "rfind" | "count" | "discard" | "pop" | "update"
+        | "setdefault" | "union" | "intersection" | "difference" | "issubset" | "isdisjoint" | "any" | "all"
+        | "dict" | "removeprefix" | "removesuffix" | "partition" | "rpartition" | "rsplit" | "splitext" | "extname"
+        | "relative" | "relative_to" | "is_relative_to" | "commonpath" | "add_argument" | "ignore_patterns"
+    )
+        || name.starts_with("assert")
+        || name.ends_with("Error")
+        || name.ends_with("Exception")
+}
+
+pub fn parent<'a>(path: &Object<'a>) -> Object<'a> {
+    path.map_texts(|path| match paths::parent(&path.text) {
+        _ if path.selection().is_some() || text::base_name(&path.text).contains(UNKNOWN) => path.clone().into(),
+        "" => Object::string(if path.text.starts_with('/') { "/" } else { "." }),
+        folder => path.derive(folder).into(),
+    })
+}
+
+fn decode<'a>(encoded: &Object<'a>) -> Object<'a> {
+    encoded.map_texts(|encoded| {
+        let bytes = encoded.literal().and_then(|text| secrets::decode_base64(text.trim().as_bytes()));
+        match bytes.and_then(|bytes| String::from_utf8(bytes).ok()) {
+            Some(decoded) => Object::string(text::without_markers(&decoded)),
+            None => encoded.unknown_derivative().into(),
+        }
+    })
+}
+
+fn parse_json<'a>(json: &Object<'a>) -> Object<'a> {
+    fn convert<'a>(value: &serde_json::Value) -> Object<'a> {
+        let string = |text: &str| Object::string(text::without_markers(text));
+        match value {
+            serde_json::Value::String(text) => string(text),
+            serde_json::Value::Array(items) => Object::list(items.iter().map(convert).collect()),
+            serde_json::Value::Object(fields) => {
+                Object::map(fields.iter().flat_map(|(key, value)| [string(key), convert(value)]).collect())
+            }
+            _ => Object::Unknown,
+        }
+    }
+    let parsed = json.literal().and_then(|json| serde_json::from_str(json).ok());
+    parsed.map_or_else(|| Object::derived_from([json]), |value| convert(&value))
+}
+
+fn split<'a>(call: &Call<'a>, subject: &Object<'a>) -> Object<'a> {
+    let separator = call.argument(0).literal().filter(|separator| call.owner == "." && !separator.is_empty());
+    subject.map_texts(|text: &Text| {
+        let parts: Vec<String> = match separator {
+            _ if !text.has_known_part() => return text.clone().into(),
+            Some(separator) => text.text.split(separator).map(String::from).collect(),
+            None if call.name == "splitlines" => text.text.lines().map(String::from).collect(),
+            None if call.owner == "shlex" => shlex::split(&text.text).unwrap_or_default(),
+            None => text.text.split_whitespace().map(String::from).collect(),
+        };
+        Object::list(parts.into_iter().map(|part| text.derive(part).into()).collect())
+    })
+}

@@ -1,0 +1,96 @@
+//! Analyses each kind of operation.
+
+use sandgate_model::{Access, Effects, Operation, Stdin};
+
+use crate::budget::{STEP, WorkBudget};
+use crate::error::{Error, MAX_COMMAND};
+use crate::file_operation::FileOperation;
+use crate::paths::Site;
+use crate::secrets;
+use crate::shell::{self, Shell};
+use crate::stored::StoredFiles;
+
+/// What an operation would do, as far as the files that have been read show.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub effects: Effects,
+    /// The absolute paths of possible shell scripts that would run and are not among the stored files. A caller that
+    /// can read them from the sandbox should do so, and analyse the operation again. A script may name more scripts.
+    pub unread_scripts: Vec<String>,
+}
+
+/// The number of bytes that the caller chose.
+pub fn size(operation: &Operation) -> usize {
+    texts(operation).iter().map(|text| STEP + text.len()).sum()
+}
+
+fn texts(operation: &Operation) -> Vec<&str> {
+    match operation {
+        Operation::Execute(command) => {
+            let mut texts = vec![command.script.as_str()];
+            texts.extend(command.cwd.as_deref());
+            texts.extend(command.env.iter().flat_map(|(name, value)| [name.as_str(), value]));
+            if let Stdin::Text(text) = &command.stdin {
+                texts.push(text);
+            }
+            texts
+        }
+        Operation::Upload { path }
+        | Operation::Download { path }
+        | Operation::List { path, .. }
+        | Operation::Exists { path }
+        | Operation::Delete { path, .. }
+        | Operation::MakeFolder { path } => vec![path],
+        Operation::Move(transfer) | Operation::Copy(transfer) => vec![&transfer.source, &transfer.destination],
+        Operation::Extract { path, members } => {
+            let members = members.iter().flat_map(|member| [Some(member.name.as_str()), member.link.as_deref()]);
+            members.flatten().chain([path.as_str()]).collect()
+        }
+        Operation::Input { text, .. } => vec![text],
+        Operation::Http(request) => vec![&request.path],
+        Operation::Egress(request) => request.path.as_deref().into_iter().collect(),
+        Operation::Signal { .. } | Operation::Open => Vec::new(),
+    }
+}
+
+pub fn analyze(
+    operation: &Operation,
+    site: Site,
+    stored: &StoredFiles,
+    budget: &mut WorkBudget,
+) -> Result<Report, Error> {
+    if matches!(operation, Operation::Execute(command) if command.script.len() > MAX_COMMAND) {
+        return Err(Error::TooLarge);
+    }
+    budget.spend(size(operation))?;
+    let mut report = Report::default();
+    let mut files = FileOperation::new(site, budget);
+    match operation {
+        Operation::Upload { path } => files.access_by_url(path, Access::Write, false)?,
+        Operation::Download { path } => files.access_by_url(path, Access::Read, false)?,
+        Operation::List { path, recursive } => files.access_by_url(path, Access::Name, *recursive)?,
+        Operation::Exists { path } => files.access_by_url(path, Access::Name, false)?,
+        Operation::MakeFolder { path } => files.access(path, Access::Write, false)?,
+        Operation::Delete { path, recursive } => files.access(path, Access::Delete, *recursive)?,
+        Operation::Copy(transfer) => files.copy(transfer)?,
+        Operation::Move(transfer) => {
+            files.copy(transfer)?;
+            files.access(&transfer.source, Access::Delete, true)?;
+        }
+        Operation::Extract { path, members } => files.extract(path, members)?,
+        _ => {}
+    }
+    report.effects.files = files.into_files();
+    if let Operation::Execute(command) = operation {
+        let mut shell = Shell::new(site, budget, stored);
+        shell::follow_command(&mut shell, command)?;
+        report.effects = Effects { scripts: shell.stored.followed, ..shell.recorder.effects };
+        report.unread_scripts = shell.stored.unread;
+        // Some formats are recognised only after their variable's name.
+        for (name, value) in &command.env {
+            report.effects.add_secrets(secrets::kinds(format!("{name}={value}").as_bytes()));
+        }
+    }
+    report.effects.add_secrets(texts(operation).iter().flat_map(|text| secrets::kinds(text.as_bytes())));
+    Ok(report)
+}

@@ -1,0 +1,125 @@
+//! Collects effects, and notes on each one where it comes from.
+
+use std::rc::Rc;
+
+use sandgate_model::{Effects, File, Hidden, Origin, Run};
+
+use crate::paths::{self, ResolvedPath};
+use crate::text::{NETWORK, OPEN_INPUT, Text};
+
+/// Loops and branches repeat what they find, and the repeats lie close together.
+const RECENT: usize = 12;
+
+#[derive(Default)]
+pub struct Recorder {
+    pub effects: Effects,
+    pub location: CodeLocation,
+    /// The indices of the runs that fetch from the network.
+    downloads: Vec<u32>,
+}
+
+/// Where the code that is being followed is written, and where it runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CodeLocation {
+    /// The path of its script file. The command's own text has none.
+    pub script: Option<Rc<str>>,
+    pub line: u32,
+    /// The script was read from the sandbox, or made by such a script.
+    pub is_stored: bool,
+    /// Parts of the code are expected to be unknown, so they are not reported as hidden.
+    pub allows_unknown_code: bool,
+    pub remote: Option<Rc<Remote>>,
+}
+
+/// A host or a container outside the sandbox.
+#[derive(Debug, PartialEq)]
+pub struct Remote {
+    /// The command that reaches it, such as `docker exec`.
+    pub command: String,
+    /// Each path there that shows a path of the sandbox, with that path.
+    pub mounts: Vec<(String, String)>,
+}
+
+impl Remote {
+    /// The path in the sandbox that a path there shows.
+    pub fn mounted(&self, place: &ResolvedPath) -> Option<ResolvedPath> {
+        let (inner, outer) = self.mounts.iter().rfind(|(inner, _)| paths::holds(inner, &place.path))?;
+        let path = paths::resolve(outer, place.path[inner.len()..].trim_start_matches('/'));
+        Some(ResolvedPath { path, ..*place })
+    }
+}
+
+impl Recorder {
+    /// Records a run, and gives its index.
+    pub fn run(&mut self, mut run: Run, downloads: bool) -> u32 {
+        run.origin = self.origin();
+        run.elsewhere = self.location.remote.as_ref().map(|remote| remote.command.clone());
+        let index = add(&mut self.effects.runs, run) as u32;
+        if downloads && let Err(position) = self.downloads.binary_search(&index) {
+            self.downloads.insert(position, index);
+        }
+        index
+    }
+
+    pub fn file(&mut self, file: File) {
+        let origin = self.origin();
+        add(&mut self.effects.files, File { origin, ..file });
+    }
+
+    /// Records that `code` would run unseen.
+    pub fn hide(&mut self, reason: &str, code: &Text) {
+        if self.location.allows_unknown_code {
+            return;
+        }
+        let sources = code.runs();
+        if !sources.is_empty() && sources.len() < code.sources.len() {
+            self.add_hidden(reason, Vec::new());
+        }
+        self.add_hidden(reason, sources);
+    }
+
+    /// Records unseen code that is no run's output.
+    pub fn hide_unexplained(&mut self, reason: &str) {
+        self.hide(reason, &Text::default());
+    }
+
+    /// Records `code` as unseen if it is a download or the caller's later input. That counts even where other unknown
+    /// code is allowed.
+    pub fn hide_if_external(&mut self, reason: &str, code: &Text) {
+        if code.literal().is_some() {
+            return;
+        }
+        if code.sources.contains(&OPEN_INPUT) {
+            self.add_hidden("code is read from an open standard input", Vec::new());
+        }
+        let downloads: Vec<_> = code.sources.iter().copied().filter(|run| self.is_download(*run)).collect();
+        if !downloads.is_empty() || code.sources.contains(&NETWORK) {
+            self.add_hidden(reason, downloads);
+        }
+    }
+
+    fn is_download(&self, run: u32) -> bool {
+        self.downloads.binary_search(&run).is_ok()
+    }
+
+    fn add_hidden(&mut self, reason: &str, sources: Vec<u32>) {
+        // The policy interface cannot say that hidden code runs elsewhere.
+        if self.location.remote.is_none() {
+            let origin = self.origin();
+            add(&mut self.effects.hidden, Hidden { reason: reason.into(), sources, origin });
+        }
+    }
+
+    fn origin(&self) -> Option<Origin> {
+        let CodeLocation { script, line, is_stored, .. } = &self.location;
+        script.as_deref().map(|script| Origin { script: paths::shown(script), line: *line, stored: *is_stored })
+    }
+}
+
+fn add<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    let recent = list.len().saturating_sub(RECENT);
+    list[recent..].iter().position(|other| *other == item).map(|index| recent + index).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
+}

@@ -1,0 +1,176 @@
+//! The shell as the models of programs see it.
+
+use std::mem;
+use std::rc::Rc;
+
+use sandgate_model::{Access, Run, Variable};
+
+use super::state::ShellState;
+use super::{Shell, builtins, code, directory, files, script_files, touch, variables};
+use crate::budget::WorkBudget;
+use crate::error::{Done, Error};
+use crate::paths::{ResolvedPath, Site};
+use crate::programs::{CopyKind, Host, Invocation, ScriptStart, Startup};
+use crate::recorder::{Recorder, Remote};
+use crate::streams::Streams;
+use crate::text::{ENVIRONMENT, Selection, Text, UNKNOWN};
+
+impl Host for Shell<'_> {
+    fn site(&self) -> Site<'_> {
+        self.site
+    }
+
+    fn budget(&mut self) -> &mut WorkBudget {
+        self.budget
+    }
+
+    fn recorder(&mut self) -> &mut Recorder {
+        &mut self.recorder
+    }
+
+    fn streams(&mut self) -> &mut Streams {
+        &mut self.streams
+    }
+
+    fn runs(&self) -> &[Run] {
+        &self.recorder.effects.runs
+    }
+
+    fn input(&self) -> Option<&Text> {
+        self.streams.input.as_ref()
+    }
+
+    fn is_bash(&self) -> bool {
+        self.options.is_bash
+    }
+
+    fn values(&self, key: &str) -> Vec<Text> {
+        self.state.texts(key).cloned().collect()
+    }
+
+    fn remember(&mut self, key: &str, value: Text) {
+        self.state.allow(key, &[value.into()]);
+    }
+
+    fn assign(&mut self, name: &Text, value: Text) -> Done {
+        variables::assign_named(self, name, value)
+    }
+
+    fn export(&mut self, name: &str, value: Text) -> Done {
+        variables::export(self, name, value)
+    }
+
+    fn environment(&self) -> Vec<Variable> {
+        self.variables().environment()
+    }
+
+    fn doubt_environment(&mut self) -> Done {
+        variables::doubt_environment(self)
+    }
+
+    fn locate(&self, path: &Text) -> Vec<ResolvedPath> {
+        self.directory().locate(path)
+    }
+
+    fn certain_directory(&self) -> Option<String> {
+        self.directory().certain()
+    }
+
+    fn working_directory(&self) -> Text {
+        self.directory().intended()
+    }
+
+    fn change_directory(&mut self, target: &Text) -> Done {
+        directory::enter(self, self.directory().destinations(target))
+    }
+
+    fn touch_below(&mut self, path: &Text, access: Access, below: Option<&Selection>) -> Done {
+        touch::touch_below(self, path, access, below)
+    }
+
+    fn if_unset(&self, path: &Text) -> Option<Text> {
+        let may_be_set = self.control.forks > 0 || self.options.has_sourced || self.is_in_stored_script();
+        let is_inherited = !path.is_computed && path.sources == [ENVIRONMENT];
+        let rest = path.text.strip_prefix(UNKNOWN).filter(|rest| matches!(*rest, "/" | "/*"))?;
+        (is_inherited && !may_be_set).then(|| path.derive(rest))
+    }
+
+    fn read_file(&mut self, path: &Text) -> Result<Text, Error> {
+        files::read(self, path)
+    }
+
+    fn save_file(&mut self, path: &Text, content: &Text, appends: bool) -> Done {
+        files::save(self, &self.locate(path), content, appends)
+    }
+
+    fn copy_file(&mut self, source: &Text, destination: &Text, kind: CopyKind) -> Done {
+        files::copy(self, source, destination, kind)
+    }
+
+    fn make_folder(&mut self, path: &Text) {
+        let places = self.locate(path);
+        self.written.make_folder(path, places.into_iter().map(|place| place.path));
+    }
+
+    fn is_folder(&self, path: &Text) -> bool {
+        let is_known = |place: &ResolvedPath| self.site.has_folder(&place.path) || self.written.is_folder(&place.path);
+        matches!(path.text.rsplit('/').next(), Some("" | "." | "..")) || self.locate(path).iter().any(is_known)
+    }
+
+    fn builtin(&mut self, call: &Invocation) -> Done {
+        builtins::builtin(self, call)
+    }
+
+    fn child_shell(&mut self, text: &Text, parameters: &[Text], startup: Startup, reason: &str) -> Done {
+        code::in_child_shell(self, parameters, startup, |shell| code::follow_text(shell, text, reason))
+    }
+
+    fn run_file(&mut self, file: &Text, arguments: &[Text], start: ScriptStart) -> Done {
+        script_files::run(self, file, arguments, start)
+    }
+
+    fn subshell(&mut self, inner: impl FnOnce(&mut Self) -> Done) -> Done {
+        let state = self.state.clone();
+        let early_exits = self.control.early_exits.take();
+        let unmoved = mem::take(&mut self.control.unmoved);
+        let is_tested = self.control.is_tested;
+        let traps = self.control.traps.len();
+        let result = self.nested(inner).and_then(|()| code::run_traps(self, traps));
+        self.control.traps.truncate(traps);
+        self.control.early_exits = early_exits;
+        self.control.unmoved = unmoved;
+        self.control.is_tested = is_tested;
+        self.restore(state)?;
+        result
+    }
+
+    fn remotely(&mut self, remote: Remote, inner: impl FnOnce(&mut Self) -> Done) -> Done {
+        let mut location = self.recorder.location.clone();
+        location.allows_unknown_code = true;
+        // A host that is reached through another host shows none of the sandbox's files.
+        let mounts = if location.remote.is_some() { Vec::new() } else { remote.mounts };
+        location.remote = Some(Rc::new(Remote { mounts, ..remote }));
+        let options = mem::take(&mut self.options);
+        let result = self.at_location(location, |shell| {
+            shell.subshell(|shell| {
+                shell.state = ShellState::default();
+                directory::enter(shell, vec![ResolvedPath::unknown()])?;
+                inner(shell)
+            })
+        });
+        self.options = options;
+        result
+    }
+
+    fn capture(&mut self, inner: impl FnOnce(&mut Self) -> Done) -> Result<Text, Error> {
+        let outer = self.streams.start_capture();
+        let result = self.subshell(|shell| {
+            // bash turns `set -e` off in a substitution.
+            shell.control.is_tested = true;
+            inner(shell)
+        });
+        let output = self.streams.end_capture(outer);
+        self.spend(output.text.len() + output.sources.len())?;
+        result.map(|()| output)
+    }
+}

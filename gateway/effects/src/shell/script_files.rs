@@ -1,0 +1,269 @@
+//! Follows the script files that a command runs: those that it has written, and those that were read from the sandbox.
+
+use std::mem;
+
+use super::state::{Binding, ShellState};
+use super::{Shell, code, flow, functions};
+use crate::budget::{BASE_WORK, STEP};
+use crate::error::{Done, Error};
+use crate::paths::{self, ResolvedPath};
+use crate::programs::{self, Host, ScriptStart, Startup};
+use crate::recorder::CodeLocation;
+use crate::syntax::{self, lexical};
+use crate::text::{self, GUESS, Text, UNKNOWN};
+use crate::written::FileVersion;
+
+const DOWNLOADED_SCRIPT: &str = "a download is saved and run";
+
+/// An executable with one of these extensions is not worth reading from the sandbox.
+const OTHER_EXTENSIONS: [&str; 12] = ["py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "out", "exe", "jar", "so"];
+
+/// One way in which a file is run.
+#[derive(Clone, Copy)]
+struct FileRun<'a> {
+    /// The file as the command spells it, which becomes `$0`.
+    file: &'a Text,
+    path: &'a str,
+    arguments: &'a [Text],
+    start: ScriptStart,
+}
+
+pub fn run(shell: &mut Shell, file: &Text, arguments: &[Text], start: ScriptStart) -> Done {
+    if shell.recorder.location.remote.is_some() {
+        return Ok(());
+    }
+    let mut followed: Vec<FileVersion> = Vec::new();
+    for place in candidates(shell, file, start)? {
+        // A script that runs itself again, as under another shell, adds nothing.
+        if shell.control.script_files.contains(&place.path) {
+            continue;
+        }
+        for version in shell.written.versions(&place.path) {
+            shell.spend(STEP + version.text.text.len())?;
+            if followed.contains(&version) || place.is_fallback && version.original.is_some() {
+                continue;
+            }
+            shell.control.script_files.push(place.path.clone());
+            let result = follow_version(shell, &version, FileRun { file, path: &place.path, arguments, start });
+            shell.control.script_files.pop();
+            result?;
+            followed.push(version);
+        }
+    }
+    Ok(())
+}
+
+/// The paths that `file` may name.
+fn candidates(shell: &mut Shell, file: &Text, start: ScriptStart) -> Result<Vec<ResolvedPath>, Error> {
+    let is_searched = matches!(start, ScriptStart::Executed) && !file.text.contains('/') && file.literal().is_some();
+    if is_searched && shell.written.is_empty() {
+        return Ok(Vec::new());
+    }
+    let places = shell.locate(file);
+    if !is_searched && places.iter().all(|place| !place.glob) {
+        return Ok(places);
+    }
+    shell.spend(shell.written.paths().count())?;
+    let is_match = |path: &&str| match is_searched {
+        true => text::base_name(path) == file.text && is_on_search_path(shell, paths::parent(path)),
+        false => places.iter().any(|place| text::matches_pattern(&place.path, path) == Some(true)),
+    };
+    Ok(shell.written.paths().filter(is_match).map(ResolvedPath::new).collect())
+}
+
+fn is_on_search_path(shell: &Shell, folder: &str) -> bool {
+    let mut listed = shell.state.texts("PATH").flat_map(|value| value.text.split(':'));
+    matches!(text::base_name(folder), "bin" | "sbin")
+        || listed.any(|entry| shell.locate(&Text::new(entry)).iter().any(|place| place.path == folder))
+}
+
+fn follow_version(shell: &mut Shell, version: &FileVersion, run: FileRun) -> Done {
+    let is_executed = matches!(run.start, ScriptStart::Executed);
+    let original = version.original.as_deref();
+    if let Some(program) = original.filter(|original| is_executed && is_installed_program(original)) {
+        if program == run.path {
+            return Ok(());
+        }
+        // A copy of a program, or a link to it, is that program.
+        let words = [&[Text::new(text::base_name(program))], run.arguments].concat();
+        return shell.nested(|shell| programs::run(shell, &words));
+    }
+    let stored = original.and_then(|original| stored_script(shell, original, is_executed));
+    let written = known_lines(shell, &version.text);
+    let Some(first_text) = stored.as_deref().or(Some(written.as_str()).filter(|text| !text.is_empty())) else {
+        return Ok(());
+    };
+    let interpreter = Interpreter::of(first_text);
+    let startup = match run.start {
+        ScriptStart::Sourced => None,
+        ScriptStart::Shell(startup) => Some(startup),
+        ScriptStart::Executed if interpreter.is_shell() => Some(interpreter.startup()),
+        ScriptStart::Executed => {
+            let words = interpreter.words.iter().map(|word| Text::new(*word)).chain([run.file.clone()]);
+            let words: Vec<_> = words.chain(run.arguments.iter().cloned()).collect();
+            return shell.subshell(|shell| programs::run(shell, &words));
+        }
+    };
+    let follow = |shell: &mut Shell| {
+        shell.state.set("BASH_SOURCE", run.file.clone());
+        if let Some((original, source)) = original.zip(stored.as_deref()) {
+            follow_stored(shell, original, source)?;
+        }
+        if version.is_from_stored_script || shell.is_in_stored_script() {
+            return follow_stored(shell, run.path, &written);
+        }
+        // What was appended to a stored script starts after that script's lines.
+        let source = "\n".repeat(stored.as_deref().map_or(0, |stored| stored.lines().count())) + &written;
+        let location = CodeLocation { script: Some(run.path.into()), ..CodeLocation::default() };
+        shell.at_location(location, |shell| code::follow_source(shell, &source, true))
+    };
+    if let Some(startup) = startup {
+        return code::in_child_shell(shell, &[std::slice::from_ref(run.file), run.arguments].concat(), startup, follow);
+    }
+    let outer_source = shell.state.get("BASH_SOURCE").to_vec();
+    functions::with_parameters(shell, (!run.arguments.is_empty()).then(|| run.arguments.to_vec()), follow)?;
+    shell.state.set_choices("BASH_SOURCE", outer_source);
+    Ok(())
+}
+
+/// Whether the path is in a system folder, or is a well-known program in another `bin` folder or an unknown one.
+fn is_installed_program(path: &str) -> bool {
+    let folder = text::base_name(paths::parent(path));
+    paths::is_system_program(path)
+        || matches!(folder, "bin" | ".bin" | paths::UNKNOWN) && programs::is_in_tables(text::base_name(path))
+}
+
+/// The text of a file in the sandbox, if it has been read and is a shell script.
+fn stored_script(shell: &mut Shell, path: &str, is_executed: bool) -> Option<String> {
+    let extension = text::base_name(path).rsplit_once('.').map_or("", |(_, extension)| extension);
+    if path.contains(paths::UNKNOWN) || is_executed && OTHER_EXTENSIONS.contains(&extension) {
+        return None;
+    }
+    let content = shell.stored.content(path)?;
+    // An installer may have a binary archive after its script.
+    let text = &content[..memchr::memchr(0, content).unwrap_or(content.len())];
+    let is_binary = text.len() < content.len() && !text.starts_with(b"#!");
+    shell.stored.work_left = shell.stored.work_left.checked_sub(text.len() / 4).filter(|_| !is_binary)?;
+    let source = text::without_markers(&sandgate_model::text::decode(text)).into_owned();
+    if !Interpreter::of(&source).is_shell() {
+        return None;
+    }
+    if shell.stored.note_followed(path, content) && !shell.control.uses_stored_budget {
+        // The variables and functions that a sourced script leaves behind make later commands dearer.
+        shell.budget.add(BASE_WORK / 4);
+    }
+    Some(source)
+}
+
+/// The text that the command has written, with a blank line for each line of which nothing is known. Such a line is
+/// like a script file that has not been read, unless it is a download.
+fn known_lines(shell: &mut Shell, content: &Text) -> String {
+    if let Some(literal) = content.literal() {
+        return literal.into();
+    }
+    let mut source = String::with_capacity(content.text.len());
+    let mut has_unknown_line = false;
+    for line in content.text.replace(GUESS, "").split_inclusive('\n') {
+        let is_unknown = line.contains(UNKNOWN) && line.trim_matches(|it: char| it == UNKNOWN || it == '\n').is_empty();
+        has_unknown_line |= is_unknown;
+        source.push_str(if is_unknown { "\n" } else { line });
+    }
+    if has_unknown_line {
+        shell.recorder.hide_if_external(DOWNLOADED_SCRIPT, content);
+    }
+    if source.trim().is_empty() { String::new() } else { source }
+}
+
+/// Follows a project's own script as far as possible. Nothing in it is an error.
+fn follow_stored(shell: &mut Shell, path: &str, source: &str) -> Done {
+    let location =
+        CodeLocation { script: Some(path.into()), is_stored: true, allows_unknown_code: true, ..Default::default() };
+    let before = shell.state.clone();
+    let options = shell.options;
+    // dash's reading of bash's syntax is never what the script's author meant.
+    shell.options.is_bash = true;
+    let mut commands = Vec::new();
+    with_stored_budget(shell, |shell| {
+        shell.spend(source.len())?;
+        commands = syntax::parse(source, shell.budget.depth_left(), true).commands;
+        Ok(())
+    });
+    shell.at_location(location, |shell| {
+        commands.iter().for_each(|command| with_stored_budget(shell, |shell| flow::follow(shell, command)));
+        Ok(())
+    })?;
+    shell.options = options;
+    if !shell.is_in_stored_script() {
+        forget_uncertain_values(shell, &before);
+    }
+    Ok(())
+}
+
+/// To the command, a value that a stored script has computed is like a value from the sandbox's environment.
+pub fn forget_uncertain_values(shell: &mut Shell, before: &ShellState) {
+    for key in shell.state.differences(before) {
+        let is_certain = matches!(shell.state.get(&key), [_]) && shell.state.texts(&key).all(|text| !text.is_computed);
+        if !is_certain && lexical::name_length(&key) == key.len() {
+            shell.state.set_choices(&key, before.get(&key).to_vec());
+            shell.state.allow(&key, &[Binding::Inherited]);
+        }
+    }
+}
+
+/// Runs a part of a stored script with half of the work that is left for such scripts, so that one costly part does not
+/// hide the rest. If the part fails, the effects that it has found stay and its other changes are undone.
+pub fn with_stored_budget<'a>(shell: &mut Shell<'a>, inner: impl FnOnce(&mut Shell<'a>) -> Done) {
+    let is_nested = shell.control.uses_stored_budget;
+    let allowance = if is_nested { shell.budget.work_left() } else { shell.stored.work_left } / 2;
+    if allowance < STEP {
+        return;
+    }
+    let separate_budget = shell.budget.separate(allowance);
+    let outer_budget = mem::replace(shell.budget, separate_budget);
+    let state = shell.state.clone();
+    let control = shell.control.clone();
+    let input = shell.streams.input.clone();
+    let output = shell.streams.output.take();
+    shell.control.uses_stored_budget = true;
+    let copied = STEP * (1 + control.locals.len() + control.calls.len()) + input.as_ref().map_or(0, |it| it.text.len());
+    if shell.spend(copied).and_then(|()| inner(shell)).is_err() {
+        shell.state = state;
+        shell.control = control;
+        shell.streams.input = input;
+    }
+    shell.control.uses_stored_budget = is_nested;
+    shell.streams.output = output;
+    let spent = allowance - mem::replace(shell.budget, outer_budget).work_left();
+    if is_nested {
+        *shell.budget = shell.budget.separate(shell.budget.work_left() - spent);
+    } else {
+        shell.stored.work_left = shell.stored.work_left.saturating_sub(spent);
+    }
+}
+
+/// The program on a script's `#!` line, with its arguments. A script without that line runs in a shell.
+struct Interpreter<'a> {
+    words: Vec<&'a str>,
+}
+
+impl<'a> Interpreter<'a> {
+    fn of(source: &'a str) -> Self {
+        let line = source.strip_prefix("#!").and_then(|rest| rest.lines().next()).unwrap_or_default();
+        let belongs_to_env =
+            |word: &&str| text::base_name(word) == "env" || word.starts_with('-') || word.contains('=');
+        Self { words: line.split_whitespace().skip_while(belongs_to_env).collect() }
+    }
+
+    fn name(&self) -> &str {
+        self.words.first().map_or("sh", |word| text::base_name(word))
+    }
+
+    fn is_shell(&self) -> bool {
+        programs::is_shell(self.name())
+    }
+
+    fn startup(&self) -> Startup {
+        let exits_on_error = self.words.iter().any(|word| word.starts_with('-') && word.contains('e'));
+        Startup { is_bash: self.name() == "bash", exits_on_error, ..Startup::default() }
+    }
+}
