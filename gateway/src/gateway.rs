@@ -42,6 +42,7 @@ impl Gateway {
     ) -> Result<Arc<Self>, SettingsError> {
         let sessions = Sessions::new(sandboxes, log.clone());
         sessions.set_tenants(&config.tenants);
+        log.set_tenant_count(config.tenants.len());
         let telemetry = Telemetry::start(&config.telemetry)?;
         Ok(Arc::new(Self {
             settings: ArcSwap::from_pointee(Settings::new(config, None).await?),

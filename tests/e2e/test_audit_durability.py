@@ -101,9 +101,10 @@ def test_twenty_kills_under_load_lose_no_decision(serve, router, sandgate):
 
 
 @contextmanager
-def on_a_small_disk(lab, router, audit=None, before="true"):
+def on_a_small_disk(lab, router, audit=None, before="true", config=None):
     """A gateway whose log has 400 kB, and that disk. `before` runs there first."""
-    ordinary = lab.serve({"audit": {"file": "disk/audit.jsonl", "rotateBytes": 20_000}}, router=router)
+    plain_files = {"file": "disk/audit.jsonl", "rotateBytes": 20_000, "compress": False}
+    ordinary = lab.serve({"audit": plain_files, **(config or {})}, router=router)
     for number in range(20 if audit else 0):
         ordinary.session("s").run(f"true mark-{number} {'x' * 5000}")
     ordinary.stop()
@@ -154,6 +155,20 @@ def test_a_full_disk_stops_traffic_until_there_is_room(lab, router, sandgate):
     assert not {refused, "during"} & router.marks()
     assert '"status":503' in log
     assert sandgate("audit", "verify", "--key", "audit.pub", input=log).returncode == 0
+
+
+def test_the_tenant_that_fills_the_disk_is_refused_and_the_other_is_not(lab, router):
+    tenants = [lab.tenant(), lab.tenant("beta", lab.new_namespace())]
+    with on_a_small_disk(lab, router, config={"tenants": tenants}) as (gateway, _):
+        loud = gateway.session()
+
+        responses = (loud.execute(f"true {'x' * 4000}") for _ in range(1000))
+        refusal = next(response for response in responses if response.status_code != 200)
+
+        assert refusal.status_code == 429
+        assert "audit storage budget" in refusal.json()["detail"]
+        quiet = gateway.session("s", token=gateway.token("beta-agent"))
+        assert {quiet.execute("true").status_code for _ in range(20)} == {200}
 
 
 def test_a_blocked_stdout_stops_traffic_until_it_is_read(serve, router, sandgate):

@@ -113,6 +113,13 @@ def test_the_platforms_auditor_gets_every_tenant_in_order_of_time(fleet):
     assert [record["time"] for record in found] == sorted(record["time"] for record in found)
 
 
+def test_reading_the_log_is_recorded(fleet):
+    fleet.get("platform-auditor", user="zoe", path=".env")
+
+    [read] = fleet.replicas[1].wait_for_audit(type="audit-read", filter="path=.env user=zoe")
+    assert (read["subject"], read["peer"], "tenant" in read) == ("platform-auditor", "127.0.0.1", False)
+
+
 def test_bad_queries_are_refused_with_their_cause(fleet):
     assert fleet.get("agent").status_code == 403
     assert fleet.get(None).status_code == 401
@@ -286,11 +293,11 @@ def test_a_frozen_replica_and_a_stranger_at_its_address_are_named_and_not_believ
     until(lambda: lab.cluster.get(*name), "a published address")
     frozen.process.send_signal(signal.SIGSTOP)
     threading.Timer(2, frozen.process.send_signal, [signal.SIGCONT]).start()
-    assert records(asked.client("auditor").get("/v1/audit").text) == [], "a short pause is waited out"
+    assert records(asked.client("auditor").get("/v1/audit?type=decision").text) == [], "a short pause is waited out"
     frozen.process.send_signal(signal.SIGSTOP)
 
     def answer():
-        [notice] = records(asked.client("auditor").get("/v1/audit").text)
+        [notice] = records(asked.client("auditor").get("/v1/audit?type=decision").text)
         return notice["replica"], notice["error"]
 
     assert answer() == ("frozen", "no answer within 8 seconds")

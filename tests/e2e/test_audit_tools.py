@@ -19,6 +19,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
 from support import tools
+from support.wait import until
 
 TOKEN = "ghp" + "_a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 MARKUP = "</pre></script><img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"
@@ -100,7 +101,7 @@ def test_a_session_reads_as_what_it_did(audit):
         "session opened",
         "ran `test -e missing` [exit 1]",
         "uploaded notes.txt [13 B]",
-        "downloaded notes.txt",
+        "downloaded notes.txt [13 B]",
         "listed src",
         "looked for src/app.py",
         "sent POST :8888/agent",
@@ -179,6 +180,20 @@ def test_the_report_says_when_the_log_was_changed(module_lab, gateway):
     assert re.search(r"record \d+ was changed", result.stdout)
 
 
+def test_a_log_whose_end_was_cut_off_is_not_called_verified(module_lab, gateway):
+    key = f"--key={gateway.folder / 'audit.pub'}"
+    lines = gateway.stdout.splitlines(keepends=True)
+    cut = "".join(lines[:2])
+    signed_at = json.loads(lines[1])["time"]
+
+    assert module_lab.sandgate("audit", "verify", key, input=gateway.stdout).stdout.endswith(", verified\n")
+    summary = module_lab.sandgate("audit", "verify", key, input=cut).stdout.splitlines()[-1]
+    assert summary == f"END NOT CONFIRMED: 2 records in 1 chain, intact up to {signed_at}"
+    report = module_lab.sandgate("audit", "report", key, input=cut).stdout
+    assert "Log verified" not in report
+    assert "end not confirmed" in report
+
+
 def test_ocsf_events_follow_the_schema_of_their_class(audit):
     events = [json.loads(line) for line in audit("export", "--format", "ocsf").splitlines()]
     schemas = OcsfJsonSchemaEmbedded(get_ocsf_schema(version="1.5.0"))
@@ -248,4 +263,4 @@ def test_follow_prints_a_files_new_records_across_rotations(module_lab):
                 assert any(line.endswith(f"  echo {number}\n") for line in follower.stdout)
         finally:
             follower.terminate()
-    assert len(list(gateway.folder.glob("audit.*.jsonl"))) > 1
+    assert until(lambda: len(list(gateway.folder.glob("audit.*.jsonl.zst"))) > 1, "compressed files")

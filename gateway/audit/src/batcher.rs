@@ -4,32 +4,34 @@
 
 use std::{
     mem,
+    pin::Pin,
     sync::{Arc, atomic::Ordering, mpsc},
     time::Duration,
 };
 
 use tokio::{
     sync::oneshot,
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, Sleep, sleep, sleep_until},
 };
 
 use super::{
     log::LogState,
     refusal_limit,
-    writer::{Batch, Job},
+    writer::{Batch, WriteJob},
 };
 
-/// How long records that nobody waits for may wait for company.
+/// How long a record that no request waits for stays queued, so that it can share a write.
 const LINGER: Duration = Duration::from_millis(5);
 
 /// A write that takes this long is a stall. It is well above a busy disk's pauses, and well below any SDK's timeout.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(super) async fn run(state: Arc<LogState>, writer: mpsc::Sender<Job>) {
-    let (mut batch, mut waiters) = (Batch::default(), Vec::new());
-    let mut window_end = Instant::now() + refusal_limit::WINDOW;
-    while due(&state, &mut window_end).await {
-        // Every request that is ready to run gets into this batch, and a lone one waits for nothing.
+pub(super) async fn run(state: Arc<LogState>, writer: mpsc::Sender<WriteJob>) {
+    let mut batch = Batch::default();
+    let mut waiters = Vec::new();
+    let mut schedule = Schedule::new();
+    while schedule.wait_until_due(&state).await {
+        // Every request that is ready to run gets into this batch, and a lone request waits for nothing.
         tokio::task::yield_now().await;
         let seal = {
             let mut queue = state.queue.lock();
@@ -38,7 +40,7 @@ pub(super) async fn run(state: Arc<LogState>, writer: mpsc::Sender<Job>) {
             queue.sealed
         };
         let (done, written) = oneshot::channel();
-        let _ = writer.send(Job { batch, seal, done });
+        let _ = writer.send(WriteJob { batch, seal, done });
         let Some(emptied) = wait(&state, written, &mut waiters).await else {
             return tracing::error!("the audit log's writer has stopped; every request will be refused");
         };
@@ -49,26 +51,44 @@ pub(super) async fn run(state: Arc<LogState>, writer: mpsc::Sender<Job>) {
     }
 }
 
-/// Waits until a batch should be written. False once the log is dropped and nothing is left.
-async fn due(state: &LogState, window_end: &mut Instant) -> bool {
-    let mut linger_end = None;
-    loop {
-        let now = Instant::now();
-        if now >= *window_end {
-            state.end_window();
-            *window_end = now + refusal_limit::WINDOW;
-        }
-        let deadline = {
-            let queue = state.queue.lock();
-            let filled = queue.batch.size() > 0;
-            match (filled, !queue.waiters.is_empty() || linger_end.is_some_and(|end| now >= end)) {
-                (_, true) => return true,
-                _ if queue.closed => return filled,
-                (true, _) => *linger_end.get_or_insert(now + LINGER),
-                (false, _) => *window_end,
+/// When batches are written.
+///
+/// While records keep coming, one timer ticks every [`LINGER`]. A timer for each record would cost two system calls
+/// for each request, because tokio wakes its own I/O driver whenever a new timer is the earliest.
+struct Schedule {
+    timer: Pin<Box<Sleep>>,
+    window_end: Instant,
+}
+
+impl Schedule {
+    fn new() -> Self {
+        let window_end = Instant::now() + refusal_limit::WINDOW;
+        Self { timer: Box::pin(sleep_until(window_end)), window_end }
+    }
+
+    /// False once the log is dropped and nothing is left to write.
+    async fn wait_until_due(&mut self, state: &LogState) -> bool {
+        loop {
+            let has_ticked = tokio::select! {
+                biased;
+                () = &mut self.timer => true,
+                () = state.wake.notified() => false,
+            };
+            if has_ticked && Instant::now() >= self.window_end {
+                state.end_window();
+                self.window_end = Instant::now() + refusal_limit::WINDOW;
             }
-        };
-        let _ = timeout_at(deadline, state.wake.notified()).await;
+            let mut queue = state.queue.lock();
+            let is_awaited = !queue.waiters.is_empty();
+            let is_active = is_awaited || queue.batch.size() > 0;
+            if has_ticked || (is_active && !queue.is_polled) {
+                queue.is_polled = is_active;
+                self.timer.as_mut().reset(if is_active { Instant::now() + LINGER } else { self.window_end });
+            }
+            if is_awaited || (is_active && has_ticked) || queue.closed {
+                return is_active;
+            }
+        }
     }
 }
 

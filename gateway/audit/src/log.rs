@@ -20,7 +20,7 @@ use crate::{
     line::UnlinkedRecord,
     record::{CommonFields, RecordBody},
     refusal_limit::RefusalLimit,
-    writer::{Batch, Opened, Writer},
+    writer::{Batch, Opened, Shares, Writer},
 };
 
 /// With this much queued, requests are refused: it is a thousand times a usual batch.
@@ -40,7 +40,7 @@ pub enum WriteError {
     Stalled,
     #[error(
         "this tenant has used up its audit storage budget: the audit log is nearly full, and the rest is kept for \
-         other tenants; the operator can archive old audit files or give the log more room"
+         other tenants; ask the operator to give the log more room"
     )]
     OverShare,
 }
@@ -68,6 +68,7 @@ pub struct Log {
     file: Option<Box<Path>>,
     heads: watch::Receiver<Option<Head>>,
     resumed: Option<Head>,
+    shares: Arc<Shares>,
 }
 
 pub(super) struct LogState {
@@ -86,6 +87,8 @@ pub(super) struct Queue {
     pub batch: Batch,
     /// Each is told when the batch is written, and dropped if that takes too long.
     pub waiters: Vec<oneshot::Sender<()>>,
+    /// The batcher will look at the queue within a few milliseconds, so only a waiting request needs to wake it.
+    pub is_polled: bool,
     pub lost: u64,
     pub sealed: bool,
     pub closed: bool,
@@ -103,14 +106,17 @@ impl Log {
             failing: opened.failing.clone(),
         });
         tokio::spawn(batcher::run(state.clone(), writer.spawn()?));
-        let Opened { key, replica, heads, resumed, file, .. } = opened;
-        Ok(Arc::new(Self { state, key, replica, file: file.map(Into::into), heads, resumed }))
+        let Opened { key, replica, heads, resumed, file, shares, .. } = opened;
+        Ok(Arc::new(Self { state, key, replica, file: file.map(Into::into), heads, resumed, shares }))
     }
 
     /// Queues the record. Unless the decision is advice, the caller must then record an outcome, whatever happens.
     pub fn decision(&self, entry: &DecisionEntry<'_>) -> Result<QueuedDecision, WriteError> {
         if self.state.overdue.load(Ordering::Relaxed) {
             return Err(WriteError::Stalled);
+        }
+        if self.shares.is_refused(entry.context.tenant.as_str()) {
+            return Err(WriteError::OverShare);
         }
         let (waiter, written) = oneshot::channel();
         let bytes = with_line(&encode::decision(entry), |line| self.state.push_awaited(line, waiter))?;
@@ -125,10 +131,16 @@ impl Log {
     /// Never blocks, like [`Self::outcome`].
     pub fn event(&self, event: Event<'_>) {
         let record = encode::event(event);
-        let admitted = self.state.refusals.lock().admit(record);
+        let is_over_share = record.common.tenant.as_ref().is_some_and(|tenant| self.shares.is_refused(tenant));
+        let admitted = self.state.refusals.lock().admit(record, is_over_share);
         if let Some(record) = admitted {
             self.state.push(&record);
         }
+    }
+
+    /// Says how many tenants share the log's room. Call it whenever the configuration is loaded.
+    pub fn set_tenant_count(&self, count: usize) {
+        self.shares.tenant_count.store(count, Ordering::Relaxed);
     }
 
     /// Whether records cannot be written at present.
@@ -202,7 +214,7 @@ impl LogState {
                 queue.lost += 1;
                 return 0;
             }
-            let first = queue.batch.size() == 0;
+            let first = queue.batch.size() == 0 && !queue.is_polled;
             queue.batch.push(line);
             drop(queue);
             if first {

@@ -26,20 +26,22 @@ struct RefusalCounts {
 }
 
 impl RefusalLimit {
-    /// Gives the record back if it should be written. Otherwise it has been counted.
-    pub fn admit<'a>(&mut self, record: UnlinkedRecord<'a>) -> Option<UnlinkedRecord<'a>> {
+    /// Gives the record back if it should be written. Otherwise it has been counted. A tenant that is over its
+    /// share of the log gets as few records as possible.
+    pub fn admit<'a>(&mut self, record: UnlinkedRecord<'a>, is_over_share: bool) -> Option<UnlinkedRecord<'a>> {
         if !matches!(record.body, RecordBody::Refused(_) | RecordBody::AuthFailed(_)) {
             return Some(record);
         }
         let counts = self.0.entry(record.common.tenant.as_deref().map(String::from)).or_default();
-        if counts.listed < DETAILED {
+        let limit = if is_over_share { 1 } else { DETAILED };
+        if counts.listed < limit {
             counts.listed += 1;
             return Some(record);
         }
         let shared = CommonFields { request: None, session: None, sandbox: None, ..record.common };
         let mut group = Vec::new();
         line::push_json(&mut group, &(shared, record.body));
-        if counts.groups.len() < DETAILED || counts.groups.contains_key(&group) {
+        if counts.groups.len() < limit || counts.groups.contains_key(&group) {
             *counts.groups.entry(group).or_default() += 1;
         } else {
             counts.others += 1;

@@ -1,4 +1,4 @@
-//! A log's files: `audit.jsonl`, and before it the closed `audit.<number of its last record>.jsonl`.
+//! A log's files: `audit.jsonl`, and before it the rotated `audit.<number of its last record>.jsonl.zst`.
 
 use std::{
     fs,
@@ -10,7 +10,7 @@ use std::{
 
 const DIGITS: usize = 12;
 
-pub(super) struct Closed {
+pub(super) struct RotatedFile {
     pub last_seq: u64,
     pub path: PathBuf,
 }
@@ -25,21 +25,32 @@ pub(super) fn closed_name(live: &Path, last_seq: u64) -> PathBuf {
     live.with_file_name(format!("{stem}{last_seq:0DIGITS$}{extension}"))
 }
 
-/// The closed files beside the absolute path `live`, oldest first, those that someone has gzipped included.
-pub(super) fn closed(live: &Path) -> io::Result<Vec<Closed>> {
+/// A file that the writer keeps for itself beside the log, such as `.audit.jsonl.lock`.
+pub(super) fn hidden(live: &Path, extension: &str) -> PathBuf {
+    live.with_file_name(format!(".{}.{extension}", live.file_name().unwrap_or_default().display()))
+}
+
+/// The number in the name of `file`, if that is a rotated file of the log `live`, plain or compressed.
+pub(super) fn last_seq(live: &Path, file: &Path) -> Option<u64> {
     let (stem, extension) = affixes(live);
-    let last_seq = |name: &str| {
-        let digits = name.strip_prefix(&stem)?.trim_end_matches(".gz").strip_suffix(&extension)?;
-        digits.parse().ok().filter(|_| digits.len() == DIGITS)
-    };
+    let name = file.file_name()?.to_str()?.strip_prefix(&stem)?;
+    let digits = name.trim_end_matches(".gz").trim_end_matches(".zst").strip_suffix(&extension)?;
+    digits.parse().ok().filter(|_| digits.len() == DIGITS && live.parent() == file.parent())
+}
+
+/// The rotated files beside the absolute path `live`, oldest first. A file that is being compressed may be listed under
+/// both names, and then its plain name is first.
+pub(super) fn closed(live: &Path) -> io::Result<Vec<RotatedFile>> {
     let mut found = Vec::new();
-    for entry in fs::read_dir(live.parent().unwrap_or(live))? {
-        let entry = entry?;
-        found.extend(
-            entry.file_name().to_str().and_then(last_seq).map(|last_seq| Closed { last_seq, path: entry.path() }),
-        );
+    // One pass over a large folder can miss both names of a file that is replaced meanwhile.
+    for _ in 0..2 {
+        for entry in fs::read_dir(live.parent().unwrap_or(live))? {
+            let path = entry?.path();
+            found.extend(last_seq(live, &path).map(|last_seq| RotatedFile { last_seq, path }));
+        }
     }
     found.sort_by(|a, b| (a.last_seq, &a.path).cmp(&(b.last_seq, &b.path)));
+    found.dedup_by(|a, b| a.path == b.path);
     Ok(found)
 }
 

@@ -20,9 +20,11 @@ pub struct Audit {
     pub signing_key_file: Option<FilePath>,
     /// Seconds between signed checkpoints, while there are new records.
     pub checkpoint_seconds: NonZeroU64,
-    /// The size at which `file` is closed under a numbered name and begun anew. At most an eighth of `retention.bytes`.
+    /// The size at which `file` is rotated, which gives it a numbered name. At most an eighth of `retention.bytes`.
     pub rotate_bytes: NonZeroU64,
-    /// When closed files are deleted. By default, never.
+    /// Compresses each rotated file with zstd.
+    pub compress: bool,
+    /// When rotated files are deleted. By default, never.
     pub retention: Retention,
 }
 
@@ -34,6 +36,7 @@ impl Default for Audit {
             signing_key_file: None,
             checkpoint_seconds: const { NonZeroU64::new(5).unwrap() },
             rotate_bytes: const { NonZeroU64::new(256 << 20).unwrap() },
+            compress: true,
             retention: Retention::default(),
         }
     }
@@ -47,7 +50,7 @@ impl Audit {
             signing_key_file: self.signing_key_file.as_deref().map(Into::into),
             checkpoint_interval: Duration::from_secs(self.checkpoint_seconds.get()),
             rotate_bytes: self.rotate_bytes.get(),
-            compress: false,
+            compress: self.compress,
             retention_days: self.retention.days.map(NonZeroU64::get),
             retention_bytes: self.retention.bytes.map(NonZeroU64::get),
         }
@@ -57,8 +60,8 @@ impl Audit {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Retention {
-    /// Deletes a closed file once its last record is this many days old. With it, `file` is also closed daily.
+    /// Deletes a rotated file once its last record is this many days old. With it, `file` is also rotated daily.
     pub days: Option<NonZeroU64>,
-    /// Deletes the oldest closed files while the log as a whole is larger than this.
+    /// Deletes the oldest rotated files while the log is larger than this, unless that takes a tenant below its share.
     pub bytes: Option<NonZeroU64>,
 }

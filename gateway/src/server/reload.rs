@@ -121,6 +121,7 @@ async fn apply(gateway: &Gateway, config: Arc<Config>) -> Result<(), BoxError> {
     let settings = Settings::new(config.clone(), Some(&previous)).await?;
     gateway.pipeline.policies.reload(&config).await?;
     gateway.pipeline.sessions.set_tenants(&config.tenants);
+    gateway.pipeline.audit.set_tenant_count(config.tenants.len());
     gateway.settings.store(Arc::new(settings));
     for key in config.needs_restart(&previous.config) {
         tracing::warn!("the change to {key} takes effect at the next start");

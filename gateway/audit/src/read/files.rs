@@ -5,13 +5,14 @@ use std::{
     fs,
     fs::File,
     io,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::SystemTime,
 };
 
 use super::{Input, ReadObserver};
-use crate::rotation;
+use crate::{line::Link, rotation};
 
 /// The inputs for these files and folders, where `-` is stdin, and their size in bytes as far as it is known.
 /// A log's closed files come with it, and none is read twice.
@@ -33,10 +34,8 @@ pub fn name_inputs(names: &[PathBuf], observer: &Arc<dyn ReadObserver>) -> io::R
         add().map_err(|error| unreadable(name, error))?;
     }
     let mut closed = BTreeSet::new();
-    for file in &files {
+    for file in files.iter().filter(|file| files.iter().all(|live| rotation::last_seq(live, file).is_none())) {
         closed.extend(rotation::closed(file).unwrap_or_default().into_iter().map(|closed| closed.path));
-    }
-    for file in files.difference(&closed) {
         inputs.push(Input::of_log(file, None, observer.clone())?);
     }
     Ok((inputs, files.union(&closed).filter_map(|file| Some(fs::metadata(file).ok()?.len())).sum()))
@@ -45,9 +44,10 @@ pub fn name_inputs(names: &[PathBuf], observer: &Arc<dyn ReadObserver>) -> io::R
 fn logs_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| {
-        path.is_file() && path.extension().is_some_and(|end| end == "jsonl" || end == "log" || end == "gz")
+        path.is_file()
+            && path.extension().is_some_and(|end| ["jsonl", "log", "gz", "zst"].iter().any(|known| end == *known))
     });
-    if paths.is_empty() { Err(io::Error::other("it holds no .jsonl, .log or .gz file")) } else { Ok(paths) }
+    if paths.is_empty() { Err(io::Error::other("it holds no .jsonl, .log, .gz or .zst file")) } else { Ok(paths) }
 }
 
 pub(super) fn unreadable(name: &Path, error: io::Error) -> io::Error {
@@ -81,8 +81,8 @@ impl Files {
             let live = File::open(&self.live);
             let closed = rotation::closed(&self.live).unwrap_or_default();
             if let Some(file) = self.reading_live.take() {
-                let renamed = closed.iter().find(|closed| rotation::names(&closed.path, &file));
-                self.reached = renamed.map(|closed| closed.last_seq).or(self.reached);
+                // The file may have been compressed by now, so only its last record says which rotated file it is.
+                self.reached = last_seq_in(&file).max(self.reached);
             }
             let Some(next) =
                 closed.into_iter().find(|closed| Some(closed.last_seq) > self.reached && self.wants(&closed.path))
@@ -92,11 +92,13 @@ impl Files {
                 self.reading_live = Some(live.try_clone()?);
                 return Ok((self.live.clone(), live));
             };
-            self.reached = Some(next.last_seq);
             match File::open(&next.path) {
-                // Retention was faster.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                opened => return Ok((next.path.clone(), opened.map_err(|error| unreadable(&next.path, error))?)),
+                // The file was compressed or deleted after it was listed.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && !next.path.is_symlink() => {}
+                opened => {
+                    self.reached = Some(next.last_seq);
+                    return Ok((next.path.clone(), opened.map_err(|error| unreadable(&next.path, error))?));
+                }
             }
         }
     }
@@ -111,4 +113,14 @@ impl Files {
         self.since
             .is_none_or(|since| !fs::metadata(closed).and_then(|file| file.modified()).is_ok_and(|time| time < since))
     }
+}
+
+/// The `seq` of a plain file's last record.
+fn last_seq_in(file: &File) -> Option<u64> {
+    /// Enough for the fields that link a record, with the longest name of a replica.
+    const TAIL: u64 = 1024;
+    let size = file.metadata().ok()?.len();
+    let mut tail = vec![0; size.min(TAIL) as usize];
+    file.read_exact_at(&mut tail, size.saturating_sub(TAIL)).ok()?;
+    Some(Link::of(tail.trim_ascii_end())?.seq)
 }

@@ -21,7 +21,7 @@ use crate::{
     line::{Link, START},
 };
 
-/// Over twice the longest record: a whole command in six-byte escapes, with all its effects.
+/// Longer than the longest record: a whole operation in six-byte escapes, with its effects.
 pub const MAX_LINE: usize = 8 << 20;
 
 /// What `kubectl logs --prefix --timestamps`, a node's own container log or an editor puts before a line. Nothing else
@@ -178,6 +178,7 @@ fn decompressed(
     let mut reader = BufReader::with_capacity(BUFFER, Observed(stream, observer));
     Ok(match reader.fill_buf()? {
         [0x1f, ..] => Box::new(BufReader::with_capacity(BUFFER, MultiGzDecoder::new(reader))),
+        [0x28, 0xb5, ..] => Box::new(BufReader::with_capacity(BUFFER, zstd::Decoder::with_buffer(reader)?)),
         _ => Box::new(reader),
     })
 }

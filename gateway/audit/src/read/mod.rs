@@ -1,4 +1,4 @@
-//! Streams records out of files, gzip, pipes and `kubectl logs`, in constant memory.
+//! Streams records out of plain or compressed files, pipes and `kubectl logs`, in constant memory.
 
 mod files;
 mod input;

@@ -1,7 +1,10 @@
 //! A real log in a temporary folder, for the tests beside this file.
 
+mod masking;
 mod reading;
 mod records;
+mod searching;
+mod storage;
 mod verifying;
 mod writing;
 

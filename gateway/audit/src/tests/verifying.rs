@@ -2,7 +2,7 @@ use proptest::{prelude::*, test_runner::TestRunner};
 use sha2::{Digest as _, Sha256};
 
 use super::*;
-use crate::{Filter, filter::Matcher, keys::SigningKey, line::Link, read::Input};
+use crate::{Filter, filter::Matcher, keys::SigningKey, line::Link, read::Input, verify::Coverage};
 
 /// Records 1 and 2 are the start, 3 to 22 are ten requests, and 23 is the seal.
 async fn sealed() -> (Folder, Vec<String>, Head) {
@@ -92,7 +92,7 @@ async fn an_unsigned_tail_is_named_and_so_is_its_late_signature() {
     let (folder, lines, _) = sealed().await;
     let result = check(&folder, &lines[..20], folder.key(), &[]);
     assert!(result.is_sound());
-    assert_eq!(result.chains[0].remarks(), ["no signature covers its tail, records 3 to 20"]);
+    assert_eq!(result.chains[0].remarks()[0], "no signature covers its tail, records 3 to 20");
     save(&folder.file(), &lines[..20]);
     folder.write(0).await;
     assert!(verify(&[folder.file()], folder.key(), &[]).chains[0].remarks()[1].ends_with("after a crash: 18"));
@@ -114,6 +114,19 @@ async fn a_head_shows_a_cut_tail_and_a_missing_chain() {
     assert!(!folder.open().await.continues(&heads[0]));
     folder.write(20).await;
     assert!(problems(&verify(&[folder.file()], folder.key(), &heads))[0].starts_with("record 23 is not the one"));
+}
+
+#[tokio::test]
+async fn only_a_seal_or_a_published_head_confirms_the_end() {
+    let (folder, lines, _) = sealed().await;
+    let coverage = |count: usize, heads: &[Head]| check(&folder, &lines[..count], folder.key(), heads).coverage();
+    let first_head = [Head::of(lines[1].as_bytes()).unwrap()];
+    let signed_at = format!("{:.6}", Record::parse(lines[1].as_bytes()).unwrap().time);
+    assert_eq!(coverage(23, &[]), Coverage::Complete);
+    assert_eq!(coverage(2, &first_head), Coverage::Complete);
+    assert_eq!(coverage(20, &first_head), Coverage::PublishedUntil(signed_at.clone()));
+    assert_eq!(coverage(20, &[]), Coverage::UnconfirmedAfter(signed_at.clone()));
+    assert_eq!(coverage(2, &[]), Coverage::UnconfirmedAfter(signed_at));
 }
 
 #[tokio::test]

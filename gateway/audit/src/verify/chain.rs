@@ -1,8 +1,9 @@
 //! One chain, as far as it has been read.
 
-use super::{Problem, is_signed, parsed};
+use super::{Coverage, Problem, is_signed, parsed};
 use crate::{
     keys::PublicKey,
+    line,
     line::{Hash, Header, Link},
     read::Input,
     record::{CheckpointRecord, Record, RecordBody, RecordKind},
@@ -28,6 +29,11 @@ pub struct ChainState {
     signed: u64,
     kept_from: u64,
     sealed: bool,
+    /// The time of that checkpoint, and of the last record.
+    signed_time: String,
+    last_time: String,
+    /// The `seq` and time of the latest record that is a published head.
+    published: Option<(u64, String)>,
     /// Records that a crash left unsigned until the next start.
     signed_late: u64,
     heads: Vec<(u64, Hash)>,
@@ -65,6 +71,11 @@ impl ChainState {
         self.last_hash = Some(*link.hash);
         if self.heads.iter().any(|(seq, hash)| *seq == link.seq && hash != link.hash) {
             self.report(|| Problem::Diverged { head: link.seq });
+        }
+        self.last_time.clear();
+        self.last_time.push_str(&String::from_utf8_lossy(line::time_of(input.line())));
+        if self.heads.contains(&(link.seq, *link.hash)) {
+            self.published = Some((link.seq, self.last_time.clone()));
         }
         match Header::of(input.line()).map(|header| header.kind) {
             Some(kind) if kind == RecordKind::Checkpoint.as_str().as_bytes() => self.checkpoint(link, input, keys),
@@ -127,6 +138,7 @@ impl ChainState {
             }
         } else if let Some(Record { body: RecordBody::Checkpoint(checkpoint), .. }) = record {
             self.signed = link.seq;
+            self.signed_time.clone_from(&self.last_time);
             self.kept_from = checkpoint.first;
             self.sealed = checkpoint.reason == CheckpointRecord::SEAL;
         }
@@ -151,6 +163,17 @@ impl ChainState {
         }
     }
 
+    /// How far the chain is known to be complete.
+    pub fn coverage(&self) -> Coverage {
+        match &self.published {
+            _ if self.sealed && self.signed == self.last => Coverage::Complete,
+            Some((seq, _)) if *seq == self.last => Coverage::Complete,
+            Some((_, time)) => Coverage::PublishedUntil(time.clone()),
+            None if self.checked_signatures && self.signed > 0 => Coverage::UnconfirmedAfter(self.signed_time.clone()),
+            None => Coverage::UnconfirmedAfter(self.last_time.clone()),
+        }
+    }
+
     /// What else a reader should know, in phrases.
     pub fn remarks(&self) -> Vec<String> {
         let mut remarks = Vec::new();
@@ -170,6 +193,11 @@ impl ChainState {
         }
         if !self.heads.is_empty() && self.problems.is_empty() {
             remarks.push("reaches its published head".into());
+        }
+        if self.problems.is_empty()
+            && let Coverage::UnconfirmedAfter(time) = self.coverage()
+        {
+            remarks.push(format!("no seal or published head confirms its end, so records after {time} may be missing"));
         }
         remarks
     }

@@ -36,6 +36,17 @@ pub struct Verification {
     pub torn: u64,
 }
 
+/// How far a log is known to be complete, from least to most. A time is RFC 3339.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Coverage {
+    /// Nothing confirms the end. The log looks the same if its later records were cut off.
+    UnconfirmedAfter(String),
+    /// The log reaches its published head of this time, and goes on after it.
+    PublishedUntil(String),
+    /// The last record is a seal or a published head.
+    Complete,
+}
+
 impl Verifier {
     /// With no keys, signatures are not checked.
     pub fn new(keys: Vec<PublicKey>, heads: &[Head]) -> Self {
@@ -82,6 +93,11 @@ impl Verifier {
 impl Verification {
     pub fn is_sound(&self) -> bool {
         self.strays.count == 0 && self.chains.iter().all(|chain| chain.problems.is_empty())
+    }
+
+    /// The coverage of the chain that has the least.
+    pub fn coverage(&self) -> Coverage {
+        self.chains.iter().map(ChainState::coverage).min().unwrap_or(Coverage::Complete)
     }
 
     /// What was and was not checked, in sentences.

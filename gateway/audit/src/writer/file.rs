@@ -1,22 +1,28 @@
-//! The log's file: its lock, its rotation and the choice of what retention deletes.
+//! The file that is being written: its lock, its rotation and its room on the disk.
 
 use std::{
-    fs,
-    fs::{DirBuilder, File, OpenOptions, TryLockError},
+    fs::{
+        DirBuilder, File, OpenOptions, TryLockError, {self},
+    },
     io,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    sync::{Arc, atomic::Ordering, mpsc},
+    time::SystemTime,
 };
 
-use super::OpenError;
+use super::{
+    OpenError,
+    archiver::{
+        Archive, Archiver, {self},
+    },
+    retention::{DAY, ExpiredFile, RetentionPlanner},
+    shares::{Shares, Usage},
+};
 use crate::{LogOptions, rotation};
 
-const DAY: Duration = Duration::from_secs(86_400);
-
-/// Between rotations, retention looks at the folder this often.
-const SURVEY_INTERVAL: Duration = Duration::from_secs(60);
+/// Retention and shares are reviewed each time that the log has grown by this fraction of its room.
+const REVIEWS_PER_CAPACITY: u64 = 256;
 
 pub(super) struct LogFile {
     /// Absolute, with no links.
@@ -25,48 +31,60 @@ pub(super) struct LogFile {
     pub size: u64,
     /// Cleared by a rotation that failed, so that it is not tried again after every batch.
     pub may_rotate: bool,
+    /// Whose records the file holds.
+    pub usage: Usage,
     begun: SystemTime,
-    surveyed: Option<Instant>,
-    /// Deleted before that could be recorded.
-    deleted: Vec<Expired>,
-    /// A file of its own, since the log's changes with each rotation.
-    _lock: File,
-}
-
-pub(super) struct Expired {
-    pub path: PathBuf,
-    pub last_seq: u64,
-    pub size: u64,
-    pub reason: &'static str,
+    retention: RetentionPlanner,
+    /// The file's size at the last review of retention.
+    reviewed_size: u64,
+    /// Files that were deleted before that could be recorded.
+    deleted: Vec<ExpiredFile>,
+    archive: Arc<Archive>,
+    /// Tells the archiver about each rotation, once it runs.
+    rotations: Option<mpsc::Sender<()>>,
+    /// A file of its own, since the log's file changes with each rotation.
+    lock: Arc<File>,
 }
 
 impl LogFile {
-    pub fn open(named: &Path) -> Result<Self, OpenError> {
+    pub fn open(named: &Path, options: &LogOptions, shares: Arc<Shares>) -> Result<Self, OpenError> {
         let failed = |cause| OpenError::File { file: named.into(), cause };
         if fs::metadata(named).is_ok_and(|metadata| !metadata.is_file()) {
             return Err(OpenError::NotAFile(named.into()));
         }
         append_to(named).map_err(failed)?;
         let path = named.canonicalize().map_err(failed)?;
-        let lock_name = format!(".{}.lock", path.file_name().unwrap_or_default().display());
-        let lock = append_to(&path.with_file_name(lock_name)).map_err(failed)?;
+        let lock = append_to(&rotation::hidden(&path, "lock")).map_err(failed)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => OpenError::InUse(named.into()),
             TryLockError::Error(cause) => failed(cause),
         })?;
-        let handle = Arc::new(append_to(&path).map_err(failed)?);
+        let archive = Arc::<Archive>::default();
         let mut file = Self {
-            path,
-            handle,
+            handle: Arc::new(append_to(&path).map_err(failed)?),
             size: 0,
             may_rotate: true,
+            usage: Usage::default(),
             begun: SystemTime::now(),
-            surveyed: None,
+            retention: RetentionPlanner::new(&path, options, archive.clone(), shares),
+            reviewed_size: 0,
             deleted: Vec::new(),
-            _lock: lock,
+            archive,
+            rotations: None,
+            lock: Arc::new(lock),
+            path,
         };
         file.measure().map_err(failed)?;
         Ok(file)
+    }
+
+    /// Counts the records that the file already holds, and starts the work on the rotated files.
+    pub fn start_archiver(&mut self, compress: bool) -> io::Result<()> {
+        self.usage = archiver::usage_of(&self.path)?;
+        let archiver =
+            Archiver { live: self.path.clone(), compress, archive: self.archive.clone(), _lock: self.lock.clone() };
+        self.rotations = Some(archiver.spawn()?);
+        Ok(())
     }
 
     pub fn measure(&mut self) -> io::Result<()> {
@@ -78,7 +96,7 @@ impl LogFile {
 
     pub fn reopen(&mut self) -> io::Result<()> {
         self.handle = Arc::new(append_to(&self.path)?);
-        self.surveyed = None;
+        self.usage = Usage::default();
         self.measure()
     }
 
@@ -90,65 +108,58 @@ impl LogFile {
         self.begun.elapsed().is_ok_and(|age| age >= DAY)
     }
 
-    /// Gives the file its closed name.
+    /// Gives the file its rotated name.
     pub fn close(&mut self, last_seq: u64) -> io::Result<()> {
         let closed = rotation::closed_name(&self.path, last_seq);
-        let renamed =
-            if closed.exists() { Err(io::ErrorKind::AlreadyExists.into()) } else { fs::rename(&self.path, closed) };
-        self.may_rotate = renamed.is_ok();
-        renamed
+        self.may_rotate = false;
+        if closed.exists() || closed.with_added_extension("zst").exists() {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
+        fs::rename(&self.path, closed)?;
+        self.may_rotate = true;
+        self.archive.usage.lock().insert(last_seq, std::mem::take(&mut self.usage));
+        self.archive.changed.store(true, Ordering::Relaxed);
+        if let Some(rotations) = &self.rotations {
+            let _ = rotations.send(());
+        }
+        Ok(())
     }
 
-    /// The closed files to delete, oldest first. They always start the chain, so what remains has no gap.
-    pub fn expired(&mut self, retention: &LogOptions) -> Vec<Expired> {
+    pub fn needs_review(&self) -> bool {
+        self.size.saturating_sub(self.reviewed_size) > self.retention.capacity / REVIEWS_PER_CAPACITY
+    }
+
+    /// The rotated files that retention no longer keeps, oldest first.
+    pub fn expired(&mut self) -> Vec<ExpiredFile> {
+        self.reviewed_size = self.size;
         let mut expired = std::mem::take(&mut self.deleted);
-        if retention.retention_days.or(retention.retention_bytes).is_some()
-            && self.surveyed.is_none_or(|at| at.elapsed() >= SURVEY_INTERVAL)
-        {
-            self.surveyed = Some(Instant::now());
-            let found = self.survey(retention);
-            expired.extend(
-                found.inspect_err(|error| tracing::warn!("cannot apply audit retention: {error}")).unwrap_or_default(),
-            );
-        }
+        expired.extend(self.retention.review(&self.usage));
         expired
     }
 
+    /// Whether the file is gone now.
+    pub fn delete(&mut self, file: &ExpiredFile) -> bool {
+        let result = self.retention.delete(file);
+        if let Err(error) = &result {
+            tracing::warn!("cannot delete {}: {error}", file.path.display());
+            self.retention.postpone();
+        }
+        result.is_ok()
+    }
+
     /// Runs a write. A full disk has no room for the record of a deletion, so there the deletion comes first.
-    pub fn making_room<T>(
-        &mut self,
-        retention: &LogOptions,
-        write: impl FnOnce(&mut Self) -> io::Result<T>,
-    ) -> io::Result<T> {
+    pub fn making_room<T>(&mut self, write: impl FnOnce(&mut Self) -> io::Result<T>) -> io::Result<T> {
         write(self).inspect_err(|error| {
             if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
-                let expired = self.survey(retention).unwrap_or_default();
-                self.deleted.extend(expired.into_iter().take_while(|old| fs::remove_file(&old.path).is_ok()));
+                let expired = self.retention.review(&self.usage);
+                let deleted: Vec<_> = expired.into_iter().take_while(|file| self.delete(file)).collect();
+                self.deleted.extend(deleted);
             }
         })
     }
-
-    fn survey(&self, retention: &LogOptions) -> io::Result<Vec<Expired>> {
-        let measured =
-            rotation::closed(&self.path)?.into_iter().map(|closed| Ok((fs::metadata(&closed.path)?, closed)));
-        let files = measured.collect::<io::Result<Vec<_>>>()?;
-        let mut total = self.size + files.iter().map(|(metadata, _)| metadata.len()).sum::<u64>();
-        let mut expired = Vec::new();
-        for (metadata, closed) in files {
-            let days_old = metadata.modified()?.elapsed().unwrap_or_default().as_secs() / DAY.as_secs();
-            let reason = match retention {
-                LogOptions { retention_days: Some(days), .. } if days_old >= *days => "age",
-                LogOptions { retention_bytes: Some(bytes), .. } if total > *bytes => "size",
-                _ => break,
-            };
-            total -= metadata.len();
-            expired.push(Expired { path: closed.path, last_seq: closed.last_seq, size: metadata.len(), reason });
-        }
-        Ok(expired)
-    }
 }
 
-/// Commands are confidential, so what this creates is its owner's alone.
+/// Commands are confidential, so only the owner can read what this creates.
 fn append_to(path: &Path) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
     OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)

@@ -1,8 +1,13 @@
 //! The thread that links, signs and writes records. Only it ever waits for a sink.
 
+mod archiver;
+mod background;
 mod file;
 mod open;
 mod resume;
+mod retention;
+mod shares;
+mod sync;
 
 use std::{
     fs::File,
@@ -17,6 +22,8 @@ use file::LogFile;
 use nix::sys::signal::{SigSet, Signal};
 pub use open::OpenError;
 pub(crate) use open::Opened;
+pub(crate) use shares::Shares;
+use sync::SyncJob;
 use tokio::sync::{oneshot, watch};
 
 use super::{
@@ -50,7 +57,7 @@ impl Batch {
     }
 }
 
-pub(super) struct Job {
+pub(super) struct WriteJob {
     pub batch: Batch,
     pub seal: bool,
     /// Gets the emptied batch, once every sink has it.
@@ -73,9 +80,6 @@ impl Head {
     }
 }
 
-/// A file to bring to the disk, and the head that may be announced after that.
-type Written = (Option<Arc<File>>, Option<Head>);
-
 pub(super) struct Writer {
     options: LogOptions,
     key: Arc<SigningKey>,
@@ -83,29 +87,30 @@ pub(super) struct Writer {
     /// The oldest record that retention has not deleted. Checkpoints carry it, so that no other deletion can pass as one.
     first: u64,
     /// The latest checkpoint's number and time.
-    signed: (u64, Instant),
+    signed_seq: u64,
+    signed_at: Instant,
     file: Option<LogFile>,
     stdout: Option<File>,
     /// Lines on their way to the sinks.
     out: Vec<u8>,
     failing: watch::Sender<bool>,
-    /// To the thread that waits for the disk, and then announces the head.
-    settle: mpsc::Sender<Written>,
+    /// To the thread that waits for the disk, and then publishes the head.
+    syncs: mpsc::Sender<SyncJob>,
 }
 
 impl Writer {
-    pub fn spawn(self) -> Result<mpsc::Sender<Job>, OpenError> {
+    pub fn spawn(self) -> Result<mpsc::Sender<WriteJob>, OpenError> {
         let (sender, jobs) = mpsc::channel();
         thread::Builder::new().name("audit".into()).spawn(move || self.run(&jobs)).map_err(OpenError::Thread)?;
         Ok(sender)
     }
 
-    fn run(mut self, jobs: &mpsc::Receiver<Job>) {
-        // A limit on file size then fails the write, as a full disk does, instead of killing the process.
-        let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
+    fn run(mut self, jobs: &mpsc::Receiver<WriteJob>) {
+        fail_writes_past_the_size_limit();
         self.checkpoint("start");
-        self.retire();
-        let (mut tended, mut sealed) = (Instant::now(), false);
+        self.apply_retention();
+        let mut maintained = Instant::now();
+        let mut sealed = false;
         loop {
             match jobs.recv_timeout(TICK) {
                 Ok(job) => {
@@ -121,14 +126,17 @@ impl Writer {
             if self.file.as_ref().is_some_and(|file| file.size >= self.options.file_bytes() && file.may_rotate) {
                 self.rotate();
             }
-            if tended.elapsed() >= TICK {
-                self.tend();
-                tended = Instant::now();
+            if self.file.as_ref().is_some_and(LogFile::needs_review) {
+                self.apply_retention();
+            }
+            if maintained.elapsed() >= TICK {
+                self.maintain();
+                maintained = Instant::now();
             }
         }
     }
 
-    fn write(&mut self, Job { mut batch, seal, done }: Job) {
+    fn write(&mut self, WriteJob { mut batch, seal, done }: WriteJob) {
         let mut from = 0;
         for end in batch.ends.drain(..) {
             let start = self.out.len();
@@ -140,14 +148,14 @@ impl Writer {
         batch.bytes.shrink_to(KEPT_CAPACITY);
         self.flush();
         if seal {
-            self.retire();
+            self.apply_retention();
             self.checkpoint(CheckpointRecord::SEAL);
         }
         let _ = done.send(batch);
     }
 
     /// Adds a record of the log's own to the next write.
-    fn note(&mut self, body: RecordBody<'_>) {
+    fn add_record(&mut self, body: RecordBody<'_>) {
         let start = self.out.len();
         UnlinkedRecord::from(body).write(&mut self.out);
         self.chain.close(&mut self.out, start, None);
@@ -161,16 +169,22 @@ impl Writer {
         let head = Head::of(self.out[start..].trim_ascii_end())
             .map(|head| Head { sealed: reason == CheckpointRecord::SEAL, ..head });
         self.flush();
-        self.signed = (self.chain.seq, Instant::now());
-        let _ = self.settle.send((self.file.as_ref().map(|file| file.handle.clone()), head));
+        self.signed_seq = self.chain.seq;
+        self.signed_at = Instant::now();
+        let _ = self.syncs.send((self.file.as_ref().map(|file| file.handle.clone()), head));
     }
 
     /// Returns only when every sink has all of `out`.
     fn flush(&mut self) {
         if let Some(file) = &mut self.file {
-            let write = |bytes: &[u8]| file.making_room(&self.options, |file| (&*file.handle).write(bytes));
+            let write = |bytes: &[u8]| file.making_room(|file| (&*file.handle).write(bytes));
             write_all(write, &self.out, "file", &self.failing);
             file.size += self.out.len() as u64;
+            let mut start = 0;
+            for end in memchr::memchr_iter(b'\n', &self.out) {
+                file.usage.add_line(&self.out[start..end]);
+                start = end + 1;
+            }
         }
         if let Some(stdout) = &mut self.stdout {
             write_all(|bytes| stdout.write(bytes), &self.out, "stdout", &self.failing);
@@ -179,7 +193,7 @@ impl Writer {
         self.out.shrink_to(KEPT_CAPACITY);
     }
 
-    fn tend(&mut self) {
+    fn maintain(&mut self) {
         if let Some(file) = &mut self.file {
             file.may_rotate = true;
             if file.is_gone() {
@@ -189,11 +203,10 @@ impl Writer {
                 self.rotate();
             }
         }
-        let (signed_seq, signed_at) = self.signed;
-        if self.chain.seq > signed_seq && signed_at.elapsed() >= self.options.checkpoint_interval {
+        if self.chain.seq > self.signed_seq && self.signed_at.elapsed() >= self.options.checkpoint_interval {
             self.checkpoint("interval");
         }
-        self.retire();
+        self.apply_retention();
     }
 
     fn rotate(&mut self) {
@@ -201,7 +214,7 @@ impl Writer {
         match file.close(self.chain.seq) {
             Ok(()) => {
                 self.begin_file("rotation");
-                self.retire();
+                self.apply_retention();
             }
             Err(error) => tracing::warn!("cannot rotate the audit file, which keeps growing: {error}"),
         }
@@ -210,19 +223,19 @@ impl Writer {
     /// A new file starts with a checkpoint, which covers the one before.
     fn begin_file(&mut self, reason: &str) {
         let Some(file) = &mut self.file else { return };
-        let _ = self.settle.send((Some(file.handle.clone()), None));
-        persist("file", &self.failing, || file.making_room(&self.options, LogFile::reopen));
+        let _ = self.syncs.send((Some(file.handle.clone()), None));
+        retry("file", &self.failing, || file.making_room(LogFile::reopen));
         self.checkpoint(reason);
     }
 
     /// Deletes the files that retention no longer keeps, after recording that it will.
-    fn retire(&mut self) {
+    fn apply_retention(&mut self) {
         let Some(file) = &mut self.file else { return };
-        let expired = file.expired(&self.options);
+        let expired = file.expired();
         let first = self.first;
         for old in expired.iter().filter(|old| old.last_seq >= first) {
             self.first = old.last_seq + 1;
-            self.note(RecordBody::Retention(RetentionRecord {
+            self.add_record(RecordBody::Retention(RetentionRecord {
                 reason: old.reason.into(),
                 file: old.path.file_name().unwrap_or_default().to_string_lossy().into(),
                 size: old.size,
@@ -232,14 +245,16 @@ impl Writer {
         if self.first != first {
             self.checkpoint("retention");
         }
-        for old in expired {
-            if let Err(error) = std::fs::remove_file(&old.path)
-                && error.kind() != io::ErrorKind::NotFound
-            {
-                tracing::warn!("cannot delete {}: {error}", old.path.display());
-            }
+        if let Some(file) = &mut self.file {
+            // Deleting a newer file after a failure would leave a gap.
+            expired.iter().all(|old| file.delete(old));
         }
     }
+}
+
+/// On this thread, a limit on file size then fails the write, as a full disk does, instead of killing the process.
+fn fail_writes_past_the_size_limit() {
+    let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
 }
 
 /// A short write is continued where it stopped, so a full disk leaves no broken line behind.
@@ -250,7 +265,7 @@ fn write_all(
     failing: &watch::Sender<bool>,
 ) {
     while !bytes.is_empty() {
-        bytes = &bytes[persist(name, failing, || write(bytes).or_else(wait_if_busy))..];
+        bytes = &bytes[retry(name, failing, || write(bytes).or_else(wait_if_busy))..];
     }
 }
 
@@ -264,7 +279,7 @@ fn wait_if_busy(error: io::Error) -> io::Result<usize> {
 }
 
 /// Tries until it works, and says meanwhile that the log is failing.
-fn persist<T>(name: &str, failing: &watch::Sender<bool>, mut attempt: impl FnMut() -> io::Result<T>) -> T {
+fn retry<T>(name: &str, failing: &watch::Sender<bool>, mut attempt: impl FnMut() -> io::Result<T>) -> T {
     let mut failed = false;
     loop {
         match attempt() {

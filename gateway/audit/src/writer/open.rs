@@ -5,8 +5,7 @@ use std::{
     io,
     os::{fd::AsFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
-    sync::{Arc, mpsc},
-    thread,
+    sync::Arc,
     time::Instant,
 };
 
@@ -14,9 +13,10 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 use super::{
-    Head, Writer, Written,
+    Head, Shares, Writer,
     file::LogFile,
     resume::{Resumed, resume},
+    sync,
 };
 use crate::{
     LogOptions,
@@ -50,44 +50,51 @@ pub(crate) struct Opened {
     pub file: Option<PathBuf>,
     pub resumed: Option<Head>,
     pub heads: watch::Receiver<Option<Head>>,
+    pub shares: Arc<Shares>,
     pub failing: watch::Receiver<bool>,
 }
 
 impl Writer {
     pub fn open(options: &LogOptions) -> Result<(Self, Opened), OpenError> {
         let configured_key = options.signing_key_file.as_deref().map(SigningKey::read).transpose()?;
-        let mut file = options.file.as_deref().map(LogFile::open).transpose()?;
+        let shares = Arc::<Shares>::default();
+        let mut file = options.file.as_deref().map(|path| LogFile::open(path, options, shares.clone())).transpose()?;
         let resumed = match &mut file {
             Some(file) => resume(file)
                 .map_err(|cause| OpenError::File { file: file.path.clone(), cause })?
                 .ok_or_else(|| OpenError::Foreign(file.path.clone()))?,
             None => Resumed::default(),
         };
+        if let Some(file) = &mut file {
+            file.start_archiver(options.compress)
+                .map_err(|cause| OpenError::File { file: file.path.clone(), cause })?;
+        }
         let path = file.as_ref().map(|file| file.path.clone());
         let key = Arc::new(match (configured_key, &path) {
             (Some(key), _) => key,
             (None, Some(path)) => SigningKey::beside(path)?,
-            (None, None) => passing_key(),
+            (None, None) => temporary_key(),
         });
         let stdout = (options.stdout || file.is_none()).then(|| io::stdout().as_fd().try_clone_to_owned());
         let replica = replica_name(path.as_deref());
         let (chain, seq, hash) = resumed.last.unwrap_or_else(|| (format!("{:016x}", fastrand::u64(..)), 0, NO_HASH));
         let (resumed_head, first) = resumed.checkpoint.unzip();
-        let (announce, heads) = watch::channel(None);
+        let (publish, heads) = watch::channel(None);
         let mut writer = Self {
             options: options.clone(),
             key: key.clone(),
             chain: ChainEnd::new(&replica, &chain, seq, hash),
             first: first.unwrap_or(1),
-            signed: (seq, Instant::now()),
+            signed_seq: seq,
+            signed_at: Instant::now(),
             file,
             stdout: stdout.transpose().map_err(OpenError::Stdout)?.map(File::from),
             out: if resumed.unterminated { b"\n".into() } else { Vec::new() },
             failing: watch::Sender::new(false),
-            settle: settler(announce).map_err(OpenError::Thread)?,
+            syncs: sync::spawn(publish).map_err(OpenError::Thread)?,
         };
         let (size, sha256) = resumed.torn.unzip();
-        writer.note(RecordBody::Start(StartRecord {
+        writer.add_record(RecordBody::Start(StartRecord {
             version: env!("CARGO_PKG_VERSION").into(),
             unsigned: resumed_head.as_ref().filter(|head| head.seq < seq).map(|head| seq - head.seq),
             reason: size.map(|_| "torn line".into()),
@@ -95,11 +102,11 @@ impl Writer {
             sha256,
         }));
         let failing = writer.failing.subscribe();
-        Ok((writer, Opened { key, replica, file: path, resumed: resumed_head, heads, failing }))
+        Ok((writer, Opened { key, replica, file: path, resumed: resumed_head, heads, shares, failing }))
     }
 }
 
-fn passing_key() -> SigningKey {
+fn temporary_key() -> SigningKey {
     let key = SigningKey::generate();
     tracing::warn!(
         "without audit.file or audit.signingKeyFile, checkpoints are signed with a key that ends with this process"
@@ -118,21 +125,4 @@ fn replica_name(file: Option<&Path>) -> String {
         format!("{}-{instance}", host.display())
     });
     name.to_ascii_lowercase().replace(|character: char| !character.is_ascii_alphanumeric(), "-")
-}
-
-/// Starts the thread that waits for the disk, so that requests do not. A head is announced only once it would survive
-/// a power cut.
-fn settler(announce: watch::Sender<Option<Head>>) -> io::Result<mpsc::Sender<Written>> {
-    let (sender, written) = mpsc::channel::<Written>();
-    thread::Builder::new().name("audit-sync".into()).spawn(move || {
-        for (file, head) in written {
-            if let Some(Err(error)) = file.map(|file| file.sync_data()) {
-                tracing::error!("the disk did not confirm the audit log's last records: {error}");
-            }
-            if head.is_some() {
-                announce.send_replace(head);
-            }
-        }
-    })?;
-    Ok(sender)
 }

@@ -1,6 +1,6 @@
 //! Finds where a file's chain stopped.
 
-use std::{fs::File, io, os::unix::fs::FileExt};
+use std::{fs::File, io, os::unix::fs::FileExt, path::Path, sync::Arc};
 
 use sha2::{Digest, Sha256};
 
@@ -8,6 +8,7 @@ use super::{Head, file::LogFile};
 use crate::{
     Record, line,
     line::{Hash, Link},
+    read::Input,
     record::RecordBody,
     rotation,
 };
@@ -43,10 +44,12 @@ pub(super) fn resume(file: &mut LogFile) -> io::Result<Option<Resumed>> {
         file.measure()?;
         resumed.torn = Some((tail.len() as u64, hex::encode(Sha256::digest(&tail))));
     }
-    if resumed.checkpoint.is_none()
-        && let Some(closed) = rotation::closed(&file.path)?.last()
-    {
-        resumed.search(&mut Backwards::new(&File::open(&closed.path)?)?)?;
+    if resumed.checkpoint.is_none() {
+        let mut rotated = rotation::closed(&file.path)?;
+        rotated.dedup_by_key(|file| file.last_seq);
+        if let Some(latest) = rotated.last() {
+            resumed.search_rotated(&latest.path)?;
+        }
     }
     Ok(Some(resumed))
 }
@@ -57,6 +60,22 @@ impl Resumed {
             && let Some(line) = lines.next()?
         {
             self.take(&line);
+        }
+        Ok(())
+    }
+
+    /// A rotated file may be compressed, so it is read from its start.
+    fn search_rotated(&mut self, path: &Path) -> io::Result<()> {
+        let mut input = Input::of_stream(&path.to_string_lossy(), File::open(path)?, Arc::new(()))?;
+        let mut last = Vec::new();
+        let mut checkpoint = None;
+        while input.advance()? {
+            input.line().clone_into(&mut last);
+            checkpoint = Head::of(&last).or(checkpoint);
+        }
+        self.take(&last);
+        if let Some(head) = checkpoint {
+            self.take(head.line.as_bytes());
         }
         Ok(())
     }

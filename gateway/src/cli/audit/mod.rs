@@ -1,6 +1,7 @@
 //! `sandgate audit`.
 
 mod export;
+mod progress;
 mod report;
 mod requests;
 mod search;
@@ -11,7 +12,6 @@ mod text;
 mod timeline;
 mod trust;
 mod verify;
-mod watch;
 
 use std::process::ExitCode;
 

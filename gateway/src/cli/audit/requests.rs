@@ -7,7 +7,7 @@ use std::{
 
 use sandgate_audit::{Filter, Record, record::RecordKind};
 
-use super::{Source, watch::ReadProgress};
+use super::{Source, progress::ReadProgress};
 
 /// The lines that may queue behind a decision while it waits for its outcome: some ten thousand requests. An outcome
 /// that comes later than that is an entry of its own.
@@ -30,13 +30,13 @@ impl LogRow {
 pub fn each(
     source: &Source,
     filter: Filter,
-    watch: &Arc<ReadProgress>,
+    progress: &Arc<ReadProgress>,
     mut visit: impl FnMut(LogRow) -> anyhow::Result<()>,
 ) -> anyhow::Result<bool> {
     // A follower sees a command when it starts, not when it ends.
     let mut window = Window::new(if filter.follow { 0 } else { WINDOW_BYTES });
     let with_checkpoints = filter.kind == Some(RecordKind::Checkpoint);
-    let whole = source.scan(&Filter { outcomes: true, ..filter }, watch, |record, line| {
+    let whole = source.scan(&Filter { outcomes: true, ..filter }, progress, |record, line| {
         if record.kind() != RecordKind::Checkpoint || with_checkpoints {
             window.push(record, line.len());
         }
@@ -62,6 +62,11 @@ impl Window {
 
     pub fn push(&mut self, record: Record, bytes: usize) {
         match (record.kind(), record.common.request.as_deref()) {
+            // An upload is decided again when a credential turns up in its content, and the later decision stands.
+            (RecordKind::Decision, Some(request)) if let Some(place) = self.waiting.get(request) => {
+                self.entries[place - self.popped].0.record = record;
+                return;
+            }
             (RecordKind::Decision, Some(request)) if record.decision().is_some_and(|decision| !decision.advice) => {
                 _ = self.waiting.insert(request.into(), self.popped + self.entries.len())
             }

@@ -10,11 +10,12 @@ use sandgate_audit::{
 use tabwriter::TabWriter;
 
 use super::{
-    Filters, Source, requests,
+    Filters, Source,
+    progress::ReadProgress,
+    requests,
     requests::LogRow,
     text::{describe, ending, monitored, rule_name},
     timeline::Timeline,
-    watch::ReadProgress,
 };
 use crate::cli::text::{printable, shortened};
 
@@ -46,10 +47,10 @@ pub struct Args {
 
 pub fn run(Args { source, json, outcomes, timeline, wide, follow, filters }: Args) -> anyhow::Result<bool> {
     let filter = Filter { follow, outcomes, ..filters.resolve()? };
-    let watch = ReadProgress::new(!follow);
-    let mut out = watch.stdout();
+    let progress = ReadProgress::new(!follow);
+    let mut out = progress.stdout();
     if json {
-        let whole = source.scan(&filter, &watch, |_, line| {
+        let whole = source.scan(&filter, &progress, |_, line| {
             out.write_all(line)?;
             out.write_all(b"\n")?;
             if follow {
@@ -60,7 +61,9 @@ pub fn run(Args { source, json, outcomes, timeline, wide, follow, filters }: Arg
         out.flush()?;
         return Ok(whole);
     }
-    let (zone, mut rows, mut block) = (TimeZone::system(), 0, Vec::new());
+    let zone = TimeZone::system();
+    let mut rows = 0;
+    let mut block = Vec::new();
     let mut timeline = timeline.then(|| Timeline::new(zone.clone()));
     let mut print = |block: &mut Vec<u8>| {
         // A follower's rows are printed one at a time, and line up only by being wide enough.
@@ -70,7 +73,7 @@ pub fn run(Args { source, json, outcomes, timeline, wide, follow, filters }: Arg
         drop(columns);
         out.flush()
     };
-    let whole = requests::each(&source, filter, &watch, |entry| {
+    let whole = requests::each(&source, filter, &progress, |entry| {
         match &mut timeline {
             Some(timeline) => timeline.write(&mut block, &entry)?,
             None => write_row(&mut block, &entry, &zone, rows == 0, wide)?,

@@ -20,7 +20,7 @@ use sandgate_audit::{
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::watch::ReadProgress;
+use super::progress::ReadProgress;
 use crate::cli::remote::Remote;
 
 /// How often `--follow` looks at a file.
@@ -28,7 +28,7 @@ const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// Logs, plain or gzipped, or folders of them; a log's rotated files come with it; `-` is stdin
+    /// Logs, plain or compressed, or folders of them; a log's rotated files come with it; `-` is stdin
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -46,14 +46,14 @@ impl Source {
     pub(super) fn scan(
         &self,
         filter: &Filter,
-        watch: &Arc<ReadProgress>,
+        progress: &Arc<ReadProgress>,
         mut visit: impl FnMut(Record, &[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<bool> {
         let mut matcher = Matcher::new(filter)?;
-        let mut merge = Merge::new(self.open(filter, watch)?);
+        let mut merge = Merge::new(self.open(filter, progress)?);
         loop {
             while let Some(input) = merge.advance()? {
-                if let Some(record) = accept(&mut matcher, input, watch) {
+                if let Some(record) = accept(&mut matcher, input, progress) {
                     visit(record, input.line())?;
                 }
             }
@@ -64,9 +64,9 @@ impl Source {
         }
         require_records(&merge.inputs)?;
         if filter.follow && self.is_remote()? {
-            watch.incomplete("the gateway has stopped, and is no longer followed".into());
+            progress.incomplete("the gateway has stopped, and is no longer followed".into());
         }
-        Ok(watch.finish().is_empty())
+        Ok(progress.finish().is_empty())
     }
 
     pub(super) fn is_remote(&self) -> anyhow::Result<bool> {
@@ -77,16 +77,18 @@ impl Source {
     }
 
     /// A gateway applies `filter` itself, and files are given whole.
-    pub(super) fn open(&self, filter: &Filter, watch: &Arc<ReadProgress>) -> anyhow::Result<Vec<Input>> {
+    pub(super) fn open(&self, filter: &Filter, progress: &Arc<ReadProgress>) -> anyhow::Result<Vec<Input>> {
         if self.is_remote()? {
-            return Ok(vec![self.get(&format!("/v1/audit?{}", serde_urlencoded::to_string(filter)?), watch.clone())?]);
+            return Ok(vec![
+                self.get(&format!("/v1/audit?{}", serde_urlencoded::to_string(filter)?), progress.clone())?,
+            ]);
         }
         if self.files.is_empty() && io::stdin().is_terminal() {
             bail!("name a log file, pipe one in, or name a gateway with --server");
         }
         let names = if self.files.is_empty() { &["-".into()][..] } else { &self.files };
-        let (inputs, size) = name_inputs(names, &(watch.clone() as Arc<dyn ReadObserver>))?;
-        watch.expect_bytes(size);
+        let (inputs, size) = name_inputs(names, &(progress.clone() as Arc<dyn ReadObserver>))?;
+        progress.expect_bytes(size);
         Ok(inputs)
     }
 
@@ -102,9 +104,9 @@ impl Source {
 }
 
 /// The input's current record, if it is wanted and can be read.
-pub(super) fn accept(matcher: &mut Matcher, input: &Input, watch: &ReadProgress) -> Option<Record> {
+pub(super) fn accept(matcher: &mut Matcher, input: &Input, progress: &ReadProgress) -> Option<Record> {
     matcher.accept(input.line()).unwrap_or_else(|error| {
-        watch.incomplete(format!("the record at {} cannot be read: {error}", input.place()));
+        progress.incomplete(format!("the record at {} cannot be read: {error}", input.place()));
         None
     })
 }

@@ -6,12 +6,13 @@ use anyhow::ensure;
 use sandgate_audit::{
     Filter,
     read::{Input, in_chain_order},
+    verify::Coverage,
 };
 
 use super::{
     Source,
+    progress::ReadProgress,
     trust::{Trust, served_heads},
-    watch::ReadProgress,
 };
 use crate::cli::text::{counted, printable};
 
@@ -24,16 +25,16 @@ pub struct Args {
 }
 
 pub fn run(Args { source, trust }: Args) -> anyhow::Result<bool> {
-    let watch = ReadProgress::new(true);
+    let progress = ReadProgress::new(true);
     let mut verifier = trust.verifier(served_heads(&source)?)?;
-    let mut inputs = source.open(&Filter::default(), &watch)?;
+    let mut inputs = source.open(&Filter::default(), &progress)?;
     in_chain_order(&mut inputs, |input| verifier.feed(input))?;
-    let answered = watch.finish().is_empty();
+    let answered = progress.finish().is_empty();
     let mut result = verifier.finish(trust.partial);
     result.torn += inputs.iter().filter(|input| Input::is_torn(input)).count() as u64;
     ensure!(!result.chains.is_empty(), "there are no audit records to verify");
 
-    let mut out = watch.stdout();
+    let mut out = progress.stdout();
     for chain in &result.chains {
         let extent =
             if chain.records == 0 { "no records".into() } else { format!("records {} to {}", chain.first, chain.last) };
@@ -52,13 +53,19 @@ pub fn run(Args { source, trust }: Args) -> anyhow::Result<bool> {
         writeln!(out, "Lines that are no audit records, and were skipped: {skipped}.")?;
     }
     let records = counted(result.chains.iter().map(|chain| chain.records).sum(), "record");
+    let chains = counted(result.chains.len() as u64, "chain");
     let whole = result.is_sound() && answered;
-    writeln!(
-        out,
-        "{}: {records} in {}",
-        if whole { "OK" } else { "FAILED" },
-        counted(result.chains.len() as u64, "chain")
-    )?;
+    match result.coverage() {
+        _ if !whole => writeln!(out, "FAILED: {records} in {chains}"),
+        Coverage::UnconfirmedAfter(time) => {
+            writeln!(out, "END NOT CONFIRMED: {records} in {chains}, intact up to {}", printable(&time))
+        }
+        _ if result.keys == 0 => writeln!(out, "OK: {records} in {chains}, with no signature checked"),
+        Coverage::PublishedUntil(time) => {
+            writeln!(out, "OK: {records} in {chains}, complete up to {}", printable(&time))
+        }
+        Coverage::Complete => writeln!(out, "OK: {records} in {chains}, verified"),
+    }?;
     out.flush()?;
     Ok(whole)
 }

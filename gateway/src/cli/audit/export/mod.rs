@@ -5,7 +5,7 @@ mod table;
 
 use std::io::Write;
 
-use super::{Filters, Source, requests, watch::ReadProgress};
+use super::{Filters, Source, progress::ReadProgress, requests};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,16 +27,19 @@ enum Format {
 }
 
 pub fn run(Args { source, format, filters }: Args) -> anyhow::Result<bool> {
-    let (filter, watch) = (filters.resolve()?, ReadProgress::new(true));
-    let mut out = watch.stdout();
+    let filter = filters.resolve()?;
+    let progress = ReadProgress::new(true);
+    let mut out = progress.stdout();
     let whole = match format {
         Format::Csv => {
             let mut table = table::Table::new(&mut out);
-            let whole = requests::each(&source, filter, &watch, |entry| Ok(table.write(&entry)?))?;
+            let whole = requests::each(&source, filter, &progress, |entry| Ok(table.write(&entry)?))?;
             table.finish()?;
             whole
         }
-        Format::Ocsf => requests::each(&source, filter, &watch, |entry| Ok(writeln!(out, "{}", ocsf::event(&entry))?))?,
+        Format::Ocsf => {
+            requests::each(&source, filter, &progress, |entry| Ok(writeln!(out, "{}", ocsf::event(&entry))?))?
+        }
     };
     out.flush()?;
     Ok(whole)

@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 
 use indicatif::HumanCount;
 use jiff::Timestamp;
+use maud::{Markup, html};
 
-use super::{
-    html::{Html, html},
-    summary::Counts,
-};
+use super::summary::Counts;
 
 const MAX_BARS: i64 = 96;
 
@@ -56,7 +54,7 @@ impl Chart {
         (*first..=*last).step_by(STEPS[self.step].0 as usize)
     }
 
-    pub fn render(&self) -> Html {
+    pub fn render(&self) -> Markup {
         let (seconds, unit) = STEPS[self.step];
         let format = match seconds {
             ..60 => "%T",
@@ -70,46 +68,41 @@ impl Chart {
         let denials: Vec<_> =
             bars.iter().map(|(label, counts)| (label.clone(), Counts { allowed: 0, ..*counts })).collect();
         let every = bars.len().div_ceil(6).max(1);
-        let axis = bars
-            .iter()
-            .enumerate()
-            .map(|(index, (label, _))| html!("<i><span>{}</span></i>", if index % every == 0 { label } else { "" }));
-        html!(
-            "<h3>Requests per {}</h3>{}<h3>Denials alone</h3>{}<div class=axis>{}</div>",
-            unit,
-            plot(&bars, "tall"),
-            plot(&denials, "short"),
-            axis.collect::<Html>(),
-        )
+        html! {
+            h3 { "Requests per " (unit) }
+            (plot(&bars, "tall"))
+            h3 { "Denials and questions alone" }
+            (plot(&denials, "short"))
+            .axis {
+                @for (index, (label, _)) in bars.iter().enumerate() {
+                    i { span { @if index % every == 0 { (label) } } }
+                }
+            }
+        }
     }
 }
 
-fn plot(bars: &[(String, Counts)], class: &str) -> Html {
+fn plot(bars: &[(String, Counts)], class: &str) -> Markup {
     let highest = bars.iter().map(|(_, counts)| counts.total()).max().unwrap_or(0).max(2);
     // An even multiple of a round number, so that the middle line is round too.
     let top = highest.next_multiple_of((10u64.pow(highest.ilog10()) / 5).max(2));
-    let bars = bars.iter().map(|(label, counts)| {
-        let parts = [(counts.allowed, "allowed"), (counts.monitored, "monitored"), (counts.denied, "denied")];
-        let told: String = parts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!(", {} {what}", HumanCount(*count)))
-            .collect();
-        html!("<div title=\"{}{}\">{}</div>", label, told, segments(*counts, top, "height"))
-    });
-    html!(
-        "<div class=\"plot {}\"><div class=scale><span>{}</span><span>{}</span><span>0</span></div>{}</div>",
-        class,
-        HumanCount(top),
-        HumanCount(top / 2),
-        bars.collect::<Html>(),
-    )
+    html! {
+        .plot.(class) {
+            .scale { span { (HumanCount(top)) } span { (HumanCount(top / 2)) } span { "0" } }
+            @for (label, counts) in bars {
+                div title={ (label) @for (name, count) in counts.parts() { ", " (HumanCount(count)) " " (name) } } {
+                    (segments(*counts, top, "height"))
+                }
+            }
+        }
+    }
 }
 
 /// The parts of one bar, as shares of `whole` along `dimension`.
-pub fn segments(counts: Counts, whole: u64, dimension: &str) -> Html {
-    let parts = [("allowed", counts.allowed), ("monitored", counts.monitored), ("denied", counts.denied)];
-    let share = |count| format!("{:.2}", count as f64 * 100.0 / whole as f64);
-    let present = parts.into_iter().filter(|(_, count)| *count > 0);
-    present.map(|(class, count)| html!("<b class={} style=\"{}:{}%\"></b>", class, dimension, share(count))).collect()
+pub fn segments(counts: Counts, whole: u64, dimension: &str) -> Markup {
+    html! {
+        @for (class, count) in counts.parts() {
+            b class=(class) style=(format!("{dimension}:{:.2}%", count as f64 * 100.0 / whole as f64)) {}
+        }
+    }
 }

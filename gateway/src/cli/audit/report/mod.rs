@@ -1,7 +1,7 @@
 //! `sandgate audit report`.
 
 mod chart;
-mod html;
+mod lists;
 mod page;
 mod summary;
 #[cfg(test)]
@@ -20,9 +20,9 @@ use summary::Summary;
 
 use super::{
     Filters, Source,
+    progress::ReadProgress,
     source::{accept, require_records},
     trust::{Trust, served_heads},
-    watch::ReadProgress,
 };
 
 #[derive(clap::Args)]
@@ -39,21 +39,25 @@ pub struct Args {
 }
 
 pub fn run(Args { source, output, trust, filters }: Args) -> anyhow::Result<bool> {
-    let (filter, watch) = (filters.resolve()?, ReadProgress::new(true));
-    let mut matcher = Matcher::new(&filter)?;
+    let filter = filters.resolve()?;
+    let progress = ReadProgress::new(true);
+    // The bytes of a connection are in its outcome.
+    let with_outcomes = Filter { outcomes: true, ..filter.clone() };
+    let mut matcher = Matcher::new(&with_outcomes)?;
     // Chains can be checked only on every record, which a gateway does not give to a tenant.
     let mut verifier = match served_heads(&source) {
         Ok(heads) => Ok(trust.verifier(heads)?),
         Err(refusal) => Err(format!("{refusal:#}")),
     };
-    let mut inputs = source.open(&if verifier.is_ok() { Filter::default() } else { filter.clone() }, &watch)?;
+    let mut inputs = source.open(&if verifier.is_ok() { Filter::default() } else { with_outcomes }, &progress)?;
     let mut summary = Summary::default();
     in_chain_order(&mut inputs, |input| {
         verifier.iter_mut().for_each(|verifier| verifier.feed(input));
-        accept(&mut matcher, input, &watch).into_iter().for_each(|record| summary.add(&record));
+        accept(&mut matcher, input, &progress).into_iter().for_each(|record| summary.add(&record));
     })?;
+    summary.finish();
     require_records(&inputs)?;
-    let gaps = watch.finish();
+    let gaps = progress.finish();
     let verification = verifier.map(|verifier| verifier.finish(trust.partial));
     let page = page::render(&summary, &filter, verification.as_ref().map_err(String::as_str), &gaps);
 

@@ -8,13 +8,14 @@ use super::{
 };
 use crate::cli::audit::tests::request;
 
-const ONE: Counts = Counts { allowed: 1, monitored: 0, denied: 0 };
+const ONE: Counts = Counts { allowed: 1, monitored: 0, asked: 0, denied: 0 };
 
 #[tokio::test]
 async fn the_latest_denials_are_listed_and_all_are_counted() {
     let mut record = request("true").await.0;
     let RecordBody::Decision(decision) = &mut record.body else { panic!("{record:?}") };
     decision.denial = Some(Denial::by_gateway("r", "m"));
+    decision.decision = sandgate_audit::record::DecisionKind::Deny;
     let mut summary = Summary::default();
     let page = |summary: &Summary| super::page::render(summary, &Filter::default(), Err("why"), &[]);
     let at = |second: usize| Record { time: Timestamp::from_second(second as i64).unwrap(), ..record.clone() };

@@ -1,0 +1,75 @@
+use sandgate_model::EgressRequest;
+
+use super::*;
+use crate::filter::Matcher;
+
+/// The ids of the requests that match `query`, joined.
+fn found(folder: &Folder, query: &str) -> String {
+    let mut matcher = Matcher::new(&serde_urlencoded::from_str(query).unwrap()).unwrap();
+    folder.lines().iter().filter_map(|line| matcher.accept(line.as_bytes()).unwrap()?.common.request).collect()
+}
+
+#[tokio::test]
+async fn a_path_is_found_through_patterns_folders_and_cut_lists() {
+    let folder = Folder::new();
+    let log = folder.open().await;
+    let commands = [
+        "cat .env",
+        "cat .e*",
+        "grep -r KEY .",
+        "tar cf a.tar .",
+        "cat {1..5000} .en{v,x}",
+        "cat config/.en[v]",
+        "echo a > .env",
+        "rm .env",
+        "cat *",
+        "grep -r KEY src",
+        "grep -r --include='*.py' KEY .",
+        "ls -R .",
+        "echo .env",
+        "cat keys/id*",
+    ];
+    for (command, id) in commands.into_iter().zip('a'..) {
+        run(&log, &id.to_string(), command).await;
+    }
+    let cases = [
+        ("path=.env&access=read", "abcdef"),
+        ("path=/workspace/.env&access=read", "abcde"),
+        ("path=.env&access=write", "gh"),
+        ("path=.env&access=delete", "h"),
+        ("path=.env", "abcdefgh"),
+        ("path=/workspace/src/app.py&access=read", "cdjk"),
+        ("path=keys/id_rsa", "cdn"),
+        ("path=/workspace/4999", "cdei"),
+        ("path=/etc/passwd", ""),
+    ];
+    for (query, expected) in cases {
+        assert_eq!(found(&folder, query), expected, "{query}");
+    }
+}
+
+#[tokio::test]
+async fn connections_are_found_by_host_and_by_command_and_advice_is_not_allowed() {
+    let folder = Folder::new();
+    let log = folder.open().await;
+    let caller = caller("acme", "alice");
+    let allow = decision_of(Mode::Enforce, None);
+    run(&log, "a", "curl https://pypi.org").await;
+    for (id, host, parent) in [("b", "pypi.org", "a"), ("c", "files.pypi.org", "x"), ("d", "notpypi.org", "x")] {
+        let egress = Operation::Egress(EgressRequest { host: host.into(), port: 443, method: None, path: None });
+        let parent = Some(parent);
+        decide_with(&log, id, &caller, &egress, &allow, |entry| DecisionEntry { parent, ..entry }).await.unwrap();
+    }
+    let check = Operation::script("true");
+    decide_with(&log, "e", &caller, &check, &allow, |entry| DecisionEntry { advice: true, ..entry }).await.unwrap();
+    let cases = [
+        ("host=PyPI.org.", "bc"),
+        ("host=*.pypi.org", "c"),
+        ("request=a&type=decision", "ab"),
+        ("decision=allow", "abcd"),
+        ("decision=advice", "e"),
+    ];
+    for (query, expected) in cases {
+        assert_eq!(found(&folder, query), expected, "{query}");
+    }
+}

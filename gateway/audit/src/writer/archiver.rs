@@ -1,0 +1,159 @@
+//! The thread that works on rotated files: it compresses them, and notes how much of each belongs to which tenant.
+
+use std::{
+    collections::BTreeMap,
+    fs::{
+        File, {self},
+    },
+    io,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc::{
+            RecvTimeoutError, TryRecvError, {self},
+        },
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+
+use super::{background, shares::Usage};
+use crate::{
+    read::Input,
+    rotation::{
+        RotatedFile, {self},
+    },
+};
+
+/// Most of a compressed log is hashes, which higher levels cannot shrink either.
+const LEVEL: i32 = 1;
+
+/// How soon work that failed, as on a full disk, is tried again.
+const RETRY: Duration = Duration::from_secs(60);
+
+/// What the writer and the archiver both know about the rotated files.
+#[derive(Default)]
+pub(super) struct Archive {
+    /// By each file's last `seq`. Whoever replaces or deletes a rotated file holds this lock meanwhile.
+    pub usage: Mutex<BTreeMap<u64, Usage>>,
+    /// A file was added, measured, compressed or deleted since the writer last listed them.
+    pub changed: AtomicBool,
+}
+
+pub(super) struct Archiver {
+    pub live: PathBuf,
+    pub compress: bool,
+    pub archive: Arc<Archive>,
+    /// The log's lock, so that no other process starts on these files before this thread has stopped.
+    pub _lock: Arc<File>,
+}
+
+impl Archiver {
+    /// Works once now, and again for each message. The thread ends when the sender is dropped.
+    pub fn spawn(self) -> io::Result<mpsc::Sender<()>> {
+        // The file only saves reading the whole log at each start, so it may be missing or damaged.
+        let saved = fs::read(rotation::hidden(&self.live, "usage")).ok();
+        *self.archive.usage.lock() = saved.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        self.forget_deleted(&rotation::closed(&self.live)?);
+        let (sender, rotations) = mpsc::channel();
+        background::spawn("audit-archive", move || {
+            loop {
+                let timeout = match self.work(&rotations) {
+                    Ok(()) => Duration::MAX,
+                    Err(error) => {
+                        tracing::warn!("cannot compress or measure a rotated audit file, and will try again: {error}");
+                        RETRY
+                    }
+                };
+                if rotations.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected) {
+                    return;
+                }
+            }
+        })?;
+        Ok(sender)
+    }
+
+    /// Works until every file is done or the log is closed. One file that fails does not hold up the others.
+    fn work(&self, rotations: &mpsc::Receiver<()>) -> io::Result<()> {
+        let files = rotation::closed(&self.live)?;
+        let mut result = Ok(());
+        let mut has_rotated = false;
+        for file in &files {
+            match rotations.try_recv() {
+                Ok(()) => has_rotated = true,
+                Err(TryRecvError::Empty) => {}
+                Err(TryRecvError::Disconnected) => return result,
+            }
+            match self.measure(file).and_then(|()| self.compress(file)) {
+                // Retention deleted the file meanwhile.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => result = Err(io::Error::other(format!("{}: {error}", file.path.display()))),
+                Ok(()) => {}
+            }
+        }
+        if has_rotated {
+            return self.work(rotations);
+        }
+        if !files.is_empty() {
+            let json = serde_json::to_vec(&*self.archive.usage.lock())?;
+            io::Write::write_all(&mut create_private(&rotation::hidden(&self.live, "usage"))?, &json)?;
+        }
+        result
+    }
+
+    fn forget_deleted(&self, files: &[RotatedFile]) {
+        let exists = |last_seq: &u64| files.binary_search_by_key(last_seq, |file| file.last_seq).is_ok();
+        self.archive.usage.lock().retain(|last_seq, _| exists(last_seq));
+    }
+
+    fn measure(&self, file: &RotatedFile) -> io::Result<()> {
+        if !self.archive.usage.lock().contains_key(&file.last_seq) {
+            let usage = usage_of(&file.path)?;
+            self.archive.usage.lock().insert(file.last_seq, usage);
+            self.archive.changed.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The compressed file appears whole, and is on the disk before the plain one is deleted.
+    fn compress(&self, file: &RotatedFile) -> io::Result<()> {
+        if !self.compress || file.path != rotation::closed_name(&self.live, file.last_seq) {
+            return Ok(());
+        }
+        let plain = File::open(&file.path)?;
+        let temporary = tempfile::TempPath::try_from_path(rotation::hidden(&self.live, "compressing"))?;
+        let mut encoder = zstd::Encoder::new(create_private(&temporary)?, LEVEL)?;
+        encoder.include_checksum(true)?;
+        io::copy(&mut io::BufReader::with_capacity(128 << 10, &plain), &mut encoder)?;
+        let compressed = encoder.finish()?;
+        // Retention and searches by time go by the time of a file's last record.
+        let metadata = plain.metadata()?;
+        compressed.set_modified(metadata.modified()?)?;
+        compressed.set_permissions(metadata.permissions())?;
+        compressed.sync_all()?;
+        let _replacing = self.archive.usage.lock();
+        if file.path.exists() {
+            temporary.persist(file.path.with_added_extension("zst"))?;
+            fs::remove_file(&file.path)?;
+            self.archive.changed.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+}
+
+/// Reads one file, plain or compressed, and counts its lines by tenant.
+pub(super) fn usage_of(path: &Path) -> io::Result<Usage> {
+    let mut input = Input::of_stream(&path.to_string_lossy(), File::open(path)?, Arc::new(()))?;
+    let mut usage = Usage::default();
+    while input.advance()? {
+        usage.add_line(input.line());
+    }
+    Ok(usage)
+}
+
+fn create_private(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
