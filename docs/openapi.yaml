@@ -366,17 +366,25 @@ paths:
           in: query
           schema:
             type: string
-            enum: [decision, outcome, refused, auth-failed, session-opened, session-ended, policy, config, start,
-                   checkpoint, retention, lost]
-        - {name: action, in: query, schema: {type: string, enum: [execute, upload, download, list, exists, http, open]}}
+            enum: [decision, outcome, refused, auth-failed, session-opened, session-ended, workspace-replaced, approval,
+                   audit-read, policy, config, start, checkpoint, retention, lost]
+        - name: action
+          in: query
+          schema:
+            type: string
+            enum: [execute, upload, download, list, exists, delete, move, copy, make-folder, extract, input, signal, http,
+                   egress, open]
         - name: decision
           in: query
           description: "`monitor` is what a policy in monitor mode would have denied."
-          schema: {type: string, enum: [allow, deny, monitor]}
+          schema: {type: string, enum: [allow, deny, ask, monitor, advice]}
         - {name: rule, in: query, schema: {type: string}, description: What this rule denied.}
         - {name: policy, in: query, schema: {type: string}, description: "What this policy denied, and changes to it."}
         - {name: program, in: query, schema: {type: string}, description: Commands that run this program.}
         - {name: path, in: query, schema: {type: string}, description: "What touches this path, name or glob."}
+        - {name: access, in: query, schema: {type: string, enum: [read, write, delete]}, description: How files are touched.}
+        - {name: host, in: query, schema: {type: string}, description: Connections to this host or its subdomains.}
+        - {name: approval, in: query, schema: {type: string}, description: The records of this approval.}
         - {name: since, in: query, schema: {type: string, format: date-time}}
         - {name: until, in: query, schema: {type: string, format: date-time}}
         - {name: outcomes, in: query, schema: {type: boolean}, description: Adds the outcome of each matching decision.}
