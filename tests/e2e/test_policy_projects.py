@@ -50,7 +50,9 @@ def succeeded(done):
 @pytest.fixture(scope="module")
 def rust_project(module_lab):
     """Made by the guide's own commands."""
-    path = f"{module_lab.binary.parent}{os.pathsep}{compilers()['PATH']}"
+    (folder := module_lab.dir / "bin").mkdir()
+    (folder / "sandgate").symlink_to(module_lab.binary)
+    path = f"{folder}{os.pathsep}{compilers()['PATH']}"
     env = module_lab.environment(compilers() | {"PATH": path})
     script = ["sh", "-ec", guides.example("policy-authoring.md", "sh")]
     output = succeeded(subprocess.run(script, cwd=module_lab.dir, env=env, capture_output=True, text=True, check=False))

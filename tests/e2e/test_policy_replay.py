@@ -76,6 +76,7 @@ def replay_edited(lab, gateway, changes, policies, *options, settings=None):
 def test_a_candidate_gets_each_records_marks_and_scope_sources(lab, gateway):
     settings = {
         "rules": [
+            {"name": "edits", "program": "vi", "mark": "dirty", "action": "allow"},
             {"name": "marked", "program": "make", "marked": "dirty", "action": "ask"},
             {"name": "scoped", "program": "ninja", "unless": {"org": "ops"}},
         ]
