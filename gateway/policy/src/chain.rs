@@ -15,9 +15,9 @@ use crate::{
     adapter::{Answer, CheckInput, Reason, Stop, downgrade},
     egress::EgressGrants,
     error::MAX_MESSAGE,
-    labels::Labels,
+    labels::SessionLabels,
     marks,
-    wasm::{CallError, CpuBudget, Instance},
+    wasm::{CpuBudget, Instance, ModuleError},
 };
 
 /// Copying more words and paths than this into a module takes too long for a request's own thread.
@@ -137,7 +137,7 @@ impl Chain {
         policy: &Policy,
         input: CheckInput<'_>,
         offloaded_time: &mut Duration,
-    ) -> Result<Option<Answer>, CallError> {
+    ) -> Result<Option<Answer>, ModuleError> {
         // Downgrading analyses commands, so it never runs on the request's own thread.
         let needs_downgrade = policy.is_v0_1() && downgrade::is_needed(input.operation, input.effects);
         if !needs_downgrade {
@@ -159,7 +159,7 @@ impl Chain {
         input: CheckInput<'_>,
         needs_downgrade: bool,
         offloaded_time: &mut Duration,
-    ) -> Result<Option<Answer>, CallError> {
+    ) -> Result<Option<Answer>, ModuleError> {
         let context = OwnedContext::of(input.context, input.marks);
         let operation = input.operation.clone();
         let effects = input.effects.clone();
@@ -178,7 +178,7 @@ impl Chain {
 
     /// Asks whether a session may get a sandbox, and for its claim's labels.
     async fn open(&self, context: &Context<'_>, opening: SessionOpening<'_>, decision: &mut Decision) {
-        let mut labels = Labels::new(opening.scope_prefix);
+        let mut labels = SessionLabels::new(opening.scope_prefix);
         for policy in &self.0.policies {
             let PolicyId { layer, mode, .. } = policy.id;
             if !policy.interests.sessions {
@@ -257,7 +257,7 @@ fn is_small(operation: &Operation, effects: &Effects) -> bool {
 }
 
 /// Adds a policy's verdict, and says whether it stops the request.
-fn add_verdict(verdicts: &mut Vec<Verdict>, policy: &PolicyId, reason: Result<Option<Reason>, CallError>) -> bool {
+fn add_verdict(verdicts: &mut Vec<Verdict>, policy: &PolicyId, reason: Result<Option<Reason>, ModuleError>) -> bool {
     let denial = |rule: &str, message: &str| Denial {
         policy: policy.name.to_string(),
         rule: one_line(rule, MAX_RULE),

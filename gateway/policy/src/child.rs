@@ -16,7 +16,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::{CompileBudget, Limits, Owner, PolicyError, cpu, wasm};
+use crate::{CompileBudget, ModuleLimits, PolicyError, PolicyOwner, cpu, wasm};
 
 /// The exit status of a child that refuses its input, with the reason on its standard error.
 const REFUSED: u8 = 1;
@@ -60,8 +60,8 @@ impl Isolation {
         self,
         job: Job,
         input: &[u8],
-        owner: &Owner,
-        limits: &Limits,
+        owner: &PolicyOwner,
+        limits: &ModuleLimits,
     ) -> Result<Vec<u8>, PolicyError> {
         match self {
             Self::ChildProcess => {
@@ -77,7 +77,7 @@ impl Isolation {
     }
 }
 
-async fn run_child(job: Job, input: &[u8], owner: &Owner, limits: &Limits) -> io::Result<Output> {
+async fn run_child(job: Job, input: &[u8], owner: &PolicyOwner, limits: &ModuleLimits) -> io::Result<Output> {
     let seconds = match job {
         Job::Module => limits.compile_seconds,
         Job::Settings => VALIDATE_SECONDS,

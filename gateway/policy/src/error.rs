@@ -2,7 +2,7 @@
 
 use sandgate_model::text::one_line;
 
-use crate::wasm::CallError;
+use crate::wasm::ModuleError;
 
 /// The rule of a `Verdict::Failed` whose call waited too long for its tenant's earlier calls.
 pub const BUSY_RULE: &str = "busy";
@@ -32,12 +32,12 @@ impl PolicyError {
     }
 }
 
-impl From<CallError> for PolicyError {
-    fn from(error: CallError) -> Self {
+impl From<ModuleError> for PolicyError {
+    fn from(error: ModuleError) -> Self {
         match error {
-            CallError::Mismatch(reason) => Self::Invalid(reason),
-            CallError::Settings(reason) => Self::Invalid(format!("the module refuses its settings: {reason}")),
-            CallError::TenantMemory(_) => Self::OverQuota(format!("the module cannot start: {error}")),
+            ModuleError::Mismatch(reason) => Self::Invalid(reason),
+            ModuleError::Settings(reason) => Self::Invalid(format!("the module refuses its settings: {reason}")),
+            ModuleError::TenantMemory(_) => Self::OverQuota(format!("the module cannot start: {error}")),
             error => Self::Invalid(format!("the module cannot start: {error}")),
         }
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use sandgate_effects::{Site, StoredFiles};
 use sandgate_model::{Context, Marks, Mode, Operation, PolicyId, Scope, ScopeSource, TenantName, Verdict};
 
-use crate::{Chain, Owner, Policy, PolicyError, Request, adapter::Example};
+use crate::{Chain, Policy, PolicyError, PolicyOwner, Request, adapter::Example};
 
 /// Each example is a call at every load, on every replica.
 const MAX_EXAMPLES: usize = 1000;
@@ -12,7 +12,7 @@ const MAX_EXAMPLES: usize = 1000;
 /// Examples run in a tenant's default folders.
 const SITE: Site = Site { workspace: "/workspace", home: "/home/sandbox" };
 
-pub async fn check(policy: &Policy, examples: Vec<Example>, owner: &Owner) -> Result<(), PolicyError> {
+pub async fn check(policy: &Policy, examples: Vec<Example>, owner: &PolicyOwner) -> Result<(), PolicyError> {
     if examples.len() > MAX_EXAMPLES {
         return Err(PolicyError::Invalid(format!("the policy has more than {MAX_EXAMPLES} examples")));
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sandgate_model::Layer;
 
-use super::wasm::CallError;
+use super::wasm::ModuleError;
 
 /// Far more than any scope has keys. Every replica caches each claim's labels.
 const MAX_LABELS: usize = 64;
@@ -15,24 +15,24 @@ const SYSTEM_DOMAINS: [&str; 3] = ["kubernetes.io", "k8s.io", "x-k8s.io"];
 /// The gateway's own labels, which no policy may set.
 const OWN_DOMAIN: &str = "sandgate.dev";
 
-pub(super) struct Labels {
+pub(super) struct SessionLabels {
     pub(super) all: BTreeMap<String, String>,
     /// The prefixes that tenants' policies must keep out of.
     platform_domains: Vec<String>,
 }
 
-impl Labels {
+impl SessionLabels {
     /// `scope_prefix` is where the gateway reads scope from, so it is the platform's even while no policy uses it.
     pub(super) fn new(scope_prefix: &str) -> Self {
         Self { all: BTreeMap::new(), platform_domains: vec![scope_prefix.into()] }
     }
 
-    pub(super) fn check(&self, labels: &[(String, String)], layer: Layer) -> Result<(), CallError> {
+    pub(super) fn check(&self, labels: &[(String, String)], layer: Layer) -> Result<(), ModuleError> {
         if labels.len() > MAX_LABELS {
-            return Err(CallError::Label(format!("it returned more than {MAX_LABELS} labels")));
+            return Err(ModuleError::Label(format!("it returned more than {MAX_LABELS} labels")));
         }
         labels.iter().try_for_each(|label| match self.problem(label, layer) {
-            Some(problem) => Err(CallError::Label(format!("its label {}={} {problem}", label.0, label.1))),
+            Some(problem) => Err(ModuleError::Label(format!("its label {}={} {problem}", label.0, label.1))),
             None => Ok(()),
         })
     }

@@ -26,6 +26,6 @@ pub use child::Isolation;
 pub use cpu::CompileBudget;
 pub use egress::UNLISTED_HOST_RULE;
 pub use error::{BUSY_RULE, PolicyError};
-pub use load::{Limits, LoadOptions, Loader, MAX_SETTINGS, ModuleSource, Owner};
+pub use load::{LoadOptions, Loader, MAX_SETTINGS, ModuleLimits, ModuleSource, PolicyOwner};
 pub use policy::Policy;
 pub use pool::SlowCallQueue;

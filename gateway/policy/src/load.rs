@@ -1,13 +1,13 @@
 //! From a module and its settings to a policy that is known to work.
 
 use std::{
-    borrow::Cow,
     collections::HashMap,
     path::Path,
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use sandgate_model::{Digest, Layer, Mode, PolicyId, PolicyName};
 use serde_json::{Map, Value};
@@ -17,8 +17,8 @@ use crate::{
     CompileBudget, Isolation, Policy, PolicyError,
     child::Job,
     cpu, examples,
-    pool::{InstanceFactory, Pool},
-    wasm::{CallError, MemoryBudget, Module, ModuleCache},
+    pool::{InstanceFactory, InstancePool},
+    wasm::{MemoryBudget, Module, ModuleCache, ModuleError},
 };
 
 /// A resource holds a policy's settings once for each kept revision, and etcd takes 1.5 MiB for an object.
@@ -26,7 +26,7 @@ pub const MAX_SETTINGS: usize = 128 << 10;
 
 /// `policyLimits` in the gateway's configuration describes these.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct ModuleLimits {
     pub call_time: Duration,
     pub instance_bytes: usize,
     pub tenant_bytes: usize,
@@ -46,14 +46,14 @@ pub struct ModuleSource {
 
 #[derive(Clone)]
 enum ModuleCode {
-    Component(Arc<Cow<'static, [u8]>>),
+    Component(Bytes),
     Compiled(Arc<Module>),
 }
 
 impl ModuleSource {
-    pub fn new(bytes: impl Into<Cow<'static, [u8]>>) -> Self {
+    pub fn new(bytes: impl Into<Bytes>) -> Self {
         let bytes = bytes.into();
-        Self { digest: Digest::of(&bytes), code: ModuleCode::Component(Arc::new(bytes)), is_builtin: false }
+        Self { digest: Digest::of(&bytes), code: ModuleCode::Component(bytes), is_builtin: false }
     }
 
     /// A module that is part of this program. Its schema and its default settings are trusted.
@@ -75,7 +75,7 @@ impl ModuleSource {
 }
 
 /// What all policies of one tenant, or of the platform, share.
-pub struct Owner {
+pub struct PolicyOwner {
     pub(crate) layer: Layer,
     pub compile_budget: Arc<CompileBudget>,
     memory: Arc<MemoryBudget>,
@@ -83,8 +83,8 @@ pub struct Owner {
     compiling: tokio::sync::Mutex<()>,
 }
 
-impl Owner {
-    pub fn new(layer: Layer, limits: &Limits) -> Self {
+impl PolicyOwner {
+    pub fn new(layer: Layer, limits: &ModuleLimits) -> Self {
         Self {
             layer,
             compile_budget: Arc::new(CompileBudget::new(limits.compile_time_per_hour)),
@@ -112,14 +112,14 @@ impl Owner {
 /// What a policy consists of, besides its module.
 #[derive(Clone, Copy)]
 pub struct LoadOptions<'a> {
-    pub owner: &'a Owner,
+    pub owner: &'a PolicyOwner,
     pub name: &'a PolicyName,
     pub mode: Mode,
     pub settings: &'a Map<String, Value>,
 }
 
 pub struct Loader {
-    limits: Limits,
+    limits: ModuleLimits,
     isolation: Isolation,
     cache: ModuleCache,
     /// Machine code holds no state, so all policies with one digest share it.
@@ -130,7 +130,7 @@ pub struct Loader {
 
 impl Loader {
     /// Compiled modules are kept in `cache_folder`, or else in the user's cache folder.
-    pub fn new(limits: Limits, cache_folder: Option<&Path>, isolation: Isolation) -> Self {
+    pub fn new(limits: ModuleLimits, cache_folder: Option<&Path>, isolation: Isolation) -> Self {
         Self {
             limits,
             isolation,
@@ -140,7 +140,7 @@ impl Loader {
         }
     }
 
-    pub fn limits(&self) -> &Limits {
+    pub fn limits(&self) -> &ModuleLimits {
         &self.limits
     }
 
@@ -162,7 +162,7 @@ impl Loader {
             limits: self.limits,
             memory: owner.memory.clone(),
         };
-        let start = move || -> Result<_, CallError> {
+        let start = move || -> Result<_, ModuleError> {
             let mut instance = factory.instantiate()?;
             let description = instance.describe(factory.start_up_budget())?;
             Ok((factory, instance, description))
@@ -177,7 +177,7 @@ impl Loader {
             isolation.run(Job::Settings, &input, owner, &self.limits).await?;
         }
         let configure =
-            move || factory.configure(&mut instance).map(|setup| (Pool::new(factory, Some(instance)), setup));
+            move || factory.configure(&mut instance).map(|setup| (InstancePool::new(factory, Some(instance)), setup));
         let (pool, setup) = owner.offload(configure).await??;
         let policy = Policy { id, module_name: description.name.into(), interests: Arc::new(setup.interests), pool };
         if needs_checks {
@@ -186,7 +186,7 @@ impl Loader {
         Ok(policy)
     }
 
-    async fn module(&self, source: &ModuleSource, owner: &Owner) -> Result<Arc<Module>, PolicyError> {
+    async fn module(&self, source: &ModuleSource, owner: &PolicyOwner) -> Result<Arc<Module>, PolicyError> {
         let component = match &source.code {
             ModuleCode::Compiled(module) => return Ok(module.clone()),
             ModuleCode::Component(component) => component,
@@ -210,7 +210,7 @@ impl Loader {
         Ok(self.share(module.map_err(PolicyError::Invalid)?))
     }
 
-    async fn cached(&self, digest: &Digest, owner: &Owner) -> Result<Option<Arc<Module>>, PolicyError> {
+    async fn cached(&self, digest: &Digest, owner: &PolicyOwner) -> Result<Option<Arc<Module>>, PolicyError> {
         if let Some(module) = self.modules.lock().get(digest).and_then(Weak::upgrade) {
             return Ok(Some(module));
         }

@@ -2,19 +2,19 @@
 
 use sandgate_model::PolicyMarks;
 
-use crate::wasm::CallError;
+use crate::wasm::ModuleError;
 
 const MAX_MARKS: usize = 16;
 
 /// All of a policy's keys and values together.
 const MAX_BYTES: usize = 1024;
 
-pub fn check(marks: &PolicyMarks) -> Result<(), CallError> {
+pub fn check(marks: &PolicyMarks) -> Result<(), ModuleError> {
     if marks.len() > MAX_MARKS {
-        return Err(CallError::Marks(format!("it returned more than {MAX_MARKS} marks")));
+        return Err(ModuleError::Marks(format!("it returned more than {MAX_MARKS} marks")));
     }
     if marks.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_BYTES {
-        return Err(CallError::Marks(format!("its marks are larger than {MAX_BYTES} bytes")));
+        return Err(ModuleError::Marks(format!("its marks are larger than {MAX_BYTES} bytes")));
     }
     Ok(())
 }

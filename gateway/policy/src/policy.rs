@@ -6,9 +6,9 @@ use sandgate_model::{Layer, PolicyId, PolicyName};
 
 use crate::{
     ModuleSource,
-    adapter::Version,
+    adapter::InterfaceVersion,
     interests::Interests,
-    pool::{InstanceFactory, Pool},
+    pool::{InstanceFactory, InstancePool},
 };
 
 /// A policy that has loaded. Its clones share their instances.
@@ -17,7 +17,7 @@ pub struct Policy {
     pub(crate) id: PolicyId,
     pub(crate) module_name: Arc<str>,
     pub(crate) interests: Arc<Interests>,
-    pub(crate) pool: Arc<Pool>,
+    pub(crate) pool: Arc<InstancePool>,
 }
 
 impl Policy {
@@ -36,12 +36,12 @@ impl Policy {
     }
 
     pub(crate) fn is_v0_1(&self) -> bool {
-        self.pool.factory.module.version() == Version::V0_1
+        self.pool.factory.module.version() == InterfaceVersion::V0_1
     }
 
     /// The same policy, with none of the instances that earlier calls have used.
     pub fn with_new_instances(&self) -> Self {
-        Self { pool: Pool::new(InstanceFactory::clone(&self.pool.factory), None), ..self.clone() }
+        Self { pool: InstancePool::new(InstanceFactory::clone(&self.pool.factory), None), ..self.clone() }
     }
 
     /// The same policy, called for every request.

@@ -17,10 +17,10 @@ use sandgate_model::{Layer, Mode};
 use tokio::sync::Semaphore;
 
 use crate::{
-    Limits,
+    ModuleLimits,
     adapter::Setup,
     cpu,
-    wasm::{CallError, CpuBudget, Instance, MemoryBudget, Module, TickRate},
+    wasm::{CpuBudget, Instance, MemoryBudget, Module, ModuleError, TickRate},
 };
 
 /// A tenant's call that takes longer than this is slow. Handing a call to another thread costs about as much at worst.
@@ -61,16 +61,16 @@ pub struct InstanceFactory {
     pub module: Arc<Module>,
     pub settings: Arc<str>,
     pub layer: Layer,
-    pub limits: Limits,
+    pub limits: ModuleLimits,
     pub memory: Arc<MemoryBudget>,
 }
 
 impl InstanceFactory {
-    pub fn instantiate(&self) -> Result<Instance, CallError> {
+    pub fn instantiate(&self) -> Result<Instance, ModuleError> {
         Instance::new(&self.module, self.limits.instance_bytes, self.memory.clone(), self.start_up_budget())
     }
 
-    pub fn configure(&self, instance: &mut Instance) -> Result<Setup, CallError> {
+    pub fn configure(&self, instance: &mut Instance) -> Result<Setup, ModuleError> {
         instance.configure(&self.settings, self.start_up_budget())
     }
 
@@ -86,7 +86,7 @@ impl InstanceFactory {
     }
 }
 
-pub struct Pool {
+pub struct InstancePool {
     pub factory: InstanceFactory,
     #[expect(clippy::vec_box, reason = "an instance is moved twice for each call")]
     idle: Mutex<Vec<Box<Instance>>>,
@@ -94,7 +94,7 @@ pub struct Pool {
     quick_calls_needed: AtomicU8,
 }
 
-impl Pool {
+impl InstancePool {
     pub fn new(factory: InstanceFactory, first: Option<Instance>) -> Arc<Self> {
         let idle = Mutex::new(first.into_iter().map(Box::new).collect());
         Arc::new(Self { factory, idle, quick_calls_needed: AtomicU8::new(0) })
@@ -103,8 +103,8 @@ impl Pool {
     /// Makes the call on this thread. Returns nothing if the call must be offloaded instead.
     pub fn call_inline<T>(
         &self,
-        call: impl FnOnce(&mut Instance, CpuBudget) -> Result<T, CallError>,
-    ) -> Option<Result<T, CallError>> {
+        call: impl FnOnce(&mut Instance, CpuBudget) -> Result<T, ModuleError>,
+    ) -> Option<Result<T, ModuleError>> {
         if self.quick_calls_needed.load(Relaxed) > 0 {
             return None;
         }
@@ -113,7 +113,7 @@ impl Pool {
             Layer::Platform => CpuBudget { time: PLATFORM_INLINE_TIME, tick_rate: TickRate::Slow },
             Layer::Tenant => CpuBudget { time: TENANT_INLINE_TIME, tick_rate: TickRate::Fast },
         };
-        Some(self.call(instance, budget, call)).filter(|result| !matches!(result, Err(CallError::Time(_))))
+        Some(self.call(instance, budget, call)).filter(|result| !matches!(result, Err(ModuleError::Time(_))))
     }
 
     /// Makes the call on another thread, with its whole budget, and adds its CPU time to `used`.
@@ -122,11 +122,11 @@ impl Pool {
         queue: &SlowCallQueue,
         mode: Mode,
         used: &mut Duration,
-        call: impl FnOnce(&mut Instance, CpuBudget) -> Result<T, CallError> + Send + 'static,
-    ) -> Result<T, CallError> {
+        call: impl FnOnce(&mut Instance, CpuBudget) -> Result<T, ModuleError> + Send + 'static,
+    ) -> Result<T, ModuleError> {
         let turns = if mode == Mode::Enforce { &queue.enforced } else { &queue.monitored };
         let turn = tokio::time::timeout(QUEUE_TIMEOUT, turns.clone().acquire_owned()).await;
-        let turn = turn.map_err(|_| CallError::Busy(QUEUE_TIMEOUT))?;
+        let turn = turn.map_err(|_| ModuleError::Busy(QUEUE_TIMEOUT))?;
         let pool = self.clone();
         let work = cpu::offload(move || {
             // The call keeps its turn until it ends, even if the caller has left.
@@ -135,12 +135,12 @@ impl Pool {
             let instance = idle.map_or_else(|| pool.new_instance(), Ok)?;
             pool.call(instance, pool.factory.call_budget(), call)
         });
-        let (result, time) = work.await.map_err(|_| CallError::Panic)?;
+        let (result, time) = work.await.map_err(|_| ModuleError::Panic)?;
         *used += time;
         result
     }
 
-    fn new_instance(&self) -> Result<Box<Instance>, CallError> {
+    fn new_instance(&self) -> Result<Box<Instance>, ModuleError> {
         let mut instance = self.factory.instantiate()?;
         self.factory.configure(&mut instance)?;
         Ok(Box::new(instance))
@@ -150,12 +150,12 @@ impl Pool {
         &self,
         mut instance: Box<Instance>,
         budget: CpuBudget,
-        call: impl FnOnce(&mut Instance, CpuBudget) -> Result<T, CallError>,
-    ) -> Result<T, CallError> {
+        call: impl FnOnce(&mut Instance, CpuBudget) -> Result<T, ModuleError>,
+    ) -> Result<T, ModuleError> {
         let is_tenants = self.factory.layer == Layer::Tenant;
         let started = is_tenants.then(Instant::now);
         // The instance is dropped after a panic, so nothing sees its broken state.
-        let result = catch_unwind(AssertUnwindSafe(|| call(&mut instance, budget))).unwrap_or(Err(CallError::Panic));
+        let result = catch_unwind(AssertUnwindSafe(|| call(&mut instance, budget))).unwrap_or(Err(ModuleError::Panic));
         if result.is_err() || started.is_some_and(|started| started.elapsed() > TENANT_INLINE_TIME) {
             self.quick_calls_needed.store(QUICK_CALLS_NEEDED, Relaxed);
         } else {

@@ -29,7 +29,7 @@ use foldhash::HashMap;
 use sandgate_audit::{Event, Log, PolicyChange};
 use sandgate_model::{Layer, Mode, PolicyId, PolicyName, TenantName};
 use sandgate_policy::{
-    Chain, Isolation, Limits, LoadOptions, Loader, ModuleSource, Owner, Policy, PolicyError, SlowCallQueue,
+    Chain, Isolation, LoadOptions, Loader, ModuleLimits, ModuleSource, Policy, PolicyError, PolicyOwner, SlowCallQueue,
 };
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -119,7 +119,7 @@ impl Policies {
         settings: &Settings,
     ) -> Result<Policy, PolicyError> {
         let loader = loader(config, Isolation::ChildProcess);
-        let owner = &Owner::new(Layer::Tenant, loader.limits());
+        let owner = &PolicyOwner::new(Layer::Tenant, loader.limits());
         loader.load(source, LoadOptions { owner, name, mode: Mode::Enforce, settings }).await
     }
 
@@ -176,7 +176,7 @@ impl Policies {
 
 fn loader(config: &Config, isolation: Isolation) -> Loader {
     let limits = &config.policy_limits;
-    let limits = Limits {
+    let limits = ModuleLimits {
         call_time: Duration::from_millis(limits.call_milliseconds),
         instance_bytes: limits.instance_bytes,
         tenant_bytes: limits.tenant_bytes,

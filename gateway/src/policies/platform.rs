@@ -2,7 +2,7 @@
 
 use sandgate_audit::PolicyChange;
 use sandgate_model::{Layer, Mode};
-use sandgate_policy::{LoadOptions, Loader, Owner, Policy, PolicyError};
+use sandgate_policy::{LoadOptions, Loader, Policy, PolicyError, PolicyOwner};
 
 use super::{PolicyServices, builtin};
 use crate::config::{Config, PolicyEntry, Settings};
@@ -28,7 +28,7 @@ impl Platform {
                 None => entries.push(entry.clone()),
             }
         }
-        let owner = Owner::new(Layer::Platform, loader.limits());
+        let owner = PolicyOwner::new(Layer::Platform, loader.limits());
         let mut policies = Vec::new();
         for entry in &entries {
             let policy = load_entry(loader, &owner, entry).await;
@@ -50,7 +50,7 @@ impl Platform {
     }
 }
 
-async fn load_entry(loader: &Loader, owner: &Owner, entry: &PolicyEntry) -> Result<Option<Policy>, PolicyError> {
+async fn load_entry(loader: &Loader, owner: &PolicyOwner, entry: &PolicyEntry) -> Result<Option<Policy>, PolicyError> {
     let PolicyEntry { name, module, settings, mode } = entry;
     // The module must exist even if it is off. Otherwise a misspelt name would silently leave the built-in on.
     let source = match module {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use arc_swap::ArcSwap;
 use sandgate_model::{Digest, Layer, Mode, PolicyName};
-use sandgate_policy::{Chain, LoadOptions, ModuleSource, Owner, Policy, PolicyError, SlowCallQueue};
+use sandgate_policy::{Chain, LoadOptions, ModuleSource, Policy, PolicyError, PolicyOwner, SlowCallQueue};
 use tokio::sync::{Mutex, watch};
 
 use super::{
@@ -90,7 +90,7 @@ pub(super) struct TenantPolicies {
     /// Only the tenant's name and namespace are kept current.
     pub(super) tenant: Arc<Tenant>,
     pub(super) services: Arc<PolicyServices>,
-    pub(super) owner: Owner,
+    pub(super) owner: PolicyOwner,
     /// Held during each change through the API, so that a tenant has only one upload in memory.
     pub(super) changing: Mutex<()>,
     state: watch::Sender<TenantState>,
@@ -103,7 +103,7 @@ impl TenantPolicies {
     pub(super) fn new(tenant: Arc<Tenant>, services: Arc<PolicyServices>) -> Self {
         Self {
             tenant,
-            owner: Owner::new(Layer::Tenant, services.loader.limits()),
+            owner: PolicyOwner::new(Layer::Tenant, services.loader.limits()),
             services,
             changing: Mutex::default(),
             state: watch::Sender::default(),

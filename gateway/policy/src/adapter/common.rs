@@ -18,9 +18,9 @@ mod generated {
 /// What `open-session` returns.
 pub type OpenResult = Result<Vec<types::Pair>, types::Denial>;
 
-pub type Words<'a> = ListView<'a, model::Word, WordView<'a>>;
-pub type Flags<'a> = ListView<'a, model::Flag, FlagView<'a>>;
-pub type Variables<'a> = ListView<'a, model::Variable, VariableView<'a>>;
+pub type WordList<'a> = ListView<'a, model::Word, WordView<'a>>;
+pub type FlagList<'a> = ListView<'a, model::Flag, FlagView<'a>>;
+pub type VariableList<'a> = ListView<'a, model::Variable, VariableView<'a>>;
 
 #[derive(ComponentType, Lower)]
 #[component(record)]
@@ -85,11 +85,11 @@ macro_rules! effect_views {
         #[component(record)]
         pub struct $run_view<'a> {
             program: &'a str,
-            arguments: common::Words<'a>,
-            subcommand: common::Words<'a>,
-            options: common::Flags<'a>,
-            operands: common::Words<'a>,
-            variables: common::Variables<'a>,
+            arguments: common::WordList<'a>,
+            subcommand: common::WordList<'a>,
+            options: common::FlagList<'a>,
+            operands: common::WordList<'a>,
+            variables: common::VariableList<'a>,
             directory: Option<&'a str>,
             #[component(name = "piped-from")]
             piped_from: &'a [u32],

@@ -10,7 +10,10 @@ use sandgate_effects::{Site, StoredFiles};
 use sandgate_model::{Certainty, Command, Effects, EgressRequest, Operation, Origin, Run, Stdin, Transfer};
 
 use super::{Answer, CheckInput};
-use crate::{interests::Interests, wasm::CallError};
+use crate::{interests::Interests, wasm::ModuleError};
+
+/// Each line costs an analysis and a call. Long input that is not shell code as a whole is data.
+const MAX_INPUT_LINES: usize = 64;
 
 /// Whether a request holds anything that interface 0.1 cannot express.
 pub fn is_needed(operation: &Operation, effects: &Effects) -> bool {
@@ -30,8 +33,8 @@ pub fn is_needed(operation: &Operation, effects: &Effects) -> bool {
 pub fn check(
     input: CheckInput,
     interests: &Interests,
-    mut check: impl FnMut(CheckInput) -> Result<Answer, CallError>,
-) -> Result<Option<Answer>, CallError> {
+    mut check: impl FnMut(CheckInput) -> Result<Answer, ModuleError>,
+) -> Result<Option<Answer>, ModuleError> {
     let site = Site { workspace: input.context.workspace, home: input.context.home };
     let mut answer = None;
     for (operation, effects) in &old_forms(input.operation, input.effects, site)? {
@@ -48,13 +51,14 @@ pub(crate) fn old_forms(
     operation: &Operation,
     effects: &Effects,
     site: Site,
-) -> Result<Vec<(Operation, Effects)>, CallError> {
+) -> Result<Vec<(Operation, Effects)>, ModuleError> {
     let effects = visible(effects);
     let same_effects = |operation: Operation| (operation, effects.clone());
     let upload = |path: &String| same_effects(Operation::Upload { path: path.clone() });
+    let download = |path: &String| same_effects(Operation::Download { path: path.clone() });
     let command = |words: &[&str]| {
         let script = words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
-        as_command(script, &effects, site).map_err(|error| CallError::Downgrade(error.to_string()))
+        as_command(script, &effects, site).map_err(|error| ModuleError::Downgrade(error.to_string()))
     };
     Ok(match operation {
         Operation::Execute(command) if !has_only_text(command) => {
@@ -63,11 +67,14 @@ pub(crate) fn old_forms(
         }
         Operation::Delete { path, recursive: false } => vec![upload(path), command(&["rm", &operand(path)])?],
         Operation::Delete { path, recursive: true } => vec![upload(path), command(&["rm", "-rf", &operand(path)])?],
-        Operation::Move(Transfer { source, destination }) => {
-            vec![upload(source), upload(destination), command(&["mv", &operand(source), &operand(destination)])?]
-        }
+        Operation::Move(Transfer { source, destination }) => vec![
+            download(source),
+            upload(source),
+            upload(destination),
+            command(&["mv", &operand(source), &operand(destination)])?,
+        ],
         Operation::Copy(Transfer { source, destination }) => vec![
-            same_effects(Operation::Download { path: source.clone() }),
+            download(source),
             upload(destination),
             command(&["cp", "-r", &operand(source), &operand(destination)])?,
         ],
@@ -82,11 +89,15 @@ pub(crate) fn old_forms(
             };
             std::iter::once(upload(path)).chain(members.iter().map(|it| member(&it.name))).collect()
         }
-        // The process may be a shell. Text that is not shell code has only the effects that are already known.
-        Operation::Input { text, .. } if effects.runs.is_empty() => {
-            vec![as_command(text.clone(), &effects, site).unwrap_or_else(|_| same_effects(Operation::script(text)))]
-        }
-        Operation::Input { text, .. } => vec![same_effects(Operation::script(text))],
+        // The process may be a shell, which runs the valid lines even if the whole text does not parse.
+        Operation::Input { text, .. } => match as_command(text.clone(), &effects, site) {
+            Ok(form) => vec![form],
+            Err(_) => {
+                let lines = text.lines().take(MAX_INPUT_LINES);
+                let lines = lines.filter_map(|line| as_command(line.into(), &effects, site).ok());
+                lines.chain([same_effects(Operation::script(text))]).collect()
+            }
+        },
         Operation::Signal { process, signal } => {
             vec![command(&["kill", &format!("-{}", signal.trim_start_matches("SIG")), &process.to_string()])?]
         }

@@ -66,7 +66,7 @@ pub enum Stop {
     Ask { tenant_may_approve: bool },
 }
 
-pub type LabelList = Vec<(String, String)>;
+pub type ReturnedLabels = Vec<(String, String)>;
 
 /// Something that can call a module's function.
 pub trait Invoke {
@@ -78,12 +78,12 @@ pub trait Invoke {
 
 /// The version of the interface that a module was built for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Version {
+pub enum InterfaceVersion {
     V0_1,
     V0_2,
 }
 
-impl Version {
+impl InterfaceVersion {
     /// In 0.1, `check` returns a verdict, which is a variant. Since 0.2, it returns a record.
     pub fn of(component: &Component) -> Result<Self> {
         let Some((ComponentItem::ComponentFunc(check), _)) = component.get_export(None, "check") else {
@@ -106,10 +106,10 @@ enum VersionedExports {
 }
 
 impl Exports {
-    pub fn bind<T: 'static>(version: Version, store: &mut Store<T>, instance: &Instance) -> Result<Self> {
+    pub fn bind<T: 'static>(version: InterfaceVersion, store: &mut Store<T>, instance: &Instance) -> Result<Self> {
         let versioned = match version {
-            Version::V0_1 => VersionedExports::V0_1(v0_1::FunctionsV1::bind(store, instance)?),
-            Version::V0_2 => VersionedExports::V0_2(v0_2::Functions::bind(store, instance)?),
+            InterfaceVersion::V0_1 => VersionedExports::V0_1(v0_1::FunctionsV1::bind(store, instance)?),
+            InterfaceVersion::V0_2 => VersionedExports::V0_2(v0_2::Functions::bind(store, instance)?),
         };
         Ok(Self { describe: instance.get_typed_func(store, "describe")?, versioned })
     }
@@ -136,7 +136,7 @@ impl Exports {
         }
     }
 
-    pub fn open(&self, store: &mut impl Invoke, context: &Context) -> Result<Result<LabelList, Reason>> {
+    pub fn open(&self, store: &mut impl Invoke, context: &Context) -> Result<Result<ReturnedLabels, Reason>> {
         let labels = match &self.versioned {
             VersionedExports::V0_1(functions) => store.invoke(&functions.open, (v0_1::context(context),))?,
             VersionedExports::V0_2(functions) => store.invoke(&functions.open, (v0_2::context(context, None),))?,

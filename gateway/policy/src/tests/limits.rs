@@ -4,7 +4,7 @@ use sandgate_model::Verdict;
 use tokio::time::sleep;
 
 use super::*;
-use crate::{labels::Labels, wasm::CallError};
+use crate::{labels::SessionLabels, wasm::ModuleError};
 
 /// The rule that denies a command, or the reason why the module does not load.
 async fn outcome(declarations: &str, check: &str) -> Result<Option<String>, String> {
@@ -43,7 +43,7 @@ async fn the_time_of_an_offloaded_call_is_reported() {
 async fn a_panic_during_a_call_fails_only_that_call() {
     let policy = load(component(EXECUTE, "", "")).await.unwrap();
     let result = policy.pool.call_inline::<()>(|_, _| panic!("a fault in the host"));
-    assert!(matches!(result, Some(Err(CallError::Panic))));
+    assert!(matches!(result, Some(Err(ModuleError::Panic))));
     assert_eq!(rule(&decide(&Chain::of(policy), &Operation::script("true"), Marks::NONE).await), None);
 }
 
@@ -132,7 +132,7 @@ fn a_schema_cannot_refer_to_a_file() {
 #[test]
 fn a_tenants_labels_keep_out_of_the_platforms() {
     let pair = |key: &str, value: &str| (key.to_owned(), value.to_owned());
-    let mut labels = Labels::new("cognition.io");
+    let mut labels = SessionLabels::new("cognition.io");
     labels.add(vec![pair("corp.example/cost", "1"), pair("tier", "a")], Layer::Platform);
     let cases = [
         ("corp.example/cost", "1", true),

@@ -13,7 +13,7 @@ use wit_component::{ComponentEncoder, DecodedWasm, StringEncoding};
 
 use crate::*;
 
-const LIMITS: Limits = Limits {
+const LIMITS: ModuleLimits = ModuleLimits {
     call_time: Duration::from_millis(100),
     instance_bytes: 64 << 20,
     tenant_bytes: 256 << 20,
@@ -73,7 +73,7 @@ async fn load_as(
 ) -> Result<Policy, PolicyError> {
     let cache = tempfile::tempdir().unwrap();
     let loader = Loader::new(LIMITS, Some(cache.path()), Isolation::InProcess);
-    let owner = &Owner::new(layer, &LIMITS);
+    let owner = &PolicyOwner::new(layer, &LIMITS);
     let options = LoadOptions { owner, name: &name.parse().unwrap(), mode, settings: settings.as_object().unwrap() };
     loader.load(&ModuleSource::new(module), options).await
 }

@@ -32,6 +32,9 @@ async fn no_operation_slips_past_a_rule_about_effects() {
         (json!({ "action": "make-folder", "path": "vault/a" }), Some("write")),
         (json!({ "action": "extract", "path": ".", "members": [{ "name": "vault/a" }] }), Some("write")),
         (json!({ "action": "input", "process": 1, "text": "curl a\n" }), Some("program")),
+        (json!({ "action": "input", "process": 1, "text": "curl a\nit's text" }), Some("program")),
+        (json!({ "action": "execute", "command": "touch a", "cwd": "/workspace/vault" }), Some("write")),
+        (json!({ "action": "execute", "command": "sh", "stdin": { "text": "curl a" } }), Some("program")),
         (json!({ "action": "input", "process": 1, "text": "it's text" }), None),
         (json!({ "action": "signal", "process": 1, "signal": "SIGTERM" }), None),
         (json!({ "action": "egress", "host": "example.com", "port": 443 }), Some("program")),
@@ -57,7 +60,10 @@ fn a_rule_about_actions_sees_each_new_operation_in_its_old_forms() {
     let cases = [
         (command, &["sh", "cd '/a b' && export K=v && printf %s ls | { sh\n}"][..]),
         (json!({ "action": "delete", "path": "-a", "recursive": true }), &["upload -a", "rm -rf ./-a"]),
-        (json!({ "action": "move", "path": "a", "destination": "b" }), &["upload a", "upload b", "mv a b"]),
+        (
+            json!({ "action": "move", "path": "a", "destination": "b" }),
+            &["download a", "upload a", "upload b", "mv a b"],
+        ),
         (json!({ "action": "copy", "path": "a", "destination": "b" }), &["download a", "upload b", "cp -r a b"]),
         (json!({ "action": "extract", "path": "a/", "members": [{ "name": "b" }] }), &["upload a/", "upload a/b"]),
         (json!({ "action": "signal", "process": 7, "signal": "SIGKILL" }), &["kill -KILL 7"]),

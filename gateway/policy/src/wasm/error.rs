@@ -5,7 +5,7 @@ use std::time::Duration;
 use wasmtime::Trap;
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum CallError {
+pub enum ModuleError {
     #[error("it used more than {} ms of CPU time", .0.as_millis())]
     Time(Duration),
     #[error("its memories and tables would pass {0} bytes")]
@@ -38,7 +38,7 @@ pub enum CallError {
     Busy(Duration),
 }
 
-impl CallError {
+impl ModuleError {
     /// The rule that the denial names.
     pub fn rule(&self) -> &'static str {
         match self {

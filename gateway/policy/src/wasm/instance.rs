@@ -9,9 +9,9 @@ use wasmtime::{
     component::{ComponentNamedList, Lift, Lower, TypedFunc},
 };
 
-use super::{CallError, ENGINE, MemoryBudget, Module, TickRate, memory::MemoryUsage, ticker::TickGuard, wasi::Wasi};
+use super::{ENGINE, MemoryBudget, Module, ModuleError, TickRate, memory::MemoryUsage, ticker::TickGuard, wasi::Wasi};
 use crate::{
-    adapter::{Answer, CheckInput, Description, Exports, Invoke, LabelList, Reason, Setup},
+    adapter::{Answer, CheckInput, Description, Exports, Invoke, Reason, ReturnedLabels, Setup},
     cpu,
 };
 
@@ -41,7 +41,7 @@ impl HostState {
     fn on_tick(&mut self) -> wasmtime::Result<UpdateDeadline> {
         let now = cpu::thread_time();
         if now - *self.first_tick.get_or_insert(now) > self.time_limit {
-            return Err(CallError::Time(self.time_limit).into());
+            return Err(ModuleError::Time(self.time_limit).into());
         }
         Ok(UpdateDeadline::Continue(1))
     }
@@ -54,7 +54,12 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn new(module: &Module, bytes: usize, shared: Arc<MemoryBudget>, budget: CpuBudget) -> Result<Self, CallError> {
+    pub fn new(
+        module: &Module,
+        bytes: usize,
+        shared: Arc<MemoryBudget>,
+        budget: CpuBudget,
+    ) -> Result<Self, ModuleError> {
         let state = HostState {
             wasi: Wasi::default(),
             imports_wasi: module.imports_wasi,
@@ -72,22 +77,27 @@ impl Instance {
             false => module.linked.instantiate(store),
         })?;
         let exports = Exports::bind(module.version, &mut store, &instance);
-        Ok(Self { store, exports: exports.map_err(|error| CallError::Mismatch(super::other_world(&error)))? })
+        Ok(Self { store, exports: exports.map_err(|error| ModuleError::Mismatch(super::other_world(&error)))? })
     }
 
-    pub fn describe(&mut self, budget: CpuBudget) -> Result<Description, CallError> {
+    pub fn describe(&mut self, budget: CpuBudget) -> Result<Description, ModuleError> {
         limited(&mut self.store, budget, |store| self.exports.describe(store))
     }
 
-    pub fn configure(&mut self, settings: &str, budget: CpuBudget) -> Result<Setup, CallError> {
-        limited(&mut self.store, budget, |store| self.exports.configure(store, settings))?.map_err(CallError::Settings)
+    pub fn configure(&mut self, settings: &str, budget: CpuBudget) -> Result<Setup, ModuleError> {
+        limited(&mut self.store, budget, |store| self.exports.configure(store, settings))?
+            .map_err(ModuleError::Settings)
     }
 
-    pub fn check(&mut self, input: CheckInput, budget: CpuBudget) -> Result<Answer, CallError> {
+    pub fn check(&mut self, input: CheckInput, budget: CpuBudget) -> Result<Answer, ModuleError> {
         limited(&mut self.store, budget, |store| self.exports.check(store, input))
     }
 
-    pub fn open(&mut self, context: &Context, budget: CpuBudget) -> Result<Result<LabelList, Reason>, CallError> {
+    pub fn open(
+        &mut self,
+        context: &Context,
+        budget: CpuBudget,
+    ) -> Result<Result<ReturnedLabels, Reason>, ModuleError> {
         limited(&mut self.store, budget, |store| self.exports.open(store, context))
     }
 }
@@ -108,19 +118,19 @@ impl Invoke for Store<HostState> {
 
 /// Polls a call once. This needs no runtime, so it works on any thread, unlike wasmtime-wasi's synchronous linker.
 fn without_waiting<T>(call: impl Future<Output = wasmtime::Result<T>>) -> wasmtime::Result<T> {
-    call.now_or_never().unwrap_or_else(|| Err(CallError::Forbidden("wait".into()).into()))
+    call.now_or_never().unwrap_or_else(|| Err(ModuleError::Forbidden("wait".into()).into()))
 }
 
 fn limited<T>(
     store: &mut Store<HostState>,
     budget: CpuBudget,
     call: impl FnOnce(&mut Store<HostState>) -> wasmtime::Result<T>,
-) -> Result<T, CallError> {
+) -> Result<T, ModuleError> {
     let state = store.data_mut();
     state.time_limit = budget.time;
     state.first_tick = None;
     state.wasi.begin_call();
     store.set_epoch_deadline(1);
     let _ticks = TickGuard::start(budget.tick_rate);
-    call(store).map_err(|error| CallError::of(&error, &store.data().wasi.hints()))
+    call(store).map_err(|error| ModuleError::of(&error, &store.data().wasi.hints()))
 }

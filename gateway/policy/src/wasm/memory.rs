@@ -7,7 +7,7 @@ use std::sync::{
 
 use wasmtime::{ResourceLimiter, Result};
 
-use super::CallError;
+use super::ModuleError;
 
 /// Bytes that several instances share.
 pub struct MemoryBudget {
@@ -40,13 +40,13 @@ impl MemoryUsage {
         }
         let bytes = (desired - current).saturating_mul(unit);
         if self.used.saturating_add(bytes) > self.limit {
-            return Err(CallError::InstanceMemory(self.limit).into());
+            return Err(ModuleError::InstanceMemory(self.limit).into());
         }
         let within = |used: usize| used.checked_add(bytes).filter(|used| *used <= self.shared.limit);
         self.shared
             .used
             .fetch_update(Relaxed, Relaxed, within)
-            .map_err(|_| CallError::TenantMemory(self.shared.limit))?;
+            .map_err(|_| ModuleError::TenantMemory(self.shared.limit))?;
         self.used += bytes;
         Ok(true)
     }

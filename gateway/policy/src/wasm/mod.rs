@@ -13,7 +13,7 @@ mod wasi;
 use std::sync::LazyLock;
 
 pub use cache::ModuleCache;
-pub use error::CallError;
+pub use error::ModuleError;
 pub use instance::{CpuBudget, Instance};
 pub use memory::MemoryBudget;
 use sandgate_model::Digest;
@@ -23,7 +23,7 @@ use wasmtime::{
     component::{Component, InstancePre},
 };
 
-use super::adapter::Version;
+use super::adapter::InterfaceVersion;
 
 static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
     let mut config = wasmtime::Config::new();
@@ -55,7 +55,7 @@ pub fn precompile(bytes: &[u8]) -> Result<Vec<u8>, String> {
 /// Machine code, linked against the policy world.
 pub struct Module {
     digest: Digest,
-    version: Version,
+    version: InterfaceVersion,
     imports_wasi: bool,
     linked: InstancePre<instance::HostState>,
 }
@@ -64,11 +64,11 @@ impl Module {
     fn link(digest: &Digest, component: &Component) -> Result<Self, String> {
         let linked = wasi::linker(component).and_then(|linker| linker.instantiate_pre(component));
         let linked = linked.map_err(|error| other_world(&error))?;
-        let version = Version::of(component).map_err(|error| other_world(&error))?;
+        let version = InterfaceVersion::of(component).map_err(|error| other_world(&error))?;
         Ok(Self { digest: digest.clone(), version, imports_wasi: wasi::is_imported_by(component), linked })
     }
 
-    pub fn version(&self) -> Version {
+    pub fn version(&self) -> InterfaceVersion {
         self.version
     }
 

@@ -11,7 +11,7 @@ use wasmtime_wasi::{
     p2::{OutputStream, Pollable, StreamError, StreamResult},
 };
 
-use super::CallError;
+use super::ModuleError;
 
 /// The bytes that one call may print: room for a traceback or some debugging.
 const MAX_OUTPUT: usize = 64 << 10;
@@ -48,7 +48,7 @@ impl OutputStream for CapturedOutput {
         buffer.start.extend(bytes.iter().take(room));
         buffer.length += bytes.len();
         if buffer.length > MAX_OUTPUT {
-            return Err(StreamError::Trap(CallError::Output(MAX_OUTPUT).into()));
+            return Err(StreamError::Trap(ModuleError::Output(MAX_OUTPUT).into()));
         }
         Ok(())
     }

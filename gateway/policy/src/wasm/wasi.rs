@@ -16,7 +16,7 @@ use wasmtime_wasi::{
     p2::bindings::{cli::environment, filesystem::preopens},
 };
 
-use super::{CallError, ENGINE, instance::HostState, output::CapturedOutput};
+use super::{ENGINE, ModuleError, instance::HostState, output::CapturedOutput};
 
 /// The version under which wasmtime-wasi defines its interfaces. A module may import any 0.2 version.
 const WASI_VERSION: &str = "0.2.12";
@@ -173,5 +173,5 @@ fn forbidden(interface: (&str, &str), function: &str) -> Option<&'static str> {
 }
 
 fn forbid(instance: &mut LinkerInstance<'_, HostState>, function: &str, attempt: String) -> Result<()> {
-    instance.func_new(function, move |_, _, _, _| Err(CallError::Forbidden(attempt.clone()).into()))
+    instance.func_new(function, move |_, _, _, _| Err(ModuleError::Forbidden(attempt.clone()).into()))
 }

@@ -27,11 +27,11 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    command: Box<Command>,
+    command: Box<PolicyCommand>,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum PolicyCommand {
     /// Start a policy project in Rust or Python
     New(new::Args),
     /// Build a project into a module
@@ -52,14 +52,14 @@ enum Command {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match *args.command {
-        Command::New(args) => new::run(args),
-        Command::Build(args) => build::run(args),
-        Command::Test(args) => test::run(args),
-        Command::Replay(args) => replay::run(args),
-        Command::Push(args) => push::run(args),
-        Command::List(args) => list::run(args),
-        Command::Rollback(args) => rollback::run(args),
-        Command::Delete(args) => delete::run(args),
+        PolicyCommand::New(args) => new::run(args),
+        PolicyCommand::Build(args) => build::run(args),
+        PolicyCommand::Test(args) => test::run(args),
+        PolicyCommand::Replay(args) => replay::run(args),
+        PolicyCommand::Push(args) => push::run(args),
+        PolicyCommand::List(args) => list::run(args),
+        PolicyCommand::Rollback(args) => rollback::run(args),
+        PolicyCommand::Delete(args) => delete::run(args),
     }
 }
 

@@ -10,12 +10,12 @@ pub struct Args {
     /// The folder to make. The policy takes its name
     folder: PathBuf,
     /// The language to write it in
-    #[arg(long, visible_alias = "lang", value_enum, default_value_t = Language::Rust)]
-    language: Language,
+    #[arg(long, visible_alias = "lang", value_enum, default_value_t = ProjectLanguage::Rust)]
+    language: ProjectLanguage,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Language {
+enum ProjectLanguage {
     Rust,
     Python,
 }
@@ -59,8 +59,8 @@ pub fn run(Args { folder, language }: Args) -> anyhow::Result<ExitCode> {
     let absolute = std::path::absolute(&folder)?;
     let name: PolicyName = absolute.file_name().unwrap_or_default().to_string_lossy().parse()?;
     let (files, example, source) = match language {
-        Language::Rust => (RUST, "allowed-hosts", "src/lib.rs"),
-        Language::Python => (PYTHON, "pinned-installs", "app.py"),
+        ProjectLanguage::Rust => (RUST, "allowed-hosts", "src/lib.rs"),
+        ProjectLanguage::Python => (PYTHON, "pinned-installs", "app.py"),
     };
     // Cargo would refuse these as the name of a package.
     let suits_cargo = name.as_str().starts_with(char::is_alphabetic) && name.as_str() != "sandgate-policy";

@@ -24,9 +24,9 @@ const BYTES: &str = "sandgate.dev/bytes";
 const UPLOADED: &str = "sandgate.dev/uploaded";
 const KEY: &str = "chunk.zst";
 
-pub(super) struct Chunks(Api<ConfigMap>);
+pub(super) struct ChunkStore(Api<ConfigMap>);
 
-impl Chunks {
+impl ChunkStore {
     pub(super) fn new(cluster: &Cluster) -> Self {
         Self(Api::namespaced(cluster.client(), cluster.namespace()))
     }

@@ -7,7 +7,7 @@ mod watch;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use chunks::Chunks;
+use chunks::ChunkStore;
 use futures_util::stream::BoxStream;
 use resource::Resources;
 pub use resource::manifest;
@@ -26,12 +26,12 @@ use crate::{
 const API_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn store(cluster: &Cluster) -> Arc<dyn PolicyStore> {
-    Arc::new(ClusterStore { resources: Arc::new(Resources::new(cluster.client())), chunks: Chunks::new(cluster) })
+    Arc::new(ClusterStore { resources: Arc::new(Resources::new(cluster.client())), chunks: ChunkStore::new(cluster) })
 }
 
 struct ClusterStore {
     resources: Arc<Resources>,
-    chunks: Chunks,
+    chunks: ChunkStore,
 }
 
 #[async_trait]

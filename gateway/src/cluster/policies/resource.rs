@@ -76,7 +76,8 @@ impl Resources {
         spec: &PolicySpec,
         before: Option<&StoredPolicy>,
     ) -> Result<StoredPolicy, StoreError> {
-        let (api, params) = (self.api(tenant), PostParams::default());
+        let api = self.api(tenant);
+        let params = PostParams::default();
         let Some(before) = before else {
             return stored(&ask(api.create(&params, &manifest(tenant.namespace.as_str(), name, spec.clone()))).await?);
         };

@@ -19,32 +19,32 @@ use crate::{
 
 /// A quiet watch's end is its only sign of life, so this bounds how long a dead connection can hide a change of policy.
 /// kube's own choice is five minutes.
-const SECONDS: u32 = 30;
+const WATCH_SECONDS: u32 = 30;
 
-type Events = BoxStream<'static, watcher::Result<Event<SandboxPolicy>>>;
-type ByName = BTreeMap<String, SandboxPolicy>;
+type PolicyEvents = BoxStream<'static, watcher::Result<Event<SandboxPolicy>>>;
+type PoliciesByName = BTreeMap<String, SandboxPolicy>;
 
 pub(super) fn listings(resources: Arc<Resources>, tenant: &Tenant) -> BoxStream<'static, PolicyListing> {
     let api = resources.api(tenant);
-    let watch = Watch { resources, events: Some(events(&api)), api, known: ByName::new(), listed: None };
+    let watch = PolicyWatch { resources, events: Some(events(&api)), api, known: PoliciesByName::new(), listed: None };
     futures_util::stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch))).boxed()
 }
 
-fn events(api: &Api<SandboxPolicy>) -> Events {
-    watcher::watcher(api.clone(), watcher::Config::default().timeout(SECONDS)).boxed()
+fn events(api: &Api<SandboxPolicy>) -> PolicyEvents {
+    watcher::watcher(api.clone(), watcher::Config::default().timeout(WATCH_SECONDS)).boxed()
 }
 
-struct Watch {
+struct PolicyWatch {
     resources: Arc<Resources>,
     api: Api<SandboxPolicy>,
     /// None after a failure. kube would resume at the same version for ever, even one that the server cannot serve.
-    events: Option<Events>,
-    known: ByName,
+    events: Option<PolicyEvents>,
+    known: PoliciesByName,
     /// A list that is still arriving.
-    listed: Option<ByName>,
+    listed: Option<PoliciesByName>,
 }
 
-impl Watch {
+impl PolicyWatch {
     async fn next(&mut self) -> Option<PolicyListing> {
         while self.events.is_none() {
             tokio::time::sleep(RETRY).await;
@@ -55,7 +55,7 @@ impl Watch {
             // kube times its watches, but not its lists.
             let event = if self.listed.is_some() { in_time(next).await } else { Ok(next.await) };
             match event.transpose()? {
-                Ok(Ok(Event::Init)) => self.listed = Some(ByName::new()),
+                Ok(Ok(Event::Init)) => self.listed = Some(PoliciesByName::new()),
                 Ok(Ok(Event::InitApply(object))) => _ = self.listed.as_mut()?.insert(object.name_any(), object),
                 Ok(Ok(Event::InitDone)) => self.known = self.listed.take()?,
                 Ok(Ok(Event::Apply(object))) => _ = self.known.insert(object.name_any(), object),
@@ -73,8 +73,9 @@ impl Watch {
     }
 
     async fn fail(&mut self, error: StoreError) -> PolicyListing {
-        (self.events, self.listed) = (None, None);
-        // Policies that were listed end by being deleted, never because an API server has lost track of their kind.
+        self.events = None;
+        self.listed = None;
+        // Known policies stay in force until they are deleted, even if an API server reports that the CRD is missing.
         if self.known.is_empty() && self.resources.is_missing().await { Ok(Vec::new()) } else { Err(error) }
     }
 }

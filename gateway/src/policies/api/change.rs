@@ -50,7 +50,7 @@ impl<'a> PolicyUpdate<'a> {
         let (module, upload) = match &form.module {
             Some(ModuleField::Uploaded(bytes)) => {
                 let bytes = bytes.clone();
-                let source = spawn_blocking(|| ModuleSource::new(Vec::from(bytes))).await.map_err(PolicyError::from)?;
+                let source = spawn_blocking(|| ModuleSource::new(bytes)).await.map_err(PolicyError::from)?;
                 (source.digest().to_string(), Some(source))
             }
             Some(ModuleField::Named(module)) => (module.clone(), None),
