@@ -73,7 +73,8 @@ def manage_policies(lab, terminal):
 def verify_logs(lab, terminal):
     lines = [line for replica in terminal.pods.replicas for line in replica.stdout.split("\n")[:-1]]
     (terminal.folder / "exported.jsonl").write_text("\n".join(lines) + "\n")
-    assert re.search(r"OK: \d+ records in 2 chains", terminal.follow("operating.md#Shipping logs"))
+    verified = terminal.follow("operating.md#Shipping logs")
+    assert re.search(r"END NOT CONFIRMED: \d+ records in 2 chains, intact", verified)
 
     terminal.env["SANDGATE_TOKEN"], digest = lab.sandgate("key").stdout.split()[1::2]
     terminal.add_values("operating.md#Shipping logs")
