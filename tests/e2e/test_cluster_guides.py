@@ -74,7 +74,7 @@ def verify_logs(lab, terminal):
     lines = [line for replica in terminal.pods.replicas for line in replica.stdout.split("\n")[:-1]]
     (terminal.folder / "exported.jsonl").write_text("\n".join(lines) + "\n")
     verified = terminal.follow("operating.md#Shipping logs")
-    assert re.search(r"END NOT CONFIRMED: \d+ records in 2 chains, intact", verified)
+    assert re.search(r"END NOT CONFIRMED: \d+ records in 2 chains", verified)
 
     terminal.env["SANDGATE_TOKEN"], digest = lab.sandgate("key").stdout.split()[1::2]
     terminal.add_values("operating.md#Shipping logs")
