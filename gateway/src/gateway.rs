@@ -86,7 +86,7 @@ impl Settings {
     pub async fn new(config: Arc<Config>, previous: Option<&Self>) -> Result<Self, SettingsError> {
         Ok(Self {
             tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
-            transport: Transport::new(&config.router)?,
+            transport: Transport::new(&config.router, &config.tenants)?,
             budgets: Budgets::new(&config.tenants, previous.map(|previous| &previous.budgets)),
             directory: Directory::new(config.clone(), previous.map(|previous| &previous.directory)).await?,
             config,

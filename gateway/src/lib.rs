@@ -18,6 +18,7 @@ mod mounts;
 pub mod pipeline;
 mod policies;
 mod refusal;
+pub mod sandboxd;
 mod server;
 mod session;
 mod shell;

@@ -15,7 +15,7 @@ use self::access::Access::{self, Admin, Agent, Auditor, PlatformAuditor};
 use crate::{
     auth::{Caller, Identity},
     budget::Pool,
-    frontend::{self, router},
+    frontend::{self, router, sandboxd},
     gateway::{Gateway, Settings},
     http::{
         headers,
@@ -57,6 +57,16 @@ static SANDBOX: Section = Section {
     refusal: AGENTS_ONLY,
     pool: Pool::Work,
     protocol: Some(Protocol::Router),
+    routes: &[],
+};
+
+/// sandboxd's API is told by its paths and its content type.
+static SANDBOXD: Section = Section {
+    name: "sandboxd",
+    access: &[Agent, Admin],
+    refusal: AGENTS_ONLY,
+    pool: Pool::Work,
+    protocol: Some(Protocol::Sandboxd),
     routes: &[],
 };
 
@@ -143,6 +153,7 @@ pub struct Routed {
 
 enum Destination {
     Sandbox,
+    Sandboxd(sandboxd::Api),
     Handler(Handler, String),
     Refused(Refusal),
 }
@@ -187,6 +198,10 @@ pub fn route(request: &Request) -> Routed {
         };
         return for_sandbox(kind.into(), pattern);
     }
+    if let Some(api) = sandboxd::Api::of(request) {
+        let destination = Destination::Sandboxd(api);
+        return Routed { section: &SANDBOXD, action: SANDBOXD.name, pattern: api.pattern(), destination };
+    }
     let found = PATHS.at(path).or_else(|_| PATHS.at(path.trim_end_matches('/')));
     let Some(found) = found.ok().filter(|_| is_for_gateway(request)) else {
         return for_sandbox(SANDBOX.name, "/{*path}");
@@ -218,9 +233,18 @@ impl Routed {
         Err(Refusal::Forbidden(self.section.refusal.into()))
     }
 
+    /// How this route's protocol words a refusal.
+    pub fn refusal_format(&self) -> fn(&Refusal) -> Response {
+        match self.destination {
+            Destination::Sandboxd(api) => api.refusal_format(),
+            _ => response::refuse,
+        }
+    }
+
     pub async fn handle(self, api: ApiRequest, request: Request) -> Result<Response, Refusal> {
         match self.destination {
             Destination::Sandbox => router::handle(&api.into_agent()?, request).await,
+            Destination::Sandboxd(kind) => Box::pin(sandboxd::handle(&api.into_agent()?, kind, request)).await,
             Destination::Handler(handler, parameter) => handler(ApiRequest { parameter, ..api }, request).await,
             Destination::Refused(refusal) => Err(refusal),
         }

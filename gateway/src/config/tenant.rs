@@ -9,7 +9,7 @@ use sandgate_model::{Context, Marks, Namespace, Scope, TenantName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Member, or_default, variable};
+use super::{FilePath, Member, or_default, variable};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -43,13 +43,15 @@ pub struct Tenant {
     /// `$HOME` in the sandbox.
     #[serde(default = "home")]
     pub home: String,
-    /// What the runtime makes of a command that is sent with `X-Sandbox-ID`.
+    /// The server in the sandbox that runs commands. Under `dev` it is always `sandboxd`.
     #[serde(default)]
     pub runtime: Runtime,
+    #[serde(default, deserialize_with = "or_default")]
+    pub sandboxd: SandboxdSettings,
     /// The shell that runs commands, such as `bash`. It must be in the sandbox's image.
     #[serde(default = "shell")]
     pub shell: String,
-    /// The runtime's port.
+    /// The port of `/execute` and the file endpoints. A legacy runtime listens on it.
     #[serde(default = "port")]
     pub port: u16,
     #[serde(default, deserialize_with = "or_default")]
@@ -75,6 +77,11 @@ impl Tenant {
             time: jiff::Timestamp::now(),
             marks: Marks::NONE,
         }
+    }
+
+    /// Whether sandboxd listens on `port`. A listed route to that port would be a way around the policies.
+    pub fn is_sandboxd_port(&self, port: u16) -> bool {
+        self.runtime == Runtime::Sandboxd && self.sandboxd.ports().contains(&port)
     }
 
     /// A tenant with no members and every default.
@@ -129,6 +136,36 @@ pub enum Runtime {
     Shell,
     /// It splits the command into words and runs them with no shell, as upstream's example does.
     Argv,
+    /// It is upstream's sandboxd, which streams output and can cancel a command.
+    Sandboxd,
+}
+
+/// How the gateway uses sandboxd.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct SandboxdSettings {
+    /// The port of its REST API.
+    pub rest_port: u16,
+    /// The port of its gRPC API.
+    pub grpc_port: u16,
+    /// Its `--root-dir`, if that is not the workspace. With `/`, files outside the workspace can be transferred too.
+    pub root: Option<String>,
+    /// The token that it asks for, if it has one.
+    pub token_file: Option<FilePath>,
+    /// Whether callers may start a command in a terminal. Policies cannot judge what is typed there as commands.
+    pub terminals: bool,
+}
+
+impl SandboxdSettings {
+    pub fn ports(&self) -> [u16; 2] {
+        [self.rest_port, self.grpc_port]
+    }
+}
+
+impl Default for SandboxdSettings {
+    fn default() -> Self {
+        Self { rest_port: 8080, grpc_port: 9090, root: None, token_file: None, terminals: false }
+    }
 }
 
 /// Where a caller's scope comes from.

@@ -126,6 +126,9 @@ impl Problems {
         }
         for route in &tenant.routes {
             self.require(route.path.starts_with('/'), &at, &format!("route {} must start with /", route.path));
+            let is_bypass = tenant.is_sandboxd_port(route.port.unwrap_or(tenant.port));
+            let why = format!("route {} leads to a port of sandboxd, which would bypass the policies", route.path);
+            self.require(!is_bypass, &at, &why);
         }
         for (index, member) in tenant.members.iter().enumerate() {
             self.member(config, member, &format!("{at}, members[{index}]"));

@@ -2,6 +2,7 @@
 
 mod output;
 pub mod router;
+pub mod sandboxd;
 
 use std::sync::Arc;
 

@@ -4,6 +4,9 @@ use std::collections::VecDeque;
 
 use crate::budget::Share;
 
+/// The most of one stream that is kept when the runtime streams and the caller does not: a 20 MiB file in base64.
+pub const MAX_COLLECTED: usize = 32 << 20;
+
 /// This much of the end is kept even when the tenant has no memory left.
 const MIN_TAIL: usize = 16 * 1024;
 
@@ -12,11 +15,21 @@ pub struct TruncatedOutput {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     dropped: u64,
+    has_note: bool,
 }
 
 impl TruncatedOutput {
     pub fn new(limit: usize) -> Self {
-        Self { limit, head: Vec::new(), tail: VecDeque::new(), dropped: 0 }
+        Self { limit, head: Vec::new(), tail: VecDeque::new(), dropped: 0, has_note: true }
+    }
+
+    /// For a caller that is told of truncation in another way, and must get no more than `limit` bytes.
+    pub fn without_note(limit: usize) -> Self {
+        Self { has_note: false, ..Self::new(limit) }
+    }
+
+    pub fn is_truncated(&self) -> bool {
+        self.dropped > 0
     }
 
     /// The output counts against the tenant's memory. When that runs out, the limit becomes what is held already.
@@ -35,13 +48,17 @@ impl TruncatedOutput {
         self.dropped += excess as u64;
     }
 
-    /// The output as text, with a note in place of what was dropped.
-    pub fn into_text(mut self) -> String {
-        if self.dropped > 0 {
+    /// The output, with a note in place of what was dropped.
+    pub fn into_bytes(mut self) -> Vec<u8> {
+        if self.is_truncated() && self.has_note {
             self.head.extend(format!("\n[{} bytes of output were truncated here]\n", self.dropped).as_bytes());
         }
         self.head.extend(self.tail);
-        String::from_utf8_lossy(&self.head).into_owned()
+        self.head
+    }
+
+    pub fn into_text(self) -> String {
+        String::from_utf8(self.into_bytes()).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into())
     }
 }
 

@@ -27,6 +27,12 @@ pub fn with_body(status: StatusCode, content_type: HeaderValue, body: Body) -> R
     response
 }
 
+pub fn empty(status: StatusCode) -> Response {
+    let mut response = Response::default();
+    *response.status_mut() = status;
+    response
+}
+
 pub fn json(status: StatusCode, value: &impl Serialize) -> Response {
     let bytes = serde_json::to_vec(value).expect("answers have string keys");
     with_body(status, JSON, full(bytes))

@@ -14,7 +14,7 @@ use crate::{
     gateway::{Gateway, Settings},
     http::{
         body, headers,
-        response::{self, Request, Response},
+        response::{Request, Response},
         tls,
     },
     pipeline::{Arrival, RequestLog},
@@ -40,6 +40,7 @@ impl Site for Gateway {
         let settings = self.settings.load_full();
         let routed = api::route(&request);
         let log = self.begin_log(&request, &routed, &settings, peer);
+        let refuse = routed.refusal_format();
         let version = request.version();
         let mut has_unread_body = !request.body().is_end_stream();
         let handled = match admit(&routed, &settings, request.headers(), peer, &log).await {
@@ -62,7 +63,7 @@ impl Site for Gateway {
         let mut response = handled.unwrap_or_else(|refusal| {
             log.fail(&refusal);
             log.set_delivered();
-            response::refuse(&refusal)
+            refuse(&refusal)
         });
         log.responded(response.status().as_u16());
         stamp(&log, response.headers_mut());

@@ -7,7 +7,7 @@ use super::{SlowServer, around, freeze};
 use crate::{config, transport::Transport};
 
 fn router(url: String) -> Transport {
-    Transport::new(&config::Router { url, ..Default::default() }).unwrap()
+    Transport::new(&config::Router { url, ..Default::default() }, &[]).unwrap()
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,6 +13,7 @@ use futures_util::{StreamExt, stream::BoxStream};
 use serde_json::value::RawValue;
 use tokio::time::{Instant, Sleep};
 
+use super::sandboxd::Cancellation;
 use crate::{
     pipeline::{Authorized, RequestLog},
     refusal::Refusal,
@@ -45,9 +46,10 @@ impl Timeouts {
         Self { wait: Some(wait), run: self.run.map(|run| run.min(limit)) }
     }
 
-    /// The limit that ends first, and when the gateway enforces it.
-    fn earliest(self) -> Option<(Duration, Duration)> {
-        let limits = [(self.wait, WAIT_MARGIN), (self.run, RUN_MARGIN)].into_iter();
+    /// The limit that ends first, and when the gateway enforces it. With `margins`, the runtime enforces it before.
+    fn earliest(self, margins: bool) -> Option<(Duration, Duration)> {
+        let [wait_margin, run_margin] = if margins { [WAIT_MARGIN, RUN_MARGIN] } else { [Duration::ZERO; 2] };
+        let limits = [(self.wait, wait_margin), (self.run, run_margin)].into_iter();
         limits.filter_map(|(limit, margin)| Some((limit?, limit? + margin))).min_by_key(|(_, enforced)| *enforced)
     }
 }
@@ -61,6 +63,8 @@ pub enum OutputStream {
 
 #[derive(Debug)]
 pub enum Event {
+    /// The id to which input and signals can be sent. Only a command with an open input or a terminal has this event.
+    Started(u32),
     /// The command is still running. This comes about once a second.
     Waiting,
     /// Output as the command writes it, from a runtime that streams.
@@ -120,16 +124,40 @@ struct Running {
     log: RequestLog,
     workspace: Arc<Workspace>,
     timeouts: Timeouts,
+    /// Present if the runtime can stop the command.
+    cancellation: Option<Cancellation>,
+    cancels_on_drop: bool,
     /// When the command started, and the next check of its limits.
     clock: Option<(Instant, Pin<Box<Sleep>>)>,
 }
 
 impl Execution {
-    pub(super) fn new(events: Events, authorized: &Authorized, timeouts: Timeouts) -> Self {
+    pub(super) fn new(
+        events: Events,
+        authorized: &Authorized,
+        timeouts: Timeouts,
+        cancellation: Option<Cancellation>,
+    ) -> Self {
         let log = authorized.log().clone();
         log.set_streaming();
         let workspace = authorized.lease().workspace().clone();
-        Self(Some(Box::new(Running { events, log, workspace, timeouts, clock: None })))
+        Self(Some(Box::new(Running {
+            events,
+            log,
+            workspace,
+            timeouts,
+            cancellation,
+            cancels_on_drop: false,
+            clock: None,
+        })))
+    }
+
+    /// From now on, dropping this stops the command and all that it started. A legacy runtime cannot do that, so its
+    /// command is still followed in the background.
+    pub fn cancel_on_drop(&mut self) {
+        if let Some(running) = &mut self.0 {
+            running.cancels_on_drop = running.cancellation.is_some();
+        }
     }
 
     /// The next event, or nothing after the exit.
@@ -144,8 +172,10 @@ impl Execution {
 
 impl Drop for Execution {
     fn drop(&mut self) {
-        if let Some(running) = self.0.take().filter(|running| running.clock.is_some()) {
-            shutdown::spawn(running.finish_alone());
+        match self.0.take().filter(|running| running.clock.is_some()) {
+            Some(mut running) if running.cancels_on_drop => running.cancel(),
+            Some(running) => shutdown::spawn(running.finish_alone()),
+            None => {}
         }
     }
 }
@@ -157,8 +187,13 @@ impl Running {
             let timed_out = matches!(refusal, Refusal::UpstreamTimeout(_));
             let failure = match refusal {
                 Refusal::Gone(_) => refusal.to_string(),
-                _ => format!("{refusal}. The command was not sent again and may still be running"),
+                _ if self.cancellation.is_none() => {
+                    format!("{refusal}. The command was not sent again and may still be running")
+                }
+                Refusal::UpstreamTimeout(_) => refusal.to_string(),
+                _ => format!("{refusal}. The command was cancelled and not sent again"),
             };
+            self.cancel();
             Event::Exit(Exit { code: if timed_out { 124 } else { 125 }, timed_out, failure: Some(failure) })
         });
         if let Event::Exit(exit) = &event {
@@ -167,8 +202,17 @@ impl Running {
         event
     }
 
+    /// Stops the command, if the runtime can.
+    fn cancel(&mut self) {
+        let Some(cancellation) = self.cancellation.take() else { return };
+        self.events = futures_util::stream::empty().boxed();
+        if !self.workspace.ended.is_cancelled() {
+            shutdown::spawn(cancellation.run());
+        }
+    }
+
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Refusal>> {
-        let limit = self.timeouts.earliest();
+        let limit = self.timeouts.earliest(self.cancellation.is_none());
         let next_check = |started: Instant, now: Instant| match limit {
             Some((_, enforced)) => (now + TICK).min(started + enforced),
             None => now + TICK,
@@ -184,7 +228,13 @@ impl Running {
         }
         tick.as_mut().reset(next_check(*started, Instant::now()));
         Poll::Ready(match limit {
-            Some((limit, enforced)) if started.elapsed() >= enforced => Err(Refusal::timeout(limit)),
+            Some((limit, enforced)) if started.elapsed() >= enforced => Err(match self.cancellation {
+                Some(_) => Refusal::UpstreamTimeout(format!(
+                    "The command was killed at its time limit of {} s",
+                    limit.as_secs_f64()
+                )),
+                None => Refusal::timeout(limit),
+            }),
             _ if self.workspace.ended.is_cancelled() => Err(Refusal::session_ended()),
             _ if shutdown::is_past() => Err(Refusal::gateway_stopped()),
             _ => Ok(Event::Waiting),
@@ -193,9 +243,10 @@ impl Running {
 
     async fn finish_alone(mut self: Box<Self>) {
         let mut output = 0;
-        while output <= MAX_ABANDONED_OUTPUT {
+        // sandboxd would kill a command whose output is no longer read.
+        while output <= MAX_ABANDONED_OUTPUT || self.cancellation.is_some() {
             output += match self.next().await {
-                Event::Waiting => 0,
+                Event::Started(_) | Event::Waiting => 0,
                 Event::Output(_, bytes) => bytes.len(),
                 Event::Captured(_, text) => text.escaped().len(),
                 Event::Exit(_) => return,

@@ -6,17 +6,20 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::TryStreamExt;
 use http::{Request, header};
 use sandgate_effects::StoredFiles;
+use sandgate_model::Command;
 use tokio::time::{sleep, timeout};
 
 use super::{
     Event, OutputStream, Transport, legacy,
     router::{Destination, short_body},
+    sandboxd,
 };
 use crate::{
-    config::Tenant,
+    config::{Runtime, Tenant},
     http::response::Body,
     pipeline::{Authorized, ScriptReader},
     refusal::Refusal,
+    sandboxd::{messages::TerminalSize, rest},
     session::{Lease, Route},
 };
 
@@ -42,11 +45,15 @@ impl Transport {
     /// Waits until a sandbox's runtime listens. Without a readiness probe, a pod is ready before its runtime is.
     pub async fn wait_for_runtime(&self, tenant: &Tenant, route: &Route) -> Result<(), Refusal> {
         let mut last_failure = Refusal::UpstreamFailed("It gave no response".into());
+        let (path, port) = match tenant.runtime {
+            Runtime::Sandboxd => (rest::HEALTH, tenant.sandboxd.rest_port),
+            Runtime::Shell | Runtime::Argv => ("/", tenant.port),
+        };
         let probing = async {
             let mut pause = FIRST_PROBE_PAUSE;
             loop {
-                let request = Request::get("/").header(header::USER_AGENT, "sandgate-probe").body(Body::default());
-                let destination = Destination { route, port: tenant.port, timeout: None, log: None };
+                let request = Request::get(path).header(header::USER_AGENT, "sandgate-probe").body(Body::default());
+                let destination = Destination { route, port, timeout: None, log: None };
                 let outbound = self.router.prepare(request.expect("the request is fixed"), &destination).await?;
                 // Any other status comes from the runtime, or is a fault that waiting would not fix.
                 match outbound.send(|status| !status.is_server_error()).await {
@@ -114,8 +121,13 @@ impl Transport {
         max_output: usize,
     ) -> Result<Vec<u8>, Refusal> {
         let destination = Destination { route, port: tenant.port, timeout: Some(COMMAND_TIMEOUT), log: None };
-        let outbound = self.router.prepare(legacy::command_request(line, None), &destination).await?;
-        let mut events = legacy::events(outbound, None);
+        let mut events = if tenant.runtime == Runtime::Sandboxd {
+            let command = Command { script: line.into(), ..Command::default() };
+            let request = sandboxd::start_request(tenant, &command, TerminalSize::default());
+            self.start(tenant, &request, false, destination).await?
+        } else {
+            legacy::events(self.router.prepare(legacy::command_request(line, None), &destination).await?, None)
+        };
         let mut output = [Vec::new(), Vec::new()];
         let running = async {
             loop {

@@ -5,37 +5,43 @@
 
 mod credential;
 mod execution;
+mod grpc_pool;
 mod inspect;
 mod legacy;
 mod pool;
 mod relay;
 mod router;
+mod sandboxd;
 
-use std::{io, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use http::HeaderMap;
-use sandgate_model::Operation;
+use sandgate_model::{Operation, Stdin};
 
 use self::router::{Destination, Router};
 pub use self::{
     execution::{Event, Execution, Exit, JsonText, OutputStream, Timeouts},
-    relay::Passthrough,
+    legacy::ListedFile,
+    relay::{Passthrough, error_message, read_json},
     router::Unhealthy,
 };
 use crate::{
-    config::{self, Tenant},
+    config::{self, Runtime, Tenant},
     http::response::Response,
     pipeline::Authorized,
     refusal::Refusal,
+    sandboxd::messages::TerminalSize,
 };
 
+#[derive(Clone)]
 pub struct Transport {
-    router: Router,
+    router: Arc<Router>,
+    daemon_tokens: Arc<sandboxd::DaemonTokens>,
 }
 
 impl Transport {
-    pub fn new(config: &config::Router) -> io::Result<Self> {
-        Ok(Self { router: Router::new(config)? })
+    pub fn new(config: &config::Router, tenants: &[Arc<Tenant>]) -> io::Result<Self> {
+        Ok(Self { router: Router::new(config)?.into(), daemon_tokens: sandboxd::load_tokens(tenants)?.into() })
     }
 
     pub async fn health(&self) -> Result<(), Unhealthy> {
@@ -44,20 +50,40 @@ impl Transport {
 
     /// Refuses an operation that the tenant's runtime cannot carry out, before any policy is asked.
     pub fn check(tenant: &Tenant, operation: &Operation) -> Result<(), Refusal> {
-        legacy::check(tenant, operation)
+        match tenant.runtime {
+            Runtime::Sandboxd => sandboxd::check(tenant, operation),
+            Runtime::Shell | Runtime::Argv => legacy::check(tenant, operation),
+        }
     }
 
     /// Prepares a command, which starts when the execution is first polled. An error means that nothing was started.
     pub async fn execute(&self, authorized: Authorized, timeouts: Timeouts) -> Result<Execution, Refusal> {
+        self.execute_with_size(authorized, timeouts, TerminalSize::default()).await
+    }
+
+    /// As [`Self::execute`]. A command that has a terminal gets one of this `size`.
+    pub async fn execute_with_size(
+        &self,
+        authorized: Authorized,
+        timeouts: Timeouts,
+        size: TerminalSize,
+    ) -> Result<Execution, Refusal> {
         let Operation::Execute(command) = authorized.operation() else {
             return Err(unsupported(authorized.operation()));
         };
         let tenant = authorized.tenant();
         let timeouts = timeouts.within(Duration::from_secs(tenant.limits.command_seconds.get().into()));
-        let request = legacy::command_request(&legacy::command_line(tenant, command)?, timeouts.run);
         let destination = self.destination(&authorized, timeouts.wait).await?;
+        if tenant.runtime == Runtime::Sandboxd {
+            let mut request = sandboxd::start_request(tenant, command, size);
+            let cancellation = sandboxd::Cancellation::new(self, &authorized, &mut request);
+            let takes_input = matches!(command.stdin, Stdin::Open | Stdin::Terminal);
+            let events = Box::pin(self.start(tenant, &request, takes_input, destination)).await?;
+            return Ok(Execution::new(events, &authorized, timeouts, Some(cancellation)));
+        }
+        let request = legacy::command_request(&legacy::command_line(tenant, command)?, timeouts.run);
         let outbound = self.router.prepare(request, &destination).await?;
-        Ok(Execution::new(legacy::events(outbound, Some(authorized.log().clone())), &authorized, timeouts))
+        Ok(Execution::new(legacy::events(outbound, Some(authorized.log().clone())), &authorized, timeouts, None))
     }
 
     /// Carries out a file operation, and gives the response of the router's protocol. A download may have `range`
@@ -68,6 +94,9 @@ impl Transport {
         range: HeaderMap,
         timeout: Option<Duration>,
     ) -> Result<Response, Refusal> {
+        if authorized.tenant().runtime == Runtime::Sandboxd {
+            return Box::pin(self.file_on_sandboxd(authorized, range, timeout)).await;
+        }
         let (content, progress) = authorized.take_content().map(relay::with_progress).unzip();
         let request = legacy::file_request(authorized.operation(), content, range)?;
         let outbound = self.router.prepare(request, &self.destination(&authorized, timeout).await?).await?;

@@ -24,7 +24,7 @@ use crate::http::response::{Body, BoxError};
 
 /// Under the Python routers' five seconds. A command written just as the router closes could not be sent again.
 const MAX_IDLE: Duration = Duration::from_secs(3);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
 

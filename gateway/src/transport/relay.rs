@@ -1,6 +1,7 @@
 //! Passing on the response to a file request or a listed route.
 
 use std::{
+    fmt::Display,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -10,10 +11,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header};
 use http_body::{Body as _, Frame, SizeHint};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use sandgate_model::{HttpRequest, Operation};
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use tokio_util::sync::WaitForCancellationFutureOwned;
@@ -51,6 +53,10 @@ static RETURNED: [HeaderName; 13] = [
 
 /// A runtime that enforces the same timeout gets the chance to answer first.
 const TIMEOUT_MARGIN: Duration = Duration::from_millis(500);
+
+/// The largest listing that is translated from one protocol to the other. It has room for about 100,000 entries.
+const MAX_JSON: usize = 16 << 20;
+const JSON_STALL: Duration = Duration::from_secs(30);
 
 /// The parts of a request for a listed route that policies do not see.
 pub struct Passthrough {
@@ -98,8 +104,37 @@ pub(super) async fn file(
     // A 401 is about the gateway's credential, and a redirect would name the sandbox's own address.
     let accepts = |status: StatusCode| !matches!(status.as_u16(), 101 | 300..=399 | 401 | 500..);
     let upstream = within_limits(outbound.send(accepts), authorized, timeout, progress).await?;
+    Ok(file_response(upstream, authorized))
+}
+
+pub(super) fn file_response(upstream: http::Response<UpstreamBody>, authorized: &Authorized) -> Response {
     let is_content = matches!(authorized.operation(), Operation::Download { .. }) && upstream.status().is_success();
-    Ok(response_head(&upstream).map(|()| Relayed::boxed(upstream.into_body(), authorized, is_content)))
+    response_head(&upstream).map(|()| Relayed::boxed(upstream.into_body(), authorized, is_content))
+}
+
+/// Reads a runtime's response in order to give it in another protocol. Its memory counts against the tenant's budget.
+pub async fn read_json<T: DeserializeOwned>(response: Response, log: &RequestLog) -> Result<T, Refusal> {
+    let unusable = |why: &dyn Display| Refusal::UpstreamFailed(format!("The sandbox's response is unusable ({why})"));
+    let mut body = Limited::new(response.into_body(), MAX_JSON);
+    let mut json = Vec::new();
+    while let Some(frame) = tokio::time::timeout(JSON_STALL, body.frame()).await.map_err(|error| unusable(&error))? {
+        let data = frame.map_err(|error| unusable(&error))?.into_data().unwrap_or_default();
+        // It is held as received, as decoded and as rebuilt.
+        log.share().reserve_memory(3 * data.len())?;
+        json.extend_from_slice(&data);
+    }
+    serde_json::from_slice(&json).map_err(|error| unusable(&error))
+}
+
+/// The reason in a runtime's error response.
+pub async fn error_message(response: Response, log: &RequestLog) -> String {
+    #[derive(serde::Deserialize)]
+    struct Json {
+        #[serde(alias = "detail")]
+        message: String,
+    }
+    let status = response.status();
+    read_json(response, log).await.map_or_else(|_| format!("The sandbox answered {status}"), |json: Json| json.message)
 }
 
 pub(super) async fn listed_route(
@@ -131,7 +166,7 @@ pub(super) async fn listed_route(
 }
 
 /// Waits for a response until the session ends, or the sandbox has been silent for too long.
-async fn within_limits<T>(
+pub(super) async fn within_limits<T>(
     response: impl Future<Output = Result<T, Refusal>>,
     authorized: &Authorized,
     timeout: Option<Duration>,

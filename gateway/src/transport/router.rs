@@ -5,11 +5,13 @@ use std::{io, sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{HeaderValue, Request, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Limited};
+use hyper_rustls::HttpsConnectorBuilder;
 use sandgate_model::text::with_causes;
 use tokio::time::{Instant, timeout};
 
 use super::{
     credential::Credential,
+    grpc_pool::{Channel, GrpcPool},
     pool::{Connection, Pool, UpstreamBody},
 };
 use crate::{
@@ -30,6 +32,8 @@ const LONGEST_FAILED_DIAL: Duration = Duration::from_secs(2);
 
 pub struct Router {
     pool: Arc<Pool>,
+    grpc_pool: GrpcPool,
+    url: Uri,
     host: HeaderValue,
     /// The URL's path, without a trailing slash.
     prefix: String,
@@ -78,7 +82,15 @@ impl Router {
             None => trust.with_no_client_auth(),
         };
         let prefix = url.path().trim_end_matches('/').to_owned();
-        Ok(Self { pool: Pool::new(url, client::connector(tls)), host, prefix, credential: Credential::load(config)? })
+        let http2 = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http2();
+        Ok(Self {
+            pool: Pool::new(url.clone(), client::connector(tls)),
+            grpc_pool: GrpcPool::new(url.clone(), http2.wrap_connector(client::tcp())),
+            url,
+            host,
+            prefix,
+            credential: Credential::load(config)?,
+        })
     }
 
     pub async fn health(&self) -> Result<(), Unhealthy> {
@@ -98,11 +110,17 @@ impl Router {
     /// Addresses a request for the runtime, and connects. An error means that nothing was started.
     pub async fn prepare(&self, mut request: Request<Body>, to: &Destination<'_>) -> Result<Outbound, Refusal> {
         self.address(&mut request, to)?;
-        let connection = self.pool.connection().await.map_err(|error| {
-            let cause = with_causes(&*error);
-            Refusal::Unavailable(format!("Nothing was started; the sandbox router is unreachable ({cause})"))
-        })?;
-        Ok(Outbound { connection, request })
+        Ok(Outbound { connection: self.pool.connection().await.map_err(unreachable)?, request })
+    }
+
+    /// As [`Self::prepare`], for a request that needs HTTP/2.
+    pub async fn prepare_grpc(&self, request: &mut Request<Body>, to: &Destination<'_>) -> Result<Channel, Refusal> {
+        self.address(request, to)?;
+        request.headers_mut().remove(header::HOST);
+        let mut url = self.url.clone().into_parts();
+        url.path_and_query = request.uri().path_and_query().cloned();
+        *request.uri_mut() = Uri::from_parts(url).expect("the router's URL has a scheme and a host");
+        self.grpc_pool.channel().await.map_err(unreachable)
     }
 
     fn address(&self, request: &mut Request<Body>, to: &Destination) -> Result<(), Refusal> {
@@ -136,6 +154,11 @@ impl Outbound {
         let response = self.connection.send(self.request).await.map_err(connection_error)?;
         if accepts(response.status()) { Ok(response) } else { Err(Box::pin(failure(response, sent.elapsed())).await) }
     }
+}
+
+fn unreachable(error: BoxError) -> Refusal {
+    let cause = with_causes(&*error);
+    Refusal::Unavailable(format!("Nothing was started; the sandbox router is unreachable ({cause})"))
 }
 
 pub fn uri(path: String) -> Result<Uri, Refusal> {

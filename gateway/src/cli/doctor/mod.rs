@@ -59,7 +59,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn examine(config: &Config) -> anyhow::Result<usize> {
     let show = |report: Report| std::io::stdout().write_all(report.text.as_bytes()).map(|()| report.failures);
     let cluster = Cluster::connect(config.namespace.as_ref().map(|name| name.as_str())).await?;
-    let router = Transport::new(&config.router)?;
+    let router = Transport::new(&config.router, &config.tenants)?;
     let rights = Rights::needed();
 
     let mut report = Report::default();

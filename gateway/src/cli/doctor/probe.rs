@@ -113,7 +113,7 @@ mod tests {
     async fn succeeds(delay: Duration, bytes: usize) -> bool {
         let result = |stdout: &str| json!({ "stdout": stdout, "stderr": "", "exit_code": 0 }).to_string();
         let server = SlowServer::start(delay, result(&"x".repeat(bytes))).await;
-        let router = Transport::new(&config::Router { url: server.url.clone(), ..Default::default() }).unwrap();
+        let router = Transport::new(&config::Router { url: server.url.clone(), ..Default::default() }, &[]).unwrap();
         let tenant = Tenant::named(&"acme".parse().unwrap());
         let (sandbox, namespace) = ("box".parse().unwrap(), tenant.namespace.clone());
         let route = Route { sandbox, namespace, claim_uid: "uid".into(), sandbox_uid: None, pod_ip: None };

@@ -12,6 +12,7 @@ use hyper::{body::Incoming, upgrade::OnUpgrade};
 use sandgate_model::{HttpRequest, Operation};
 
 use crate::{
+    config::Tenant,
     frontend::Agent,
     http::{
         body::Bounded,
@@ -43,6 +44,16 @@ static FORWARDED: [HeaderName; 14] = [
 /// What the two connections of a request with a large body keep in their buffers.
 const BUFFER_BYTES: u64 = 512 * 1024;
 
+pub fn is_listed(tenant: &Tenant, path: &str, port: u16, websocket: bool) -> bool {
+    let is_allowed = tenant.routes.iter().any(|route| {
+        let below = path.strip_prefix(route.path.trim_end_matches('/'));
+        below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            && route.port.unwrap_or(tenant.port) == port
+            && (route.websocket || !websocket)
+    });
+    is_allowed && !tenant.is_sandboxd_port(port)
+}
+
 pub async fn handle(
     agent: &Agent,
     target: Target,
@@ -62,13 +73,10 @@ pub async fn handle(
     // Other protocols, such as h2c, are offers that a server may pass over.
     let websocket =
         head.headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
-    let listed = tenant.routes.iter().any(|route| {
-        let below = path.strip_prefix(route.path.trim_end_matches('/'));
-        below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-            && route.port.unwrap_or(tenant.port) == port
-            && (route.websocket || !websocket)
-    });
-    if !listed {
+    if tenant.is_sandboxd_port(port) {
+        return Err(Refusal::Forbidden(format!("Port {port} belongs to sandboxd, so no listed route can reach it")));
+    }
+    if !is_listed(tenant, &path, port, websocket) {
         let how = if websocket { "WebSocket to " } else { "" };
         return Err(Refusal::Forbidden(format!("The tenant's routes do not list {how}this path on port {port}")));
     }

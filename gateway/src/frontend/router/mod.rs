@@ -14,6 +14,7 @@ use hyper::body::Incoming;
 use sandgate_model::{Operation, OperationKind};
 
 use self::result::{Format, Head};
+pub(super) use self::{listed_route::is_listed, result::refused_exit};
 use super::Agent;
 use crate::{
     config::{Runtime, Tenant},

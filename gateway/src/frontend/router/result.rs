@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
-    frontend::output::TruncatedOutput,
+    frontend::output::{MAX_COLLECTED, TruncatedOutput},
     http::response::{self, BoxError, Response},
     pipeline::RequestLog,
     refusal::Refusal,
@@ -24,9 +24,6 @@ const KEEP_ALIVE: Duration = Duration::from_secs(20);
 
 /// A result is sent in pieces once this much of it is ready.
 const FLUSH_BYTES: usize = 128 * 1024;
-
-/// How much of each stream is kept when the runtime streams and the caller does not: a 20 MiB file in base64.
-const MAX_COLLECTED: usize = 32 << 20;
 
 const EVENT_STREAM: &str = "text/event-stream";
 
@@ -69,15 +66,20 @@ impl Format {
 }
 
 /// Turns a refusal into a command's result where the SDKs would otherwise hide its reason from the agent.
-pub fn not_run(refusal: Refusal, format: Format, log: &RequestLog) -> Result<Response, Refusal> {
-    let (code, message) = match &refusal {
+pub fn refused_exit(refusal: &Refusal, log: &RequestLog) -> Option<Exit> {
+    let (code, message) = match refusal {
         Refusal::Denied(_) => (126, refusal.to_string()),
         Refusal::Gone(_) | Refusal::Misconfigured(_) => (125, format!("{refusal}. The command did not run")),
-        _ => return Err(refusal),
+        _ => return None,
     };
-    log.fail(&refusal);
+    log.fail(refusal);
     log.set_exit_code(code);
-    let mut result = json!({ "stdout": "", "stderr": one_line(&message), "exit_code": code });
+    Some(Exit { code, timed_out: false, failure: Some(one_line(&message)) })
+}
+
+pub fn not_run(refusal: Refusal, format: Format, log: &RequestLog) -> Result<Response, Refusal> {
+    let Some(exit) = refused_exit(&refusal, log) else { return Err(refusal) };
+    let mut result = json!({ "stdout": "", "stderr": exit.failure, "exit_code": exit.code });
     if let Refusal::Denied(denial) = refusal {
         result["denial"] = json!(denial);
     }
@@ -95,7 +97,10 @@ fn one_line(text: &str) -> String {
     }
 }
 
-pub async fn respond(execution: Execution, log: RequestLog, format: Format, head: Head) -> Response {
+pub async fn respond(mut execution: Execution, log: RequestLog, format: Format, head: Head) -> Response {
+    if format == Format::EventStream {
+        execution.cancel_on_drop();
+    }
     let mut writer = Writer::new(execution, log, format);
     let first = if head == Head::Soon { writer.next_piece().await } else { None };
     if writer.is_finished {
@@ -146,7 +151,7 @@ impl Writer {
     async fn next_piece(&mut self) -> Option<Bytes> {
         loop {
             let is_ready = match self.execution.next().await? {
-                Event::Waiting => self.keep_alive(),
+                Event::Started(_) | Event::Waiting => self.keep_alive(),
                 Event::Output(stream, bytes) if self.format == Format::Json => {
                     self.collected[stream as usize].push(&bytes, self.log.share());
                     false

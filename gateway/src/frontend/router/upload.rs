@@ -33,14 +33,24 @@ pub async fn decode(
     body: impl Source,
     limit: Limit,
 ) -> Result<(String, ByteStream), Refusal> {
+    let (name, content) = file_part(content_type, body, limit).await?;
+    Ok((path::of_upload(name.as_deref())?, content))
+}
+
+/// The filename and the content of the form's only part.
+pub async fn file_part(
+    content_type: Option<&str>,
+    body: impl Source,
+    limit: Limit,
+) -> Result<(Option<String>, ByteStream), Refusal> {
     let boundary = multer::parse_boundary(content_type.unwrap_or_default())
         .map_err(|_| malformed("the Content-Type must be multipart/form-data with a boundary"))?;
     let unparsed = Arc::<AtomicUsize>::default();
     let mut parts = Multipart::new(Paced { body, unparsed: unparsed.clone(), rest: false }, boundary);
     let field = parts.next_field().await.map_err(refusal)?.filter(|field| field.name() == Some("file"));
     let field = field.ok_or_else(|| malformed("it must hold one part, named file"))?;
-    let path = path::of_upload(field.file_name())?;
-    Ok((path, stream::try_unfold(Part { parts, field, unparsed, limit, size: 0 }, Part::next).boxed()))
+    let name = field.file_name().map(Into::into);
+    Ok((name, stream::try_unfold(Part { parts, field, unparsed, limit, size: 0 }, Part::next).boxed()))
 }
 
 struct Part {

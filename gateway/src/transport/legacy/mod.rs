@@ -8,7 +8,7 @@ use sandgate_model::Operation;
 
 pub use self::{
     command::{command_line, command_request, events},
-    files::file_request,
+    files::{ListedFile, file_request, set_multipart},
 };
 use super::unsupported;
 use crate::{config::Tenant, refusal::Refusal};

@@ -1,0 +1,47 @@
+//! Stops all that a cancelled command started.
+//!
+//! sandboxd kills the command's process group, which misses a process that has left it with `setsid`. Such a process
+//! still has the command's environment, so a variable there identifies it.
+
+use std::sync::Arc;
+
+use crate::{
+    config::Tenant,
+    pipeline::{Authorized, RequestLog},
+    sandboxd::messages::StartRequest,
+    session::Route,
+    transport::Transport,
+};
+
+const VARIABLE: &str = "SANDGATE_REQUEST_ID";
+
+/// Kills each process whose environment holds `$1`, and looks again in case one had just forked.
+const KILL_MARKED: &str = r#"for round in 1 2 3 4 5 6 7 8; do
+  files=$(grep -lsF -- "$1" /proc/[0-9]*/environ)
+  [ -n "$files" ] || break
+  for file in $files; do file=${file%/*}; kill -9 "${file##*/}" 2>/dev/null; done
+done; true"#;
+
+pub struct Cancellation {
+    transport: Transport,
+    tenant: Arc<Tenant>,
+    route: Route,
+    log: RequestLog,
+}
+
+impl Cancellation {
+    /// Marks the processes that `request` will start.
+    pub fn new(transport: &Transport, authorized: &Authorized, request: &mut StartRequest) -> Self {
+        let log = authorized.log().clone();
+        request.config.get_or_insert_default().env_vars.insert(VARIABLE.into(), log.id().into());
+        let route = authorized.lease().route().clone();
+        Self { transport: transport.clone(), tenant: authorized.tenant().clone(), route, log }
+    }
+
+    pub async fn run(self) {
+        let mark = format!("{VARIABLE}={}", self.log.id());
+        if let Err(failure) = self.transport.run_script(&self.tenant, &self.route, KILL_MARKED, &[&mark], 4096).await {
+            tracing::debug!("cannot stop the remaining processes of request {}: {failure}", self.log.id());
+        }
+    }
+}
