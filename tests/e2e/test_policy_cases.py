@@ -1,10 +1,14 @@
 """The keys of `cases.yaml`, tried on the built-ins."""
 
+import contextlib
+import os
 import shutil
+import subprocess
 
 import pytest
 
 from support.policies import run_cases
+from support.tenant_policies import padded
 from support.tools import ROOT
 
 PASSING = {
@@ -73,3 +77,21 @@ def test_a_module_s_own_name_gives_it_no_rights(lab):
     tested = run_cases(lab, module, {}, [{"open": "s1", "scope": {"user": "a"}, "expect": "allow"}])
     assert (tested.returncode, "reserved prefix" in tested.stdout) == (1, True), tested.stdout
     assert lab.sandgate("policy", "test", "--module", module, "--platform").returncode == 0
+
+
+def test_compiling_shows_progress_only_on_a_terminal(lab):
+    module = lab.dir / "new.wasm"
+    module.write_bytes(padded((ROOT / "gateway/builtin/secrets.wasm").read_bytes(), os.urandom(8)))
+    (lab.dir / "cases.yaml").write_text("[{command: ls, expect: allow}]")
+    screen, terminal = os.openpty()
+    command = [lab.binary, "policy", "test", "--module", module]
+    shown = b""
+    with subprocess.Popen(command, cwd=lab.dir, env=lab.environment({"TERM": "xterm"}), stderr=terminal) as process:
+        os.close(terminal)
+        # Reading a terminal fails once its last writer has exited.
+        with contextlib.suppress(OSError):
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    os.close(screen)
+    assert (process.returncode, b"Compiling policies" in shown) == (0, True), shown
+    assert lab.sandgate("policy", "test", "--module", module).stderr == ""

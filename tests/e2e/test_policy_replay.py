@@ -75,11 +75,11 @@ def replay_edited(lab, gateway, changes, policies, *options, settings=None):
 
 def test_a_candidate_gets_each_records_marks_and_scope_sources(lab, gateway):
     settings = {
+        "marks": [{"name": "dirty", "written": ["src"]}],
         "rules": [
-            {"name": "edits", "program": "vi", "mark": "dirty", "action": "allow"},
             {"name": "marked", "program": "make", "marked": "dirty", "action": "ask"},
             {"name": "scoped", "program": "ninja", "unless": {"org": "ops"}},
-        ]
+        ],
     }
     changes = [
         {"command": "make own", "marks": {"tenant/mine": {"dirty": "1"}}},
@@ -120,7 +120,9 @@ def test_a_misspelt_built_in_is_an_error_even_when_off(lab):
 
 def test_the_cache_is_private_mends_itself_and_is_not_needed(lab):
     def check(cache):
-        policies = [{"name": name, "mode": "off"} for name in ("protected-paths", "scope-labels", "command-filter", "egress")]
+        policies = [
+            {"name": name, "mode": "off"} for name in ("protected-paths", "scope-labels", "command-filter", "egress")
+        ]
         (config := lab.dir / "config.yaml").write_text(yaml.safe_dump({"cacheDir": cache, "policies": policies}))
         assert lab.sandgate("check", "--config", config, "true").returncode == 0
 
