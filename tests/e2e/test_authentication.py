@@ -32,14 +32,21 @@ def keys(module_lab):
 
 @pytest.fixture(scope="module")
 def shared(module_lab, keys):
-    acme = module_lab.tenant(scope={"headers": ["user", "project"]})
+    acme = module_lab.tenant(scope={"headers": ["user", "project"], "claims": {"user": "user", "org": "org", "team": "profile.team"}})
     acme["members"] += [
         {"subject": "server", "keys": [digest for _, digest in keys], "scope": {"org": "research"}},
         {"issuer": "corp", "claims": {"groups": "acme"}},
+        {"issuer": "corp", "claims": {"realm_access.roles": "sandboxes"}},
+        {"issuer": "corp", "claims": {"kubernetes.io.pod.name": "agent-0"}},
+        {"issuer": "corp", "claims": {"https://corp.example/team": "agents"}},
+        {"issuer": "corp", "claims": {"scope": "run"}},
+        {"issuer": "corp", "claims": {"scp": "run"}},
+        {"issuer": "corp", "subject": "approver", "role": "approver"},
     ]
     beta = module_lab.tenant("beta", module_lab.new_namespace())
     beta["members"].append({"issuer": "corp", "claims": {"groups": "beta"}})
-    return module_lab.serve({"tenants": [acme, beta]})
+    approver = {"issuer": "corp", "subject": "platform-approver", "role": "approver"}
+    return module_lab.serve({"tenants": [acme, beta], "auth": {"approvers": [approver]}})
 
 
 @pytest.mark.parametrize(
@@ -116,7 +123,7 @@ def test_a_token_that_the_issuer_did_not_sign_gets_401(shared, module_lab):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "source"), [("RS256", "discovery"), ("PS256", "url"), ("ES384", "file"), ("EdDSA", "url")]
+    ("algorithm", "source"), [("RS256", "discovery"), ("PS256", "url"), ("ES384", "file"), ("EdDSA", "url"), ("Ed25519", "url")]
 )
 def test_a_rotated_key_works_and_a_withdrawn_one_takes_its_cached_tokens_along(lab, algorithm, source):
     issuer = lab.new_issuer(algorithm)
@@ -183,6 +190,8 @@ def test_each_of_a_members_keys_works_as_bearer_or_basic_password(shared, keys):
         ("admin", [200, 200, 200]),
         ("auditor", [403, 403, 200]),
         ("platform-auditor", [403, 403, 200]),
+        ("approver", [403, 403, 403]),
+        ("platform-approver", [403, 403, 403]),
     ],
 )
 def test_a_role_reaches_only_its_own_endpoints(shared, subject, statuses):
@@ -214,3 +223,33 @@ def test_no_credential_reaches_the_router_or_the_log(shared, module_lab, keys):
     written = json.dumps([dict(seen.headers) for seen in module_lab.router.seen]) + shared.audit_file.read_text()
     assert token not in written + shared.stderr
     assert key not in written + shared.stderr
+
+
+@pytest.mark.parametrize(
+    ("claims", "status"),
+    [
+        ({"realm_access": {"roles": ["staff", "sandboxes"]}}, 200),
+        ({"realm_access": {"roles": ["staff"]}, "roles": ["sandboxes"]}, 401),
+        ({"kubernetes.io": {"pod": {"name": "agent-0"}}}, 200),
+        ({"https://corp.example/team": "agents"}, 200),
+        ({"scope": "openid run"}, 200),
+        ({"scp": "run openid"}, 200),
+        ({"scp": ["run"]}, 200),
+        ({"scope": "openid run.all"}, 401),
+        ({"groups": "not acme"}, 401),
+    ],
+)
+def test_a_member_matches_nested_and_space_separated_claims(shared, claims, status):
+    assert ask(shared, shared.token("anyone", **claims)).status_code == status
+
+
+def test_scope_can_come_from_a_nested_claim(shared):
+    client = shared.client(token=shared.token(profile={"team": "blue"}))
+    assert client.put("/v1/sessions/nested").json()["scope"] == {"team": "blue"}
+
+
+def test_a_refused_scope_header_is_logged_with_the_callers_tenant(shared):
+    answer = shared.session(subject="agent2", headers={"X-Scope-org": "ops"}).execute("true")
+    assert answer.status_code == 403
+    (record,) = shared.wait_for_audit(request=answer.headers["x-request-id"])
+    assert (record["tenant"], record["subject"]) == ("acme", "agent2")

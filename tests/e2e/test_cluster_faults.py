@@ -133,7 +133,7 @@ def test_a_replica_killed_among_many_creates_leaves_sessions_that_another_serves
     assert all(claim["spec"]["lifecycle"]["shutdownTime"] for claim in claims)
     for claim in claims:
         answer = survivor.session(claim["metadata"]["labels"]["cognition.io/session"]).execute("true")
-        assert answer.headers["X-Sandgate-Sandbox"] == claim["metadata"]["uid"]
+        assert answer.headers["X-Sandgate-Sandbox"].startswith(claim["metadata"]["uid"])
 
 
 def test_a_caller_who_leaves_in_mid_create_strands_nobody(lab, serve):

@@ -10,10 +10,12 @@ from pathlib import Path
 from support.kube import GROUPS, Kube, Object, readiness
 from support.pod import Pod
 from support.store import Key, Store, key_of, owner_of
+from support.wait import until
 
 CLAIM_UID = "agents.x-k8s.io/claim-uid"
 POOL_LABEL = "agents.x-k8s.io/warm-pool-sandbox"
 SANDBOX_NAME = "agents.x-k8s.io/sandbox-name"
+NAME_HASH = "agents.x-k8s.io/sandbox-name-hash"
 POD_LABEL_DOMAIN = "sandbox.users.io"
 # A range that is reserved for benchmarks and never routed.
 FIRST_POD_IP = IPv4Address("198.18.0.1")
@@ -43,6 +45,8 @@ class Controller:
         self._addresses = (str(FIRST_POD_IP + offset) for offset in itertools.count())
         self._paused: set[str] = set()
         self._lost: set[str] = set()
+        self._with_pod_objects: set[str] = set()
+        self._kept_addresses: dict[Key, str] = {}
         self._failures: dict[str, tuple[str | None, str]] = {}
         self._store = Store(kube, self._affected, self._reconcile)
 
@@ -58,6 +62,11 @@ class Controller:
     def pod(self, namespace: str, sandbox: str) -> Pod:
         return self.pods[namespace, sandbox]
 
+    def make_pod_objects(self, namespace: str) -> None:
+        """Gives the namespace's later pods an object in the API, as a real cluster does."""
+        until(lambda: self._kube.get("ServiceAccount", namespace, "default"), "the default ServiceAccount")
+        self._with_pod_objects.add(namespace)
+
     def pause(self, namespace: str) -> None:
         """Leaves the namespace's objects as they are, until `resume`."""
         self._store.call(lambda: self._paused.add(namespace))
@@ -71,11 +80,13 @@ class Controller:
         self._failures[namespace] = reason, message
         self._revisit(namespace)
 
-    def replace_pod(self, namespace: str, sandbox: str) -> None:
+    def replace_pod(self, namespace: str, sandbox: str, keep_address: bool = False) -> None:
         """Deletes the pod. On v1beta1 the next has a new address and an empty disk. On v1alpha1 none ever comes."""
         key = Key("Sandbox", namespace, sandbox)
 
         def replace() -> None:
+            if keep_address:
+                self._kept_addresses[key] = self.pod(namespace, sandbox).ip
             if not self._beta:
                 self._lost.add(self.pod(namespace, sandbox).sandbox_uid)
             self._remove_pod(key)
@@ -211,15 +222,26 @@ class Controller:
             message = f'Error seen: pod in annotation get failed: Pod "{key.name}" not found'
             self._set_status(sandbox, "ReconcilerError", message, podIPs=None)
         else:
-            ip = next(self._addresses)
+            ip = self._kept_addresses.pop(key, None) or next(self._addresses)
             pod = self.pods[key.namespace, key.name] = Pod(self._folder / ip, ip, sandbox)
-            fields = _service(key, pod)
+            fields = _service(key, pod) | self._create_pod_object(sandbox)
             self._set_status(sandbox, "DependenciesNotReady", "Pod exists with phase: Pending", podIPs=None, **fields)
             self._store.queue(key)
+
+    def _create_pod_object(self, sandbox: Object) -> Object:
+        """Returns the fields to add to the Sandbox's status."""
+        _, namespace, name = key_of(sandbox)
+        if namespace not in self._with_pod_objects:
+            return {}
+        metadata = {"namespace": namespace, "name": name, "labels": {NAME_HASH: name}, **_owned_by(sandbox)}
+        self._kube.create({"kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "a", "image": "a"}]}})
+        return {"selector": f"{NAME_HASH}={name}"}
 
     def _remove_pod(self, key: Key) -> None:
         if pod := self.pods.pop((key.namespace, key.name), None):
             pod.destroy()
+            if key.namespace in self._with_pod_objects:
+                self._kube.delete("Pod", key.namespace, key.name)
 
     def _referenced(self, source: Object, field: str, kind: str) -> Object:
         key = Key(kind, source["metadata"]["namespace"], source["spec"][field]["name"])

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import ssl
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -20,16 +21,21 @@ KEY_MAKERS: dict[str, Callable[[], Any]] = {
     "RS256": lambda: rsa.generate_private_key(65537, 2048),
     "PS256": lambda: rsa.generate_private_key(65537, 2048),
     "EdDSA": ed25519.Ed25519PrivateKey.generate,
+    "Ed25519": ed25519.Ed25519PrivateKey.generate,
 }
+if "Ed25519" not in jwt.algorithms.get_default_algorithms():
+    jwt.register_algorithm("Ed25519", jwt.algorithms.OKPAlgorithm())
 
 
 class Issuer(Server):
-    def __init__(self, folder: Path, algorithm: str = "ES256") -> None:
-        super().__init__()
+    def __init__(self, folder: Path, algorithm: str = "ES256", tls: ssl.SSLContext | None = None) -> None:
+        super().__init__(tls)
         self.algorithm = algorithm
         self.jwks_url = f"{self.url}/jwks"
         self.jwks_file = folder / "jwks.json"
         self.fetches = 0
+        self.requests: list[web.BaseRequest] = []
+        self.redirects: dict[str, str] = {}
         self.published: list[dict[str, Any]] = []
         self.rotate()
 
@@ -55,6 +61,9 @@ class Issuer(Server):
         return {"name": name, "issuer": self.url, "audience": AUDIENCE, **keys[source]}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        self.requests.append(request)
+        if location := self.redirects.get(request.path):
+            return web.Response(status=302, headers={"Location": location})
         if request.path == "/.well-known/openid-configuration":
             return web.json_response({"issuer": self.url, "jwks_uri": self.jwks_url})
         if request.path == "/jwks":

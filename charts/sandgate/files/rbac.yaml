@@ -24,6 +24,10 @@ tenant:
   - apiGroups: [agents.x-k8s.io]
     resources: [sandboxes]
     verbs: [get, list, watch, patch]
+  # Only metadata is read. A pod's UID shows when a workspace is replaced.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
   - apiGroups: [extensions.agents.x-k8s.io]
     resources: [sandboxtemplates, sandboxwarmpools]
     verbs: [get]

@@ -9,7 +9,7 @@ use sandgate_model::{Principal, Scope, ScopeSource, ScopeValues, text::one_line}
 
 use super::{
     AuthError, Caller, Identity,
-    issuer::{Issuer, KeysError},
+    issuer::{IssuerKeys, KeysError},
     jwt::{
         Validity, {self},
     },
@@ -31,10 +31,10 @@ const MAX_TOKEN_ID: usize = 128;
 /// Everyone whom one configuration admits.
 pub struct Directory {
     config: Arc<Config>,
-    issuers: Vec<Arc<Issuer>>,
+    issuers: Vec<Arc<IssuerKeys>>,
     keys: HashMap<[u8; 32], Identity>,
     certificates: HashMap<String, Identity>,
-    verified: Cache<(Identity, Validity)>,
+    verified: TokenCache<(Identity, Validity)>,
 }
 
 /// Every member with its tenant. The platform's auditors and approvers have none.
@@ -62,7 +62,7 @@ impl Directory {
         let mut issuers = Vec::new();
         for wanted in &config.auth.issuers {
             let kept = previous.and_then(|previous| previous.issuers.iter().find(|issuer| issuer.config == *wanted));
-            let issuer = kept.cloned().unwrap_or_else(|| Issuer::start(wanted.clone()));
+            let issuer = kept.cloned().unwrap_or_else(|| IssuerKeys::start(wanted.clone()));
             if wanted.jwks_file.is_some() {
                 issuer.load().await?;
             }
@@ -116,7 +116,7 @@ impl Directory {
 
     async fn verify(&self, secret: &[u8]) -> Result<Identity, AuthError> {
         let token = jwt::verify(secret, &self.issuers).await?;
-        let mut matches = members(&self.config).filter(|(_, member)| token.is(member));
+        let mut matches = members(&self.config).filter(|(_, member)| token.matches(member));
         let (tenant, member) =
             matches.next().ok_or_else(|| AuthError::invalid("The token's subject belongs to no tenant"))?;
         let name = |tenant: Option<&Arc<Tenant>>| tenant.map(|tenant| tenant.name.clone());
@@ -141,10 +141,10 @@ impl Directory {
     }
 }
 
-type Cache<T> = DashMap<Box<[u8]>, T, foldhash::fast::RandomState>;
+type TokenCache<T> = DashMap<Box<[u8]>, T, foldhash::fast::RandomState>;
 
 /// A full cache drops a random half, which needs no bookkeeping on a hit.
-fn remember<T>(cache: &Cache<T>, token: &[u8], verified: T) {
+fn remember<T>(cache: &TokenCache<T>, token: &[u8], verified: T) {
     if cache.len() >= MAX_CACHED {
         cache.retain(|_, _| fastrand::bool());
     }
@@ -174,7 +174,7 @@ mod tests {
 
     #[test]
     fn the_cache_keeps_every_token_up_to_its_limit_and_the_newest_past_it() {
-        let cache = Cache::default();
+        let cache = TokenCache::default();
         (0..MAX_CACHED).for_each(|number| remember(&cache, &number.to_le_bytes(), ()));
         assert_eq!(cache.len(), MAX_CACHED);
         remember(&cache, b"one more", ());

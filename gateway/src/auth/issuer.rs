@@ -3,8 +3,6 @@
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
-use bytes::Bytes;
-use http_body_util::{BodyExt, Limited};
 use jsonwebtoken::{
     Algorithm, DecodingKey, DecodingKeyKind, Header,
     jwk::{AlgorithmParameters, EllipticCurve, Jwk, KeyOperations, PublicKeyUse},
@@ -13,24 +11,23 @@ use sandgate_model::text::with_causes;
 use serde::Deserialize;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::AuthError;
-use crate::{
-    config,
-    http::{
-        client,
-        response::{Body, BoxError},
-    },
-};
+use super::{AuthError, fetch};
+use crate::{config, http::response::BoxError};
 
 /// How long a withdrawn key may stay trusted.
 const REFRESH: Duration = Duration::from_secs(60);
 /// Tokens that no known key has signed cause at most one fetch in this time, so a flood does not reach the issuer.
 const COOL_DOWN: Duration = Duration::from_secs(2);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
-/// Large providers publish a few tens of kilobytes.
-const MAX_DOCUMENT: usize = 1 << 20;
 /// The library takes a key of any size, and then calls every signature wrong unless it has 2,048 to 8,192 bits.
 const RSA_BYTES: RangeInclusive<usize> = 256..=1024;
+
+/// RFC 9864 names the algorithm `Ed25519`, in a token's header and in a key. The library knows it as `EdDSA`.
+pub(super) fn rename_ed25519(object: &mut serde_json::Value) {
+    if let Some(algorithm) = object.get_mut("alg").filter(|algorithm| **algorithm == "Ed25519") {
+        *algorithm = "EdDSA".into();
+    }
+}
 
 pub(super) struct SigningKey {
     jwk: Jwk,
@@ -39,7 +36,8 @@ pub(super) struct SigningKey {
 
 impl SigningKey {
     /// A public signing key. Anyone who can read a shared secret could sign with it, so those are left out.
-    fn from_json(json: serde_json::Value) -> Option<Self> {
+    fn from_json(mut json: serde_json::Value) -> Option<Self> {
+        rename_ed25519(&mut json);
         let jwk: Jwk = serde_json::from_value(json).ok()?;
         let decoding = DecodingKey::from_jwk(&jwk).ok()?;
         let decoding = match (&jwk.algorithm, decoding.kind()) {
@@ -73,14 +71,14 @@ pub struct KeysError {
     cause: String,
 }
 
-pub(super) struct Issuer {
+pub(super) struct IssuerKeys {
     pub config: config::Issuer,
     keys: ArcSwapOption<Vec<Arc<SigningKey>>>,
     /// When the last load ended. Held during a load, so that there is one at a time.
     loaded: Mutex<Option<Instant>>,
 }
 
-impl Issuer {
+impl IssuerKeys {
     /// Keys at a URL load in the background, so that one issuer's outage does not stop the gateway.
     pub fn start(config: config::Issuer) -> Arc<Self> {
         let issuer = Arc::new(Self { config, keys: ArcSwapOption::empty(), loaded: Mutex::default() });
@@ -95,12 +93,12 @@ impl Issuer {
         issuer
     }
 
-    /// Tries `check` on each key that may have signed a token with this header, until it gives an answer.
-    pub async fn find_signer<T>(
+    /// The key that fits the token's header and passes `has_signed`.
+    pub async fn find_signer(
         self: &Arc<Self>,
         header: &Header,
-        check: impl Fn(&Arc<SigningKey>) -> Option<T>,
-    ) -> Result<T, AuthError> {
+        has_signed: impl Fn(&SigningKey) -> bool,
+    ) -> Result<Arc<SigningKey>, AuthError> {
         let among_known = || {
             let unloaded = || AuthError::KeysUnavailable(self.config.name.clone());
             let keys = self.keys.load_full().ok_or_else(unloaded)?;
@@ -108,7 +106,10 @@ impl Issuer {
             fitting
                 .peek()
                 .ok_or_else(|| AuthError::invalid("The token's key and algorithm match none of its issuer's keys"))?;
-            fitting.find_map(&check).ok_or_else(|| AuthError::invalid("The token's signature is wrong"))
+            fitting
+                .find(|key| has_signed(key))
+                .cloned()
+                .ok_or_else(|| AuthError::invalid("The token's signature is wrong"))
         };
         if let Ok(answer) = among_known() {
             return Ok(answer);
@@ -151,7 +152,7 @@ impl Issuer {
         }
         let set: Set = match &self.config.jwks_file {
             Some(file) => config::read_yaml(file)?,
-            None => serde_json::from_slice(&self.download().await?)?,
+            None => serde_json::from_slice(&fetch::key_set(&self.config).await?)?,
         };
         let listed = set.keys.len();
         let keys: Vec<_> = set.keys.into_iter().filter_map(SigningKey::from_json).collect();
@@ -159,38 +160,5 @@ impl Issuer {
             return Err("none of them is a signing key of RSA (2,048 to 8,192 bits), P-256, P-384 or Ed25519".into());
         }
         Ok(keys)
-    }
-
-    async fn download(&self) -> Result<Bytes, BoxError> {
-        #[derive(Deserialize)]
-        struct Discovery {
-            issuer: String,
-            jwks_uri: String,
-        }
-        let client = client::client(self.config.ca_file.as_deref())?;
-        if let Some(url) = &self.config.jwks_url {
-            return self.get(&client, url).await;
-        }
-        let url = format!("{}/.well-known/openid-configuration", self.config.issuer.trim_end_matches('/'));
-        let found: Discovery = serde_json::from_slice(&self.get(&client, &url).await?)?;
-        if found.issuer != self.config.issuer {
-            return Err(format!("{url} describes another issuer, {:?}", found.issuer).into());
-        }
-        if !client::is_tamper_proof(&found.jwks_uri) {
-            return Err(format!("{url} names keys at {:?}, which is not https", found.jwks_uri).into());
-        }
-        self.get(&client, &found.jwks_uri).await
-    }
-
-    async fn get(&self, client: &client::Client, url: &str) -> Result<Bytes, BoxError> {
-        let mut request = http::Request::get(url);
-        if let Some(file) = &self.config.token_file {
-            request = request.header(http::header::AUTHORIZATION, client::bearer_from(file)?);
-        }
-        let response = client.request(request.body(Body::default())?).await?;
-        if !response.status().is_success() {
-            return Err(format!("{url} answered {}", response.status()).into());
-        }
-        Ok(Limited::new(response.into_body(), MAX_DOCUMENT).collect().await?.to_bytes())
     }
 }

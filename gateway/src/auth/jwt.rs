@@ -1,33 +1,33 @@
-//! Verifying a JWT.
+//! Verifies a JWT.
 
 use std::{
     sync::{Arc, Weak},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
-use jsonwebtoken::{AlgorithmFamily, Validation, errors::ErrorKind};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jsonwebtoken::{AlgorithmFamily, Header};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
     AuthError,
-    issuer::{Issuer, SigningKey},
+    claims::TokenClaims,
+    issuer::{IssuerKeys, SigningKey, rename_ed25519},
 };
 use crate::config::Member;
 
-pub(super) type Claims = serde_json::Map<String, Value>;
-
-const EXPIRED: &str = "The token has expired";
 const UNSUPPORTED: &str =
-    "The token's header must name RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384 or EdDSA";
+    "The token's header must name RS256, RS384, RS512, PS256, PS384, PS512, Ed25519, ES256, ES384 or EdDSA";
 
-pub(super) struct Verified<'a> {
-    pub issuer: &'a Issuer,
+pub(super) struct VerifiedToken<'a> {
+    pub issuer: &'a IssuerKeys,
     pub subject: String,
-    pub claims: Claims,
+    pub claims: TokenClaims,
     pub validity: Validity,
 }
 
-/// A verification holds until the token expires or its key goes.
+/// A verification holds until the token expires or its key is withdrawn.
 pub(super) struct Validity {
     expires: SystemTime,
     key: Weak<SigningKey>,
@@ -39,75 +39,47 @@ impl Validity {
     }
 }
 
-impl Verified<'_> {
-    pub fn is(&self, member: &Member) -> bool {
+impl VerifiedToken<'_> {
+    pub fn matches(&self, member: &Member) -> bool {
         member.issuer.as_ref() == Some(&self.issuer.config.name)
             && member.subject.as_ref().is_none_or(|subject| *subject == self.subject)
-            && member
-                .claims
-                .iter()
-                .all(|(name, wanted)| self.claims.get(name).is_some_and(|claim| holds(claim, wanted)))
+            && member.claims.iter().all(|(name, wanted)| self.claims.has(name, wanted))
     }
 }
 
-fn holds(claim: &Value, wanted: &str) -> bool {
-    match claim {
-        Value::String(text) => text == wanted,
-        Value::Array(items) => items.iter().any(|item| holds(item, wanted)),
-        Value::Bool(_) | Value::Number(_) => wanted.parse::<Value>().is_ok_and(|wanted| wanted == *claim),
-        Value::Null | Value::Object(_) => false,
-    }
-}
+/// The library checks only the signature, because its `decode` refuses the algorithm name `Ed25519`.
+pub(super) async fn verify<'a>(token: &[u8], issuers: &'a [Arc<IssuerKeys>]) -> Result<VerifiedToken<'a>, AuthError> {
+    let malformed = || AuthError::invalid("The credential is neither a known API key nor a signed JWT");
+    let (message, signature) =
+        str::from_utf8(token).ok().and_then(|text| text.rsplit_once('.')).ok_or_else(malformed)?;
+    let (header, payload) = message.split_once('.').ok_or_else(malformed)?;
+    let claims: TokenClaims = decode(payload).ok_or_else(malformed)?;
+    let header = check_header(decode(header).ok_or_else(malformed)?)?;
 
-pub(super) async fn verify<'a>(token: &[u8], issuers: &'a [Arc<Issuer>]) -> Result<Verified<'a>, AuthError> {
-    // The unverified claims only choose whose keys to try.
-    let unverified = jsonwebtoken::dangerous::insecure_decode_claims::<Claims>(token)
-        .map_err(|_| AuthError::invalid("The credential is neither a known API key nor a signed JWT"))?;
-    let header = jsonwebtoken::decode_header(token).ok().filter(|header| header.alg.family() != AlgorithmFamily::Hmac);
-    let header = header.ok_or_else(|| AuthError::invalid(UNSUPPORTED))?;
-    let named = unverified.get("iss").and_then(Value::as_str);
+    // Until the signature is checked, the claims only choose whose keys to try.
+    let named = claims.get("iss").and_then(Value::as_str);
     let issuer = issuers.iter().find(|issuer| Some(&*issuer.config.issuer) == named);
     let issuer = issuer.ok_or_else(|| AuthError::invalid("The token's issuer is not trusted"))?;
-
-    let mut validation = Validation::new(header.alg);
-    validation.set_issuer(&[&issuer.config.issuer]);
-    validation.set_audience(&[&issuer.config.audience]);
-    validation.set_required_spec_claims(&["iss", "aud", "sub", "exp"]);
-    validation.validate_nbf = true;
-
-    let check = |key: &Arc<SigningKey>| match jsonwebtoken::decode::<Claims>(token, &key.decoding, &validation) {
-        Ok(token) => Some(accept(issuer, key, token.claims)),
-        Err(error) if *error.kind() == ErrorKind::InvalidSignature => None,
-        Err(error) => Some(Err(AuthError::invalid(explain(error.kind(), &unverified)))),
+    let has_signed = |key: &SigningKey| {
+        jsonwebtoken::crypto::verify(signature, message.as_bytes(), &key.decoding, header.alg).unwrap_or(false)
     };
-    issuer.find_signer(&header, check).await?
+    let key = issuer.find_signer(&header, has_signed).await?;
+
+    let subject = claims.subject()?.to_owned();
+    let expires = claims.check_times()?;
+    claims.check_audience(&issuer.config.accepted_audiences())?;
+    Ok(VerifiedToken { issuer, subject, claims, validity: Validity { expires, key: Arc::downgrade(&key) } })
 }
 
-fn explain(failure: &ErrorKind, claims: &Claims) -> String {
-    match failure {
-        ErrorKind::ExpiredSignature => EXPIRED.into(),
-        ErrorKind::ImmatureSignature => "The token is not valid yet".into(),
-        ErrorKind::InvalidAudience => "The token is for another audience".into(),
-        // The library also calls a required claim missing when it has the wrong type.
-        ErrorKind::MissingRequiredClaim(claim) if !claims.contains_key(claim) => {
-            format!("The token has no {claim} claim")
-        }
-        ErrorKind::MissingRequiredClaim(claim) | ErrorKind::InvalidClaimFormat(claim) => {
-            format!("The token's {claim} claim has the wrong type")
-        }
-        _ => "The token is malformed".into(),
-    }
+fn decode<T: DeserializeOwned>(part: &str) -> Option<T> {
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(part).ok()?).ok()
 }
 
-fn accept<'a>(issuer: &'a Issuer, key: &Arc<SigningKey>, claims: Claims) -> Result<Verified<'a>, AuthError> {
-    let subject = claims.get("sub").and_then(Value::as_str).filter(|subject| !subject.is_empty());
-    let subject = subject.ok_or_else(|| AuthError::invalid("The token has no sub claim"))?.to_owned();
-    let seconds = claims.get("exp").and_then(Value::as_f64).and_then(|exp| Duration::try_from_secs_f64(exp).ok());
-    let expires = seconds.and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(seconds));
-    let expires = expires.ok_or_else(|| AuthError::invalid("The token's exp claim is not a time"))?;
-    // The library's minute of leeway is kept for `nbf` alone.
-    if expires <= SystemTime::now() {
-        return Err(AuthError::invalid(EXPIRED));
+fn check_header(mut header: Value) -> Result<Header, AuthError> {
+    if header.get("crit").is_some() || header["b64"] == false {
+        return Err(AuthError::invalid("The token's header asks for an extension (crit or b64) that is not supported"));
     }
-    Ok(Verified { issuer, subject, claims, validity: Validity { expires, key: Arc::downgrade(key) } })
+    rename_ed25519(&mut header);
+    let header = serde_json::from_value::<Header>(header).ok();
+    header.filter(|header| header.alg.family() != AlgorithmFamily::Hmac).ok_or_else(|| AuthError::invalid(UNSUPPORTED))
 }

@@ -1,7 +1,9 @@
 //! Who is calling.
 
+mod claims;
 mod directory;
 mod error;
+mod fetch;
 mod issuer;
 mod jwt;
 mod scope;

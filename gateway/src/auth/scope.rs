@@ -6,7 +6,7 @@ use http::HeaderMap;
 use sandgate_model::{Scope, ScopeSource, ScopeValues};
 use serde_json::Value;
 
-use super::{AuthError, Caller, ScopeHeaderError, jwt::Claims};
+use super::{AuthError, Caller, ScopeHeaderError, claims::TokenClaims};
 use crate::config::Tenant;
 
 /// Room for any e-mail address. Scope is stored on every claim and in every record.
@@ -16,7 +16,7 @@ fn usable(value: &str) -> bool {
     (1..=MAX_VALUE).contains(&value.len()) && !value.chars().any(char::is_control)
 }
 
-pub(super) fn from_claims(tenant: &Tenant, claims: &Claims) -> Result<ScopeValues, AuthError> {
+pub(super) fn from_claims(tenant: &Tenant, claims: &TokenClaims) -> Result<ScopeValues, AuthError> {
     let mut scope = ScopeValues::new();
     for (key, claim) in &tenant.scope.claims {
         let value = match claims.get(claim) {

@@ -5,12 +5,12 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{issuer::Issuer, jwt};
+use super::{issuer::IssuerKeys, jwt};
 use crate::testing::{SlowServer, around};
 
-fn issuer(mut source: Value) -> Arc<Issuer> {
+fn issuer(mut source: Value) -> Arc<IssuerKeys> {
     source.as_object_mut().unwrap().extend(["name", "issuer", "audience"].map(|key| (key.into(), json!("corp"))));
-    Issuer::start(serde_json::from_value(source).unwrap())
+    IssuerKeys::start(serde_json::from_value(source).unwrap())
 }
 
 /// Puts a new key in the file, and gives a token that it has signed. Neither has a key id.

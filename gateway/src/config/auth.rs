@@ -36,8 +36,11 @@ pub struct Issuer {
     pub name: String,
     /// The `iss` claim. Without `jwksFile` or `jwksUrl`, the keys are found by OIDC discovery under it.
     pub issuer: String,
-    /// What the `aud` claim must contain.
-    pub audience: String,
+    /// The name that the `aud` claim must contain, or a list of names of which it must contain one.
+    pub audience: Option<Audience>,
+    /// More names that are accepted in the `aud` claim. Give this key or `audience`, or both.
+    #[serde(default, deserialize_with = "or_default")]
+    pub audiences: Vec<String>,
     /// A file that holds the keys.
     pub jwks_file: Option<FilePath>,
     /// A URL that serves the keys.
@@ -48,6 +51,28 @@ pub struct Issuer {
     pub token_file: Option<FilePath>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a name in quotes, or a list of such names")]
+pub enum Audience {
+    One(String),
+    // YAML reads a client id of digits as a number.
+    Number(u64),
+    Many(Vec<String>),
+}
+
+impl Issuer {
+    pub fn accepted_audiences(&self) -> Vec<String> {
+        let mut names = self.audiences.clone();
+        match &self.audience {
+            Some(Audience::One(name)) => names.push(name.clone()),
+            Some(Audience::Number(number)) => names.push(number.to_string()),
+            Some(Audience::Many(more)) => names.extend_from_slice(more),
+            None => {}
+        }
+        names
+    }
+}
+
 /// Exactly one of `issuer`, `keys` and `certificate` says how a member proves itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -56,7 +81,7 @@ pub struct Member {
     pub issuer: Option<String>,
     /// Its `sub` claim or, with `keys`, its name in sessions and the audit log.
     pub subject: Option<String>,
-    /// Claims that its JWTs must hold. A claim that is a list must contain the value.
+    /// Claims that its JWTs must hold. A list, `scope` or `scp` must contain the value. `a.b` names a nested claim.
     pub claims: BTreeMap<String, String>,
     /// Hashes of its API keys, from `sandgate key`.
     pub keys: Vec<String>,

@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    fs, io,
+    io,
     path::{Path, PathBuf},
 };
 
@@ -35,7 +35,7 @@ impl<'de> Deserialize<'de> for FilePath {
 
 /// Reads a YAML or JSON file.
 pub fn read_yaml<T: DeserializeOwned>(file: &Path) -> Result<T, LoadError> {
-    parse_file(file, &read(file)?)
+    parse_file(file, read(file)?.as_bytes())
 }
 
 /// Reads one policy's settings. An empty file sets nothing.
@@ -43,8 +43,8 @@ pub fn read_settings(file: &Path) -> Result<Settings, LoadError> {
     read_yaml::<Option<_>>(file).map(Option::unwrap_or_default)
 }
 
-fn read(file: &Path) -> Result<Vec<u8>, LoadError> {
-    fs::read(file).map_err(|cause| LoadError::Read { file: file.into(), cause })
+fn read(file: &Path) -> Result<String, LoadError> {
+    sandgate_model::text::read(file).map_err(|cause| LoadError::Read { file: file.into(), cause })
 }
 
 fn parse_file<T: DeserializeOwned>(file: &Path, bytes: &[u8]) -> Result<T, LoadError> {
@@ -57,7 +57,7 @@ fn parse_file<T: DeserializeOwned>(file: &Path, bytes: &[u8]) -> Result<T, LoadE
 impl Config {
     /// Reads and validates `file`, or gives the defaults for none.
     pub fn load(file: Option<&Path>) -> Result<Self, LoadError> {
-        file.map_or_else(|| Self::default().validated(), |file| Self::parse(file, &read(file)?))
+        file.map_or_else(|| Self::default().validated(), |file| Self::parse(file, read(file)?.as_bytes()))
     }
 
     /// Like [`Self::load`], for bytes that have been read from `file` already.

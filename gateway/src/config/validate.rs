@@ -107,7 +107,8 @@ impl Problems {
         let url = issuer.jwks_url.as_ref().unwrap_or(&issuer.issuer);
         let safe = issuer.jwks_file.is_some() || client::is_tamper_proof(url);
         self.require(safe, &at, &format!("keys cannot be trusted from {url}; give an https URL or a jwksFile"));
-        self.require(!issuer.audience.is_empty(), &at, "audience is empty");
+        let audiences = issuer.accepted_audiences();
+        self.require(!audiences.is_empty() && !audiences.contains(&String::new()), &at, "audience is empty or missing");
     }
 
     fn tenant(&mut self, config: &Config, tenant: &Tenant) {

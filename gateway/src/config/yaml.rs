@@ -8,8 +8,8 @@ use serde_saphyr::{
 
 /// Parses a document. A mistake is described with its line and its likely fix.
 pub fn parse_yaml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    if is_malformed {
+    let text = sandgate_model::text::decode(bytes);
+    if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err("it is not UTF-8 text; save it in that encoding".into());
     }
     if let Some(slip) = slip(&text) {

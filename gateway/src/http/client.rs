@@ -4,14 +4,22 @@ use std::{io, net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Uri};
 use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
+use hyper_util::{
+    client::{
+        legacy::connect::{Connect, HttpConnector, proxy::Tunnel},
+        proxy::matcher::Matcher,
+    },
+    rt::{TokioExecutor, TokioIo},
+};
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier,
     client::WantsClientCert,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
+use tokio::net::TcpStream;
+use tower::ServiceExt;
 
-use crate::http::response::Body;
+use crate::http::response::{Body, BoxError};
 
 /// A command, a watch or a WebSocket may be silent for hours, so only TCP's probes can show that the other node is gone.
 pub const PROBE_AFTER: Duration = Duration::from_secs(30);
@@ -23,6 +31,29 @@ pub type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnecto
 pub fn client(ca_file: Option<&Path>) -> io::Result<Client> {
     let connector = connector(trusting(ca_file)?.with_no_client_auth());
     Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector))
+}
+
+/// Like [`client`], but it reaches `https` URLs through the proxy in `HTTPS_PROXY`, unless `NO_PROXY` lists their host.
+pub fn through_proxy(
+    ca_file: Option<&Path>,
+) -> io::Result<hyper_util::client::legacy::Client<impl Connect + Clone + use<>, Body>> {
+    let tls = HttpsConnectorBuilder::new().with_tls_config(trusting(ca_file)?.with_no_client_auth());
+    let connector = tls.https_or_http().enable_http1().wrap_connector(tower::service_fn(connect_through_proxy));
+    Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector))
+}
+
+async fn connect_through_proxy(url: Uri) -> Result<TokioIo<TcpStream>, BoxError> {
+    let Some(proxy) = Matcher::from_env().intercept(&url).filter(|_| url.scheme_str() == Some("https")) else {
+        return Ok(tcp().oneshot(url).await?);
+    };
+    if proxy.uri().scheme_str() != Some("http") {
+        return Err("HTTPS_PROXY must be an http:// URL".into());
+    }
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), tcp());
+    if let Some(credentials) = proxy.basic_auth() {
+        tunnel = tunnel.with_auth(credentials.clone());
+    }
+    Ok(tunnel.oneshot(url).await?)
 }
 
 /// Connects to `http` and `https` URLs.
@@ -108,8 +139,7 @@ pub fn private_key(file: &Path) -> io::Result<PrivateKeyDer<'static>> {
 }
 
 fn read_text(file: &Path) -> io::Result<String> {
-    let bytes = std::fs::read(file).map_err(|e| unusable(file, e))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    sandgate_model::text::read(file).map_err(|e| unusable(file, e))
 }
 
 pub fn unusable(file: &Path, cause: impl std::fmt::Display) -> io::Error {

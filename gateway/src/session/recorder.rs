@@ -1,8 +1,8 @@
-//! Puts each session's opening and end in the audit log.
+//! Puts each session's opening, replaced workspaces and end in the audit log.
 
 use std::{collections::HashMap, sync::Arc};
 
-use sandgate_audit::{Event, Log};
+use sandgate_audit::{Event, Log, SessionEntry};
 use sandgate_model::{SandboxName, TenantName};
 use tokio::sync::mpsc;
 
@@ -23,23 +23,28 @@ pub(super) enum SessionEvent {
     Ended(EndReason),
 }
 
-type Found = (TenantName, Arc<Claim>);
+type FoundClaim = (TenantName, Arc<Claim>);
 
 pub(super) fn start(log: Arc<Log>) -> Observer {
     let (found, to_check) = mpsc::unbounded_channel();
     tokio::spawn(record_missing(log.clone(), to_check));
     Arc::new(move |tenant, claim, event| match event {
-        SessionEvent::Opened => record(&log, tenant, claim, None),
+        SessionEvent::Opened => log.event(Event::SessionOpened(entry(tenant, claim))),
         SessionEvent::Found => _ = found.send((tenant.clone(), claim.clone())),
         SessionEvent::WorkspaceReplaced { previous_id } => {
-            tracing::info!("workspace {previous_id} of tenant {tenant} was replaced");
+            let new = claim.workspace_id().map_or("", |id| id);
+            log.event(Event::WorkspaceReplaced { session: entry(tenant, claim), old: &previous_id, new });
         }
-        SessionEvent::Ended(reason) => record(&log, tenant, claim, Some(reason)),
+        // An SDK opens and ends its own claims, so the log has neither event for them.
+        SessionEvent::Ended(_) if claim.owner().is_none() => {}
+        SessionEvent::Ended(reason) => {
+            log.event(Event::SessionEnded { session: entry(tenant, claim), reason: reason.as_str() })
+        }
     })
 }
 
 /// Records the openings that the log lacks. All that wait together share one reading of it.
-async fn record_missing(log: Arc<Log>, mut to_check: mpsc::UnboundedReceiver<Found>) {
+async fn record_missing(log: Arc<Log>, mut to_check: mpsc::UnboundedReceiver<FoundClaim>) {
     let mut batch = Vec::new();
     while to_check.recv_many(&mut batch, usize::MAX).await > 0 {
         let since = batch.iter().map(|(_, claim)| claim.created).min();
@@ -50,26 +55,21 @@ async fn record_missing(log: Arc<Log>, mut to_check: mpsc::UnboundedReceiver<Fou
             if let Err(error) = log.each_opening(since, |uid| _ = missing.remove(uid)) {
                 tracing::warn!("cannot tell which sessions the audit log has, so some may be in it twice: {error}");
             }
-            missing.values().for_each(|(tenant, claim)| record(&log, tenant, claim, None));
+            missing.values().for_each(|(tenant, claim)| log.event(Event::SessionOpened(entry(tenant, claim))));
         };
         tokio::task::spawn_blocking(check).await.ok();
     }
 }
 
-fn record(log: &Log, tenant: &TenantName, claim: &Claim, end: Option<EndReason>) {
-    let Some(owner) = claim.owner() else { return };
-    let session = sandgate_audit::SessionEntry {
+fn entry<'a>(tenant: &'a TenantName, claim: &'a Claim) -> SessionEntry<'a> {
+    SessionEntry {
         tenant: tenant.as_str(),
-        issuer: Some(&owner.issuer),
-        subject: Some(&owner.subject),
+        issuer: claim.owner().map(|owner| &*owner.issuer),
+        subject: claim.owner().map(|owner| &*owner.subject),
         sandbox: claim.sandbox.as_ref().map(SandboxName::as_str),
-        session: owner.session.as_str(),
+        session: claim.session().unwrap_or_default(),
         scope: &claim.scope,
         claim: &claim.name,
         claim_uid: &claim.uid,
-    };
-    log.event(match end {
-        None => Event::SessionOpened(session),
-        Some(reason) => Event::SessionEnded { session, reason: reason.as_str() },
-    });
+    }
 }

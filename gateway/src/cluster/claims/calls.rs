@@ -17,7 +17,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Kubernetes aims to answer 99% of namespaced lists within five seconds, and at start all tenants list at once.
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 
-type Built = Result<http::Request<Vec<u8>>, request::Error>;
+pub(super) type Built = Result<http::Request<Vec<u8>>, request::Error>;
 
 /// `Display` is for callers, who have no business with the cluster's addresses; `detail` is for operators.
 #[derive(Debug, thiserror::Error)]
@@ -25,16 +25,16 @@ pub(super) enum CallError {
     #[error("the Kubernetes API server refused ({})", .0.message)]
     Refused(Box<Status>),
     #[error("the Kubernetes API server is unreachable")]
-    Broken(#[source] Box<kube::Error>),
+    Unreachable(#[source] Box<kube::Error>),
     #[error("the Kubernetes API server does not answer")]
-    Silent,
+    Timeout,
 }
 
 impl From<kube::Error> for CallError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused(status),
-            other => Self::Broken(Box::new(other)),
+            other => Self::Unreachable(Box::new(other)),
         }
     }
 }
@@ -70,24 +70,24 @@ impl From<CallError> for BackendError {
     }
 }
 
-pub(super) struct Calls {
+pub(super) struct ApiCalls {
     client: kube::Client,
-    turns: Semaphore,
-    /// Apart from `turns`, so that a relisting of every tenant holds up no request.
-    list_turns: Semaphore,
+    slots: Semaphore,
+    /// Apart from `slots`, so that a relisting of every tenant holds up no request.
+    list_slots: Semaphore,
 }
 
-impl Calls {
+impl ApiCalls {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, turns: Semaphore::new(IN_FLIGHT), list_turns: Semaphore::new(IN_FLIGHT) }
+        Self { client, slots: Semaphore::new(IN_FLIGHT), list_slots: Semaphore::new(IN_FLIGHT) }
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, CallError> {
-        self.in_turn(&self.turns, CALL_TIMEOUT, request).await
+        self.limited(&self.slots, CALL_TIMEOUT, request).await
     }
 
     pub async fn list<T: DeserializeOwned>(&self, request: Built) -> Result<T, CallError> {
-        self.in_turn(&self.list_turns, LIST_TIMEOUT, request).await
+        self.limited(&self.list_slots, LIST_TIMEOUT, request).await
     }
 
     pub async fn watch<T: Clone + DeserializeOwned>(
@@ -98,16 +98,16 @@ impl Calls {
         Ok(events.map(|event| event.map_err(CallError::from)))
     }
 
-    async fn in_turn<T: DeserializeOwned>(
+    async fn limited<T: DeserializeOwned>(
         &self,
-        turns: &Semaphore,
+        slots: &Semaphore,
         limit: Duration,
         request: Built,
     ) -> Result<T, CallError> {
         let call = async {
-            let _turn = turns.acquire().await;
+            let _slot = slots.acquire().await;
             self.client.request(request.map_err(kube::Error::BuildRequest)?).await
         };
-        Ok(timeout(limit, call).await.map_err(|_| CallError::Silent)??)
+        Ok(timeout(limit, call).await.map_err(|_| CallError::Timeout)??)
     }
 }

@@ -1,4 +1,4 @@
-//! Follows one tenant's claims and Sandboxes, within its namespace, so that a Role is enough.
+//! Follows one tenant's claims, Sandboxes and pods, within its namespace, so that a Role is enough.
 //!
 //! kube's `watcher` does not fit: it reconnects in silence, and routing by pod IP must know when the watch is down.
 
@@ -20,10 +20,11 @@ use tokio::{
 };
 
 use super::{
-    Claims,
-    calls::CallError,
+    ClusterClaims,
+    calls::{Built, CallError},
     join::{ByName, ClaimFacts, Join, SandboxFacts, Side},
-    wire::{ClaimObject, Metadata, ResourceVersion, SandboxObject},
+    pods::{POD_LABEL, PodFacts, PodIndex},
+    wire::{ClaimObject, Metadata, PodObject, ResourceVersion, SandboxObject},
 };
 use crate::{config::Tenant, session::Reporter};
 
@@ -35,11 +36,12 @@ const WATCH_GRACE: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-pub(super) async fn tenant(backend: &Claims, tenant: &Tenant, report: Reporter) {
+pub(super) async fn tenant(backend: &ClusterClaims, tenant: &Tenant, report: Reporter) {
     let follower = Follower { backend, tenant, join: Mutex::new(Join::new(report)), unlabelled: Notify::new() };
     tokio::join!(
         follower.follow::<ClaimObject>(backend.served.claims_of(tenant)),
         follower.follow::<SandboxObject>(backend.served.sandboxes_of(tenant)),
+        follower.follow::<PodObject>(backend.served.pods_of(tenant)),
         follower.label(),
     );
 }
@@ -52,9 +54,22 @@ trait Followed: Clone + DeserializeOwned {
     const SECONDS: u32;
 
     fn metadata(&self) -> &Metadata;
-    fn slim(self, tenant: &Tenant) -> Option<Self::Facts>;
+    fn into_facts(self, tenant: &Tenant) -> Option<Self::Facts>;
     fn listed(join: &mut Join, all: ByName<Self::Facts>, version: u64);
     fn changed(self, join: &mut Join, tenant: &Tenant, removed: bool);
+
+    fn list_request(from: &Request, params: &ListParams) -> Built {
+        from.list(params)
+    }
+
+    fn watch_request(from: &Request, params: WatchParams, version: &str) -> Built {
+        from.watch(&params, version)
+    }
+
+    /// Called when listing is forbidden. Returns whether sessions work without this resource.
+    fn do_without(_: &mut Join) -> bool {
+        false
+    }
 }
 
 impl Followed for ClaimObject {
@@ -67,7 +82,7 @@ impl Followed for ClaimObject {
         &self.metadata
     }
 
-    fn slim(self, tenant: &Tenant) -> Option<ClaimFacts> {
+    fn into_facts(self, tenant: &Tenant) -> Option<ClaimFacts> {
         Some(self.facts(tenant))
     }
 
@@ -91,7 +106,7 @@ impl Followed for SandboxObject {
         &self.metadata
     }
 
-    fn slim(self, _: &Tenant) -> Option<SandboxFacts> {
+    fn into_facts(self, _: &Tenant) -> Option<SandboxFacts> {
         self.facts()
     }
 
@@ -105,10 +120,48 @@ impl Followed for SandboxObject {
     }
 }
 
+impl Followed for PodObject {
+    type Facts = PodFacts;
+    const SIDE: Side = Side::Pods;
+    const NAME: &str = "pods";
+    const SECONDS: u32 = 60;
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn into_facts(self, _: &Tenant) -> Option<PodFacts> {
+        self.facts()
+    }
+
+    fn listed(join: &mut Join, all: ByName<PodFacts>, _: u64) {
+        join.list_pods(PodIndex::of(all.into_values().map(|pod| *pod)));
+    }
+
+    fn changed(self, join: &mut Join, _: &Tenant, removed: bool) {
+        self.facts().inspect(|pod| join.update_pod(pod, removed));
+    }
+
+    fn list_request(from: &Request, params: &ListParams) -> Built {
+        from.list_metadata(&params.clone().labels(POD_LABEL))
+    }
+
+    fn watch_request(from: &Request, params: WatchParams, version: &str) -> Built {
+        from.watch_metadata(&params.labels(POD_LABEL), version)
+    }
+
+    fn do_without(join: &mut Join) -> bool {
+        join.list_pods(PodIndex::Forbidden);
+        join.set_current(Side::Pods);
+        true
+    }
+}
+
 #[derive(Deserialize)]
-struct Page<T> {
+pub(super) struct Page<T> {
     metadata: PageMetadata,
-    items: Vec<T>,
+    /// An empty list of metadata has null here.
+    pub items: Option<Vec<T>>,
 }
 
 #[derive(Deserialize)]
@@ -120,7 +173,7 @@ struct PageMetadata {
 }
 
 struct Follower<'a> {
-    backend: &'a Claims,
+    backend: &'a ClusterClaims,
     tenant: &'a Tenant,
     join: Mutex<Join>,
     unlabelled: Notify,
@@ -129,11 +182,16 @@ struct Follower<'a> {
 impl Follower<'_> {
     /// After any failure it lists afresh: a resumed watch gives no sign of when it has caught up.
     async fn follow<T: Followed>(&self, from: Request) {
-        let (mut pause, mut warned) = (FIRST_PAUSE, false);
+        let mut pause = FIRST_PAUSE;
+        let mut warned = false;
         let what = format!("{} in namespace {}", T::NAME, self.tenant.namespace);
         loop {
+            let mut optional = false;
             let error = match self.list::<T>(&from).await {
-                Err(error) => error,
+                Err(error) => {
+                    optional = error.code() == Some(403) && T::do_without(&mut self.join.lock());
+                    error
+                }
                 Ok(mut version) => loop {
                     // A server that ends watches at once must not make this spin.
                     let earliest = Instant::now() + FIRST_PAUSE;
@@ -147,9 +205,16 @@ impl Follower<'_> {
                     sleep_until(earliest).await;
                 },
             };
-            self.join.lock().set_stale(T::SIDE, error.to_string());
+            if !optional {
+                self.join.lock().set_stale(T::SIDE, error.to_string());
+            }
             if error.code() != Some(410) && !std::mem::replace(&mut warned, true) {
-                tracing::warn!("cannot watch {what}, and will keep trying: {}", error.detail());
+                let plan = if optional {
+                    "so a replaced pod is noticed only by its new address"
+                } else {
+                    "and will keep trying"
+                };
+                tracing::warn!("cannot watch {what}, {plan}: {}", error.detail());
             }
             sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
@@ -157,11 +222,12 @@ impl Follower<'_> {
     }
 
     async fn list<T: Followed>(&self, from: &Request) -> Result<u64, CallError> {
-        let (mut all, mut params) = (ByName::default(), ListParams::default().limit(PAGE));
+        let mut all = ByName::default();
+        let mut params = ListParams::default().limit(PAGE);
         loop {
-            let Page::<T> { metadata, items } = self.backend.calls.list(from.list(&params)).await?;
-            let slim = |item: T| Some((item.metadata().name.clone(), Box::new(item.slim(self.tenant)?)));
-            all.extend(items.into_iter().filter_map(slim));
+            let Page::<T> { metadata, items } = self.backend.calls.list(T::list_request(from, &params)).await?;
+            let to_facts = |item: T| Some((item.metadata().name.clone(), Box::new(item.into_facts(self.tenant)?)));
+            all.extend(items.into_iter().flatten().filter_map(to_facts));
             if metadata.r#continue.is_empty() {
                 self.update(|join| T::listed(join, all, metadata.resource_version.0));
                 return Ok(metadata.resource_version.0);
@@ -172,9 +238,9 @@ impl Follower<'_> {
 
     /// One watch, to its end.
     async fn watch<T: Followed>(&self, from: &Request, version: &mut u64) -> Result<(), CallError> {
-        let request = from.watch(&WatchParams::default().timeout(T::SECONDS), &version.to_string());
+        let request = T::watch_request(from, WatchParams::default().timeout(T::SECONDS), &version.to_string());
         let started = timeout(WATCH_GRACE, self.backend.calls.watch::<T>(request)).await;
-        let mut events = pin!(started.map_err(|_| CallError::Silent)??);
+        let mut events = pin!(started.map_err(|_| CallError::Timeout)??);
         self.join.lock().set_current(T::SIDE);
         let watching = async {
             while let Some(event) = events.try_next().await? {
@@ -192,7 +258,7 @@ impl Follower<'_> {
             }
             Ok(())
         };
-        timeout(Duration::from_secs(T::SECONDS.into()) + WATCH_GRACE, watching).await.map_err(|_| CallError::Silent)?
+        timeout(Duration::from_secs(T::SECONDS.into()) + WATCH_GRACE, watching).await.map_err(|_| CallError::Timeout)?
     }
 
     fn update(&self, change: impl FnOnce(&mut Join)) {
@@ -205,7 +271,8 @@ impl Follower<'_> {
 
     /// Copies claims' labels to their Sandboxes, which the controller does not do.
     async fn label(&self) {
-        let (sandboxes, mut warned) = (self.backend.served.sandboxes_of(self.tenant), false);
+        let sandboxes = self.backend.served.sandboxes_of(self.tenant);
+        let mut warned = false;
         loop {
             let next = self.join.lock().next_labelling();
             let Some((name, patch)) = next else {

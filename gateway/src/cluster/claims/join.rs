@@ -5,6 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use foldhash::{HashMap, HashSet};
 use serde_json::{Map, Value, json};
 
+use super::pods::{PodFacts, PodIndex};
 use crate::session::{Claim, ClaimChange, ClaimState, PodIdentity, Reporter};
 
 /// Labels as `key=value,` each: a fifth of a map's size, and one is kept for every claim. No label holds `=` or `,`.
@@ -39,6 +40,7 @@ pub(super) struct SandboxFacts {
     pub claim_uid: Arc<str>,
     pub state: ClaimState,
     pub addresses: Box<[IpAddr]>,
+    pub pod_selector: Option<Box<str>>,
     /// `None` once it is known to have its claim's labels.
     pub unchecked_labels: Option<LabelList>,
 }
@@ -49,20 +51,28 @@ impl ClaimFacts {
             && self.claim.sandbox.as_ref().is_some_and(|it| *it.as_str() == *sandbox.name)
     }
 
-    /// The claim, ready only if its own Sandbox is too: its status is a copy, and can be behind.
-    pub fn with(&self, sandbox: Option<&SandboxFacts>) -> Claim {
+    /// The claim as it is when its Sandbox is not known.
+    pub fn alone(&self) -> Claim {
+        self.with(None, &PodIndex::Forbidden)
+    }
+
+    /// The claim, ready only if its own Sandbox and pod are too. Its status is a copy, which can be out of date.
+    pub fn with(&self, sandbox: Option<&SandboxFacts>, pods: &PodIndex) -> Claim {
         let mut claim = self.claim.clone();
-        if matches!(claim.state, ClaimState::Ready { .. }) {
-            claim.state = match sandbox.filter(|sandbox| self.holds(sandbox)).map(|sandbox| &sandbox.state) {
-                None | Some(ClaimState::Terminating) => ClaimState::Pending("its Sandbox is missing".into()),
-                Some(state) => state.clone(),
-            };
+        if !matches!(claim.state, ClaimState::Ready { .. }) {
+            return claim;
         }
-        if let (ClaimState::Ready { .. }, Some(sandbox)) = (&claim.state, sandbox) {
-            let pod_key = sandbox.addresses.first().map(ToString::to_string).unwrap_or_default();
-            claim.pod = Some(
-                PodIdentity::of_sandbox(&claim.uid, sandbox.uid.clone(), &pod_key, sandbox.addresses.clone()).into(),
-            );
+        let Some(sandbox) = sandbox.filter(|it| self.holds(it) && it.state != ClaimState::Terminating) else {
+            return Claim { state: ClaimState::Pending("its Sandbox is missing".into()), ..claim };
+        };
+        claim.state = sandbox.state.clone();
+        if matches!(claim.state, ClaimState::Ready { .. }) {
+            let identify =
+                |key: String| PodIdentity::of_sandbox(&claim.uid, sandbox.uid.clone(), &key, sandbox.addresses.clone());
+            claim.pod = pods.pod_key(sandbox).map(identify).map(Arc::new);
+            if claim.pod.is_none() {
+                claim.state = ClaimState::Pending("its pod is being replaced".into());
+            }
         }
         claim
     }
@@ -72,17 +82,20 @@ impl ClaimFacts {
 pub(super) enum Side {
     Claims,
     Sandboxes,
+    Pods,
 }
 
-/// What one tenant's two watches have shown. It reports each change that follows from either.
+/// What one tenant's watches have shown. It reports each change that follows from any of them.
 pub(super) struct Join {
     report: Reporter,
     claims: ByName<ClaimFacts>,
     sandboxes: ByName<SandboxFacts>,
-    /// The version of the claims; with `sandboxes_listed`, whether reports have begun.
+    /// `None` until the pods have been listed.
+    pods: Option<PodIndex>,
+    /// The version of the claims. Reports begin when claims, Sandboxes and pods have all been listed.
     version: Option<u64>,
     sandboxes_listed: bool,
-    current: [bool; 2],
+    current: [bool; 3],
     /// Sandboxes that lack some of their claims' labels.
     unlabelled: HashSet<Arc<str>>,
 }
@@ -93,9 +106,10 @@ impl Join {
             report,
             claims: HashMap::default(),
             sandboxes: HashMap::default(),
+            pods: None,
             version: None,
             sandboxes_listed: false,
-            current: [false; 2],
+            current: [false; 3],
             unlabelled: HashSet::default(),
         }
     }
@@ -112,6 +126,22 @@ impl Join {
         self.report_all();
     }
 
+    pub fn list_pods(&mut self, pods: PodIndex) {
+        let unchanged = matches!((&self.pods, &pods), (Some(PodIndex::Forbidden), PodIndex::Forbidden));
+        self.pods = Some(pods);
+        if !unchanged {
+            self.report_all();
+        }
+    }
+
+    pub fn update_pod(&mut self, pod: &PodFacts, removed: bool) {
+        if self.pods.as_mut().is_some_and(|pods| pods.update(pod, removed))
+            && let Some(claim) = self.sandboxes.get(&pod.sandbox).map(|sandbox| sandbox.claim.clone())
+        {
+            self.report_one(&claim);
+        }
+    }
+
     pub fn put_claim(&mut self, facts: ClaimFacts) {
         let name = facts.claim.name.clone();
         self.version = Some(facts.claim.version);
@@ -122,7 +152,7 @@ impl Join {
     pub fn remove_claim(&mut self, facts: ClaimFacts) {
         self.version = Some(facts.claim.version);
         self.claims.remove(&facts.claim.name);
-        if self.sandboxes_listed {
+        if self.sandboxes_listed && self.pods.is_some() {
             (self.report)(ClaimChange::Removed(facts.claim));
         }
     }
@@ -145,7 +175,7 @@ impl Join {
 
     pub fn set_current(&mut self, side: Side) {
         let was_current = std::mem::replace(&mut self.current[side as usize], true);
-        if !was_current && self.current == [true; 2] {
+        if !was_current && self.current == [true; 3] {
             (self.report)(ClaimChange::Current);
         }
     }
@@ -182,25 +212,32 @@ impl Join {
 
     fn report_all(&mut self) {
         let Some(version) = self.version.filter(|_| self.sandboxes_listed) else { return };
-        let Self { claims, sandboxes, unlabelled, .. } = self;
-        let claims = claims.values().map(|facts| pair(facts, sandboxes, unlabelled)).collect();
+        let Self { claims, sandboxes, pods: Some(pods), unlabelled, .. } = self else { return };
+        let claims = claims.values().map(|facts| pair(facts, sandboxes, pods, unlabelled)).collect();
         (self.report)(ClaimChange::Listed { claims, version });
     }
 
     fn report_one(&mut self, claim: &str) {
-        if let Some(facts) = self.claims.get(claim).filter(|_| self.sandboxes_listed) {
-            (self.report)(ClaimChange::Changed(pair(facts, &mut self.sandboxes, &mut self.unlabelled)));
+        if let Some(facts) = self.claims.get(claim).filter(|_| self.sandboxes_listed)
+            && let Some(pods) = &self.pods
+        {
+            (self.report)(ClaimChange::Changed(pair(facts, &mut self.sandboxes, pods, &mut self.unlabelled)));
         }
     }
 }
 
 /// The claim with its Sandbox, which is noted if it lacks labels.
-fn pair(facts: &ClaimFacts, sandboxes: &mut ByName<SandboxFacts>, unlabelled: &mut HashSet<Arc<str>>) -> Claim {
+fn pair(
+    facts: &ClaimFacts,
+    sandboxes: &mut ByName<SandboxFacts>,
+    pods: &PodIndex,
+    unlabelled: &mut HashSet<Arc<str>>,
+) -> Claim {
     let sandbox = facts.claim.sandbox.as_ref().and_then(|name| sandboxes.get_mut(name.as_str()));
-    let Some(sandbox) = sandbox.filter(|sandbox| facts.holds(sandbox)) else { return facts.with(None) };
+    let Some(sandbox) = sandbox.filter(|sandbox| facts.holds(sandbox)) else { return facts.alone() };
     sandbox.unchecked_labels.take_if(|has| facts.labels.iter().all(|label| has.iter().any(|it| it == label)));
     if sandbox.unchecked_labels.is_some() {
         unlabelled.insert(sandbox.name.clone());
     }
-    facts.with(Some(sandbox))
+    facts.with(Some(sandbox), pods)
 }

@@ -1,8 +1,10 @@
 //! Sandboxes as SandboxClaims.
 
 mod calls;
+mod clock;
 mod follow;
 mod join;
+mod pods;
 mod served;
 #[cfg(test)]
 mod tests;
@@ -12,16 +14,19 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use sandgate_model::Marks;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 pub use served::{DiscoveryError, Served, Version};
 
 use self::{
-    calls::{CallError, Calls},
+    calls::{ApiCalls, CallError},
+    clock::ClusterClock,
+    follow::Page,
     join::{ClaimFacts, SandboxFacts},
-    wire::{ClaimObject, SandboxObject},
+    pods::PodIndex,
+    wire::{ClaimObject, PodObject, SandboxObject},
 };
 use super::Cluster;
 use crate::{
@@ -33,15 +38,18 @@ use crate::{
 pub async fn backend(cluster: &Cluster) -> Result<Arc<dyn Backend>, DiscoveryError> {
     let served = Served::discover(cluster).await?;
     tracing::info!("making SandboxClaims as {}", served.claims.as_str());
-    Ok(Arc::new(Claims { calls: Calls::new(cluster.client()), served }))
+    let clock = Arc::new(ClusterClock::default());
+    let calls = ApiCalls::new(clock.clone().observing(cluster.client()));
+    Ok(Arc::new(ClusterClaims { calls, served, clock }))
 }
 
-struct Claims {
-    calls: Calls,
+struct ClusterClaims {
+    calls: ApiCalls,
     served: Served,
+    clock: Arc<ClusterClock>,
 }
 
-impl Claims {
+impl ClusterClaims {
     async fn read<T: DeserializeOwned>(&self, from: kube::core::Request, name: &str) -> Result<Option<T>, CallError> {
         match self.calls.send(from.get(name, &GetParams::default())).await {
             Err(error) if error.is_absent() => Ok(None),
@@ -66,10 +74,33 @@ impl Claims {
         let object: Option<SandboxObject> = self.read(self.served.sandboxes_of(tenant), name).await?;
         Ok(object.and_then(SandboxObject::facts))
     }
+
+    /// Joins a claim with its Sandbox, and reads the Sandbox's pod if it has one.
+    async fn join(
+        &self,
+        tenant: &Tenant,
+        claim: &ClaimFacts,
+        sandbox: Option<&SandboxFacts>,
+    ) -> Result<Claim, CallError> {
+        let mut pods = PodIndex::of([]);
+        if let Some(selector) = sandbox.and_then(|sandbox| sandbox.pod_selector.as_deref()) {
+            let request = self.served.pods_of(tenant).list_metadata(&ListParams::default().labels(selector));
+            pods = match self.calls.send::<Page<PodObject>>(request).await {
+                Ok(page) => PodIndex::of(page.items.into_iter().flatten().filter_map(PodObject::facts)),
+                Err(error) if error.code() == Some(403) => PodIndex::Forbidden,
+                Err(error) => return Err(error),
+            };
+        }
+        Ok(claim.with(sandbox, &pods))
+    }
 }
 
 #[async_trait]
-impl Backend for Claims {
+impl Backend for ClusterClaims {
+    fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
     async fn watch(&self, tenant: &Tenant, report: Reporter) {
         follow::tenant(self, tenant, report).await;
     }
@@ -77,19 +108,21 @@ impl Backend for Claims {
     async fn create(&self, tenant: &Tenant, claim: &NewClaim) -> Result<Claim, BackendError> {
         let body = wire::new_claim(self.served.claims, tenant, claim).to_string().into_bytes();
         let request = self.served.claims_of(tenant).create(&PostParams::default(), body);
-        Ok(self.calls.send::<ClaimObject>(request).await?.facts(tenant).with(None))
+        Ok(self.calls.send::<ClaimObject>(request).await?.facts(tenant).alone())
     }
 
     async fn get(&self, tenant: &Tenant, key: ClaimKey<'_>) -> Result<Option<Claim>, BackendError> {
         match key {
             ClaimKey::Name(name) => {
                 let Some(facts) = self.read_claim(tenant, name).await? else { return Ok(None) };
-                let Some(sandbox) = &facts.claim.sandbox else { return Ok(Some(facts.with(None))) };
-                Ok(Some(facts.with(self.read_sandbox(tenant, sandbox.as_str()).await?.as_ref())))
+                let Some(sandbox) = &facts.claim.sandbox else { return Ok(Some(facts.alone())) };
+                let sandbox = self.read_sandbox(tenant, sandbox.as_str()).await?;
+                Ok(Some(self.join(tenant, &facts, sandbox.as_ref()).await?))
             }
             ClaimKey::Sandbox(name) => {
                 let Some(sandbox) = self.read_sandbox(tenant, name.as_str()).await? else { return Ok(None) };
-                Ok(self.read_claim(tenant, &sandbox.claim).await?.map(|facts| facts.with(Some(&sandbox))))
+                let Some(facts) = self.read_claim(tenant, &sandbox.claim).await? else { return Ok(None) };
+                Ok(Some(self.join(tenant, &facts, Some(&sandbox)).await?))
             }
         }
     }

@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::core::Request;
 use sha2::{Digest, Sha256};
 
-use super::calls::Calls;
+use super::calls::ApiCalls;
 use crate::{cluster::Cluster, config::Tenant};
 
 pub(super) struct Resource {
@@ -16,7 +16,7 @@ pub(super) struct Resource {
 
 pub(super) const CLAIMS: Resource =
     Resource { group: "extensions.agents.x-k8s.io", kind: "SandboxClaim", plural: "sandboxclaims" };
-const SANDBOXES: Resource = Resource { group: "agents.x-k8s.io", kind: "Sandbox", plural: "sandboxes" };
+pub(super) const SANDBOXES: Resource = Resource { group: "agents.x-k8s.io", kind: "Sandbox", plural: "sandboxes" };
 
 const INSTALL: &str = "\
 Install agent-sandbox with its extensions:
@@ -57,13 +57,17 @@ pub enum DiscoveryError {
 
 impl Served {
     pub async fn discover(cluster: &Cluster) -> Result<Self, DiscoveryError> {
-        let calls = Calls::new(cluster.client());
+        let calls = ApiCalls::new(cluster.client());
         let (claims, sandboxes) = tokio::join!(CLAIMS.version(&calls), SANDBOXES.version(&calls));
         Ok(Self { claims: claims?, sandboxes: sandboxes? })
     }
 
     pub(super) fn claims_of(&self, tenant: &Tenant) -> Request {
         CLAIMS.of(self.claims, tenant)
+    }
+
+    pub(super) fn pods_of(&self, tenant: &Tenant) -> Request {
+        Request::new(format!("/api/v1/namespaces/{}/pods", tenant.namespace))
     }
 
     pub(super) fn sandboxes_of(&self, tenant: &Tenant) -> Request {
@@ -79,7 +83,7 @@ impl Resource {
 
     /// The version in which objects are stored, since any other works only through a conversion webhook that may
     /// be absent. Discovery gives it away as a hash, and needs no right to read CRDs.
-    async fn version(&self, calls: &Calls) -> Result<Version, DiscoveryError> {
+    async fn version(&self, calls: &ApiCalls) -> Result<Version, DiscoveryError> {
         let mut newest = None;
         for version in [Version::V1beta1, Version::V1alpha1] {
             let request = http::Request::get(format!("/apis/{}/{}", self.group, version.as_str())).body(Vec::new());

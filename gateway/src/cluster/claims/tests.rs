@@ -6,8 +6,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
-    calls::{Calls, IN_FLIGHT},
+    calls::{ApiCalls, IN_FLIGHT},
     join::{ByName, ClaimFacts, Join, SandboxFacts, Side},
+    pods::{PodFacts, PodIndex},
     wire::{ClaimObject, SandboxObject},
 };
 use crate::{
@@ -66,7 +67,9 @@ fn a_long_message_is_cut() {
 
 #[test]
 fn a_claim_is_ready_only_with_a_ready_sandbox_that_it_controls() {
-    let state = |edit: fn(&mut Value)| claim("DependenciesReady", |_| {}).with(sandbox(edit).as_ref()).state;
+    let state = |edit: fn(&mut Value)| {
+        claim("DependenciesReady", |_| {}).with(sandbox(edit).as_ref(), &PodIndex::Forbidden).state
+    };
     assert_eq!(state(|_| {}), ClaimState::Ready { pod_ip: None });
     assert_eq!(state(|it| it["status"]["service"] = json!("")), ClaimState::Ready { pod_ip: "192.0.2.7".parse().ok() });
     let spoilers: [fn(&mut Value); 5] = [
@@ -102,7 +105,7 @@ fn a_damaged_session_annotation_opens_the_sandbox_to_nobody() {
 }
 
 #[test]
-fn nothing_is_reported_before_both_listings_nor_current_before_both_watches() {
+fn nothing_is_reported_before_all_listings_nor_current_before_all_watches() {
     let reports = Arc::new(Mutex::new(Vec::new()));
     let seen = reports.clone();
     let mut join = Join::new(Arc::new(move |change| seen.lock().push(change)));
@@ -112,6 +115,9 @@ fn nothing_is_reported_before_both_listings_nor_current_before_both_watches() {
     assert!(reports.lock().is_empty());
     join.list_sandboxes(ByName::default());
     join.set_current(Side::Sandboxes);
+    assert!(reports.lock().is_empty());
+    join.list_pods(PodIndex::Forbidden);
+    join.set_current(Side::Pods);
     assert!(
         matches!(&reports.lock()[..], [ClaimChange::Listed { claims, version: 7 }, ClaimChange::Current] if claims.len() == 1)
     );
@@ -124,6 +130,7 @@ fn a_sandbox_is_labelled_once_and_only_if_it_lacks_a_label() {
         let mut join = Join::new(Arc::new(|_| {}));
         join.put_claim(claim("DependenciesReady", |it| it["metadata"]["labels"] = labels.clone()));
         join.list_sandboxes(ByName::default());
+        join.list_pods(PodIndex::Forbidden);
         let mut sent = Vec::new();
         for _ in 0..3 {
             join.set_sandbox("box", sandbox(|it| it["metadata"]["labels"] = has.clone()));
@@ -131,6 +138,34 @@ fn a_sandbox_is_labelled_once_and_only_if_it_lacks_a_label() {
         }
         assert_eq!(sent, vec![json!({ "metadata": { "uid": "box", "labels": labels } }); patches]);
     }
+}
+
+#[test]
+fn a_workspace_follows_the_pod_or_else_its_address() {
+    let pod =
+        |uid: &str| PodFacts { uid: uid.into(), sandbox: "box".into(), sandbox_uid: "box".into(), terminating: false };
+    let workspace = |address: &str, pods: PodIndex| {
+        let sandbox = sandbox(|it| {
+            it["status"]["selector"] = json!("hash=1");
+            it["status"]["podIPs"] = json!([address]);
+        });
+        claim("DependenciesReady", |_| {}).with(sandbox.as_ref(), &pods).workspace_id().cloned()
+    };
+    let first = workspace("192.0.2.1", PodIndex::of([pod("a")])).unwrap();
+    assert_eq!(workspace("192.0.2.2", PodIndex::of([pod("a")])).unwrap(), first);
+    assert_ne!(workspace("192.0.2.1", PodIndex::of([pod("b")])).unwrap(), first);
+    assert_eq!(workspace("192.0.2.1", PodIndex::of([PodFacts { terminating: true, ..pod("a") }])), None);
+    assert_eq!(workspace("192.0.2.1", PodIndex::of([pod("a"), pod("b")])), None);
+    assert_ne!(workspace("192.0.2.1", PodIndex::Forbidden), workspace("192.0.2.2", PodIndex::Forbidden));
+}
+
+#[test]
+fn a_claim_with_damaged_marks_has_failed() {
+    let with_marks = |marks: &str| {
+        claim("DependenciesReady", |it| it["metadata"]["annotations"] = json!({ "sandgate.dev/marks": marks })).claim
+    };
+    assert!(!with_marks(r#"{"platform/a": {"b": "c"}}"#).marks().is_empty());
+    assert!(matches!(with_marks("{").state, ClaimState::Failed(_)));
 }
 
 /// An API server that answers each request with an empty list, after `delay`.
@@ -145,7 +180,7 @@ fn slow(delay: Duration) -> kube::Client {
 #[tokio::test(start_paused = true)]
 async fn calls_past_the_limit_wait_their_turn() {
     for (count, seconds) in [(IN_FLIGHT, 1), (IN_FLIGHT + 1, 2)] {
-        let (calls, started) = (Calls::new(slow(Duration::from_secs(1))), tokio::time::Instant::now());
+        let (calls, started) = (ApiCalls::new(slow(Duration::from_secs(1))), tokio::time::Instant::now());
         try_join_all((0..count).map(|_| calls.send::<Value>(Ok(http::Request::default())))).await.unwrap();
         assert_eq!(started.elapsed().as_secs(), seconds);
     }
@@ -155,10 +190,10 @@ async fn calls_past_the_limit_wait_their_turn() {
 async fn each_kind_of_call_has_its_time() {
     let cluster = |delay| Cluster { client: slow(delay), namespace: "default".into() };
     for (delay, in_time) in around(10.0) {
-        assert_eq!(Calls::new(slow(delay)).send::<Value>(Ok(http::Request::default())).await.is_ok(), in_time);
+        assert_eq!(ApiCalls::new(slow(delay)).send::<Value>(Ok(http::Request::default())).await.is_ok(), in_time);
     }
     for (delay, in_time) in around(60.0) {
-        assert_eq!(Calls::new(slow(delay)).list::<Value>(Ok(http::Request::default())).await.is_ok(), in_time);
+        assert_eq!(ApiCalls::new(slow(delay)).list::<Value>(Ok(http::Request::default())).await.is_ok(), in_time);
     }
     for (delay, in_time) in around(30.0) {
         let tenant = Tenant::named(&"acme".parse().unwrap());

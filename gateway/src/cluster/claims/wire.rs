@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, net::IpAddr, num::ParseIntError, sync::Arc};
 
 use jiff::Timestamp;
 use sandgate_model::{Marks, ScopeValues, SessionId};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
     join::{ClaimFacts, LabelList, SandboxFacts},
-    served::{CLAIMS, Version},
+    pods::PodFacts,
+    served::{CLAIMS, SANDBOXES, Version},
 };
 use crate::{
     config::Tenant,
@@ -54,6 +55,8 @@ pub(super) struct Object<Spec, Status> {
 }
 
 pub(super) type ClaimObject = Object<ClaimSpec, ClaimStatus>;
+/// Only its metadata is requested.
+pub(super) type PodObject = Object<IgnoredAny, IgnoredAny>;
 pub(super) type SandboxObject = Object<SandboxSpec, SandboxStatus>;
 
 #[derive(Clone, Deserialize)]
@@ -140,6 +143,8 @@ pub(super) struct SandboxSpec {
 pub(super) struct SandboxStatus {
     conditions: Vec<Condition>,
     service: String,
+    /// Selects its pod.
+    selector: String,
     #[serde(rename = "podIPs")]
     pod_ips: Vec<String>,
 }
@@ -242,12 +247,31 @@ impl SandboxObject {
         }
         let Metadata { name, uid, labels, owner_references, .. } = self.metadata;
         let owner = owner_references.into_iter().find(|owner| owner.controller && owner.kind == CLAIMS.kind)?;
+        let pod_selector = (!self.status.selector.is_empty()).then(|| self.status.selector.into());
         let unchecked_labels = Some(label_list(&labels, |_| true));
-        Some(SandboxFacts { name, uid, claim: owner.name, claim_uid: owner.uid, state, addresses, unchecked_labels })
+        Some(SandboxFacts {
+            name,
+            uid,
+            claim: owner.name,
+            claim_uid: owner.uid,
+            state,
+            addresses,
+            pod_selector,
+            unchecked_labels,
+        })
     }
 }
 
-/// The claim is whole from birth, so a gateway that dies after this one call leaves nothing without an expiry.
+impl PodObject {
+    /// `None` for a pod that no Sandbox controls.
+    pub fn facts(self) -> Option<PodFacts> {
+        let Metadata { uid, deletion_timestamp, owner_references, .. } = self.metadata;
+        let owner = owner_references.into_iter().find(|owner| owner.controller && owner.kind == SANDBOXES.kind)?;
+        Some(PodFacts { uid, sandbox: owner.name, sandbox_uid: owner.uid, terminating: deletion_timestamp.is_some() })
+    }
+}
+
+/// The claim is created complete, so a gateway that dies after this one call leaves nothing without an expiry.
 pub(super) fn new_claim(version: Version, tenant: &Tenant, claim: &NewClaim) -> Value {
     let Owner { issuer, subject, session: id } = claim.owner.clone();
     let scope = claim.scope.clone();

@@ -109,8 +109,11 @@ impl Limiter {
     }
 
     async fn watch_memory(&self) {
+        if !self.isolated {
+            return;
+        }
         let limit = self.limits.memory_bytes;
-        while self.isolated {
+        loop {
             match usage::largest_process_over(limit.get()) {
                 Some(process) => {
                     self.note_kill(format!(

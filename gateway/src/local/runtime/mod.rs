@@ -11,7 +11,6 @@ use std::{
 };
 
 use http::{Method, StatusCode};
-use http_body_util::BodyExt;
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use percent_encoding::percent_decode_str;
@@ -84,9 +83,6 @@ async fn route(runtime: Arc<SandboxRuntime>, request: Request) -> Result<Respons
     match (request.method(), endpoint) {
         (&Method::POST, "execute") => execute::handle(runtime, request).await,
         (&Method::POST, "upload") if runtime.limiter.is_full().await => {
-            // A response that comes before the end of the body would be lost with the reset stream.
-            let mut body = request.into_body();
-            while let Some(Ok(_)) = body.frame().await {}
             Err(EndpointError(StatusCode::INSUFFICIENT_STORAGE, runtime.limiter.full_message()))
         }
         (&Method::POST, "upload") => files::upload(&runtime.tmp, request).await,

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
+use sandgate_model::ScopeSource;
 
 use super::{Fixture, memory::READY, sandbox, session};
 use crate::{
@@ -119,5 +120,22 @@ async fn direct_reads_are_made_up_to_their_limit_and_no_further() {
         let answers = join_all((0..asked).map(|n| fixture.lease(sandbox(&format!("unknown-{n}"))))).await;
         assert!(answers.iter().all(|answer| matches!(answer, Err(Refusal::NotFound(_)))));
         assert!(reads.contains(&fixture.backend.count("get")));
+    }
+}
+
+#[tokio::test]
+async fn a_value_from_the_claim_is_trusted_only_if_the_caller_may_assert_its_key() {
+    let fixture = Fixture::with(|tenant| tenant.scope.headers = vec!["user".into()]).await;
+    let owner = fixture.scoped(&[("org", "ops"), ("user", "alice")]);
+    owner.visit("a").await.unwrap();
+    let labelled = Claim { scope: owner.caller.scope.values().into(), ..clients_claim("claim", "box", READY) };
+    fixture.backend.store.lock().put(labelled);
+    for target in [session("a"), sandbox("box")] {
+        let sources = async |asking: &Fixture| {
+            let resolved = asking.sessions.resolve(&asking.caller, &target).await.unwrap();
+            resolved.scope().iter().map(|(_, _, source)| source).collect::<Vec<_>>()
+        };
+        assert_eq!(sources(&fixture).await, [ScopeSource::Sandbox, ScopeSource::TrustedSandbox]);
+        assert_eq!(sources(&owner).await, [ScopeSource::Credential; 2]);
     }
 }

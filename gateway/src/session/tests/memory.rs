@@ -30,7 +30,7 @@ pub struct Store {
     pub initial_state: Option<ClaimState>,
     /// Reports collect here while it is set.
     pub lag: Option<Vec<ClaimChange>>,
-    version: u64,
+    pub version: u64,
     report: Option<Reporter>,
 }
 
@@ -93,6 +93,7 @@ impl Memory {
 impl Backend for Memory {
     async fn watch(&self, _: &Tenant, report: Reporter) {
         let mut store = self.store.lock();
+        store.lag = None;
         report(ClaimChange::Listed { claims: store.claims.values().cloned().collect(), version: store.version });
         report(ClaimChange::Current);
         store.report = Some(report);
@@ -104,9 +105,10 @@ impl Backend for Memory {
         if store.claims.contains_key(&new.name) {
             return Err(BackendError::Conflict);
         }
+        let uid: Arc<str> = format!("uid-{}", fastrand::u64(..)).into();
         let claim = Claim {
             name: new.name.clone(),
-            uid: format!("uid-{}", store.version).into(),
+            uid: uid.clone(),
             version: 0,
             creator: new.creator(),
             scope: new.scope.clone(),
@@ -114,7 +116,7 @@ impl Backend for Memory {
             expires: Some(new.expires),
             sandbox: new.name.parse().ok(),
             state: store.initial_state.clone().unwrap_or(READY),
-            pod: Some(PodIdentity::permanent(format!("uid-{}", store.version).into()).into()),
+            pod: Some(PodIdentity::permanent(uid).into()),
             marks: None,
         };
         Ok(store.put(claim))

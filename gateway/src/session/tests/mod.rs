@@ -3,7 +3,10 @@
 mod access;
 mod lifecycle;
 mod limits;
+mod marks;
 pub mod memory;
+mod restore;
+mod workspace;
 
 use std::{sync::Arc, time::Duration};
 
@@ -35,18 +38,19 @@ impl Fixture {
     async fn with(adjust: impl FnOnce(&mut Tenant)) -> Self {
         let mut tenant = Tenant::named(&"acme".parse().unwrap());
         adjust(&mut tenant);
-        let (backend, events) = (Arc::new(Memory::default()), Arc::new(Mutex::new(Vec::new())));
+        let backend = Arc::new(Memory::default());
+        let events = Arc::new(Mutex::new(Vec::new()));
         let seen = events.clone();
         let sessions =
             Sessions::observed(backend.clone(), "gate-0".into(), Arc::new(move |_, _, it| seen.lock().push(it)));
-        let (tenant, scope) = (Arc::new(tenant), Arc::default());
+        let tenant = Arc::new(tenant);
         sessions.set_tenants(std::slice::from_ref(&tenant));
         until(|| sessions.is_ready()).await;
         let caller = Caller {
             tenant,
             principal: Principal { issuer: "corp".into(), subject: "agent".into(), credential: None },
             role: Role::Agent,
-            scope,
+            scope: Arc::default(),
         };
         Self { backend, sessions, caller, events }
     }
