@@ -5,7 +5,7 @@
 use std::{
     mem,
     pin::Pin,
-    sync::{Arc, atomic::Ordering, mpsc},
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -17,7 +17,7 @@ use tokio::{
 use super::{
     log::LogState,
     refusal_limit,
-    writer::{Batch, WriteJob},
+    writer::{Batch, WriteJob, WriterHandle},
 };
 
 /// How long a record that no request waits for stays queued, so that it can share a write.
@@ -26,7 +26,7 @@ const LINGER: Duration = Duration::from_millis(5);
 /// A write that takes this long is a stall. It is well above a busy disk's pauses, and well below any SDK's timeout.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(super) async fn run(state: Arc<LogState>, writer: mpsc::Sender<WriteJob>) {
+pub(super) async fn run(state: Arc<LogState>, writer: WriterHandle) {
     let mut batch = Batch::default();
     let mut waiters = Vec::new();
     let mut schedule = Schedule::new();
@@ -40,7 +40,7 @@ pub(super) async fn run(state: Arc<LogState>, writer: mpsc::Sender<WriteJob>) {
             queue.sealed
         };
         let (done, written) = oneshot::channel();
-        let _ = writer.send(WriteJob { batch, seal, done });
+        writer.send(WriteJob { batch, seal, done });
         let Some(emptied) = wait(&state, written, &mut waiters).await else {
             return tracing::error!("the audit log's writer has stopped; every request will be refused");
         };
@@ -103,7 +103,7 @@ async fn wait(
         biased;
         Ok(batch) = &mut written => return Some(batch),
         _ = failing.wait_for(|failing| *failing) => {}
-        () = sleep(WRITE_TIMEOUT) => tracing::error!("the audit log's sink is blocked; requests are refused until it moves"),
+        () = sleep(WRITE_TIMEOUT) => tracing::error!("the audit log's file or stdout is blocked; requests are refused until it can be written"),
     }
     {
         let mut queue = state.queue.lock();

@@ -352,7 +352,15 @@ impl<'a> Encoder<'a> {
 
     /// Masks and bounds one text of the operation.
     fn source(&mut self, text: &mut String) {
-        let masked = self.masker.source(text);
+        /// A credential that starts before the limit must be seen whole to be masked.
+        const MARGIN: usize = 8 << 10;
+        let start = &text[..text.floor_char_boundary(MAX_SOURCE + MARGIN)];
+        let mut masked = self.masker.source(start);
+        if start.len() < text.len() {
+            self.note_truncated(TruncatedPart::Operation);
+            let length = masked.len().saturating_sub(MARGIN);
+            masked = truncate(masked, length);
+        }
         *text = self.bound(masked);
     }
 

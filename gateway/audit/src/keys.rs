@@ -25,9 +25,9 @@ pub enum KeyError {
     Format(PathBuf),
 }
 
-pub struct SigningKey(Ed25519KeyPair);
+pub struct CheckpointKey(Ed25519KeyPair);
 
-impl SigningKey {
+impl CheckpointKey {
     pub fn generate() -> Self {
         Self(Ed25519KeyPair::generate().expect("the system has randomness"))
     }
@@ -38,7 +38,8 @@ impl SigningKey {
 
     /// The key beside `log`, which is made at first use. Its public half is kept there too.
     pub fn beside(log: &Path) -> Result<Self, KeyError> {
-        let (private, public) = (log.with_extension("key"), log.with_extension("pub"));
+        let private = log.with_extension("key");
+        let public = log.with_extension("pub");
         if !private.exists() {
             create_private(&private, &pem("PRIVATE KEY", Self::generate().to_der().secret_pkcs8_der()))
                 .map_err(|cause| KeyError::Io { file: private.clone(), cause })?;
@@ -83,7 +84,7 @@ impl PublicKey {
     /// Reads a public key, or the public half of a private one.
     pub fn read(file: &Path) -> Result<Self, KeyError> {
         let text = read(file)?;
-        let key = Self::from_pem(&text).or_else(|| Some(SigningKey::from_pem(&text)?.public()));
+        let key = Self::from_pem(&text).or_else(|| Some(CheckpointKey::from_pem(&text)?.public()));
         key.ok_or_else(|| KeyError::Format(file.into()))
     }
 

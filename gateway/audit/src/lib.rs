@@ -29,4 +29,4 @@ pub use filter::Filter;
 pub use log::{Log, QueuedDecision, WriteError};
 pub use options::LogOptions;
 pub use record::{ApprovalState, Protocol, Record};
-pub use writer::{Head, OpenError};
+pub use writer::{OpenError, SignedHead};

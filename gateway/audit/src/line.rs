@@ -16,7 +16,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    keys::SigningKey,
+    keys::CheckpointKey,
     record::{CommonFields, RecordBody, RecordKind},
 };
 
@@ -64,7 +64,7 @@ pub fn time_of(line: &[u8]) -> &[u8] {
 }
 
 /// A line's place in its chain.
-pub struct Link<'a> {
+pub struct ChainLink<'a> {
     pub replica: &'a str,
     pub chain: &'a str,
     pub seq: u64,
@@ -75,7 +75,7 @@ pub struct Link<'a> {
     hashed: &'a [u8],
 }
 
-impl<'a> Link<'a> {
+impl<'a> ChainLink<'a> {
     pub fn of(line: &'a [u8]) -> Option<Self> {
         let (hashed, hash) = last_field::<64>(line.strip_suffix(b"}")?, br#","hash":""#)?;
         let signed = last_field::<128>(hashed, br#","signature":""#).map(|(signed, hex)| (signed, &hex[..]));
@@ -120,7 +120,7 @@ impl ChainEnd {
     }
 
     /// Links and closes the record that starts at `out[start]`.
-    pub fn close(&mut self, out: &mut Vec<u8>, start: usize, key: Option<&SigningKey>) {
+    pub fn close(&mut self, out: &mut Vec<u8>, start: usize, key: Option<&CheckpointKey>) {
         self.seq += 1;
         out.extend_from_slice(self.names.as_bytes());
         push_json(out, &self.seq);

@@ -15,12 +15,12 @@ use rustls::sign::CertifiedKey;
 use tokio::sync::{Notify, oneshot, watch};
 
 use crate::{
-    DecisionEntry, Event, Head, LogOptions, OpenError, OutcomeEntry, batcher, encode,
-    keys::{PublicKey, SigningKey},
+    DecisionEntry, Event, LogOptions, OpenError, OutcomeEntry, SignedHead, batcher, encode,
+    keys::{CheckpointKey, PublicKey},
     line::UnlinkedRecord,
     record::{CommonFields, RecordBody},
     refusal_limit::RefusalLimit,
-    writer::{Batch, Opened, Shares, Writer},
+    writer::{Batch, LogWriter, OpenedLog, Shares},
 };
 
 /// With this much queued, requests are refused: it is a thousand times a usual batch.
@@ -63,16 +63,16 @@ impl QueuedDecision {
 /// One replica's audit log.
 pub struct Log {
     pub(super) state: Arc<LogState>,
-    key: Arc<SigningKey>,
+    key: Arc<CheckpointKey>,
     replica: String,
     file: Option<Box<Path>>,
-    heads: watch::Receiver<Option<Head>>,
-    resumed: Option<Head>,
+    heads: watch::Receiver<Option<SignedHead>>,
+    resumed: Option<SignedHead>,
     shares: Arc<Shares>,
 }
 
 pub(super) struct LogState {
-    pub queue: Mutex<Queue>,
+    pub queue: Mutex<RecordQueue>,
     pub refusals: Mutex<RefusalLimit>,
     /// Tells the batcher that the queue has become non-empty or urgent.
     pub wake: Notify,
@@ -83,7 +83,7 @@ pub(super) struct LogState {
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub(super) struct RecordQueue {
     pub batch: Batch,
     /// Each is told when the batch is written, and dropped if that takes too long.
     pub waiters: Vec<oneshot::Sender<()>>,
@@ -97,7 +97,7 @@ pub(super) struct Queue {
 impl Log {
     /// Opens the sinks and continues the file's chain. Must be called inside a runtime.
     pub fn open(options: &LogOptions) -> Result<Arc<Self>, OpenError> {
-        let (writer, opened) = Writer::open(options)?;
+        let (writer, opened) = LogWriter::open(options)?;
         let state = Arc::new(LogState {
             queue: Mutex::default(),
             refusals: Mutex::default(),
@@ -106,7 +106,7 @@ impl Log {
             failing: opened.failing.clone(),
         });
         tokio::spawn(batcher::run(state.clone(), writer.spawn()?));
-        let Opened { key, replica, heads, resumed, file, shares, .. } = opened;
+        let OpenedLog { key, replica, heads, resumed, file, shares, .. } = opened;
         Ok(Arc::new(Self { state, key, replica, file: file.map(Into::into), heads, resumed, shares }))
     }
 
@@ -187,13 +187,13 @@ impl Log {
     }
 
     /// The latest checkpoint that has reached the disk.
-    pub fn heads(&self) -> watch::Receiver<Option<Head>> {
+    pub fn heads(&self) -> watch::Receiver<Option<SignedHead>> {
         self.heads.clone()
     }
 
     /// Whether the log, as this process found it, went as far as `head`.
-    pub fn continues(&self, head: &Head) -> bool {
-        let reaches = |last: &Head| last.chain == head.chain && (last.seq > head.seq || last.line == head.line);
+    pub fn continues(&self, head: &SignedHead) -> bool {
+        let reaches = |last: &SignedHead| last.chain == head.chain && (last.seq > head.seq || last.line == head.line);
         self.resumed.as_ref().is_some_and(reaches)
     }
 }

@@ -6,60 +6,67 @@ use bytes::{Bytes, BytesMut};
 use futures_util::{Stream, StreamExt, stream, stream::BoxStream};
 use sandgate_audit::{
     line,
-    line::Link,
+    line::ChainLink,
     read::{MAX_LINE, Unanswered},
 };
 
 /// Ends a follower's backlog. From there on, its lines are passed on as they come.
 pub(super) const CAUGHT_UP: &[u8] = b"caught up\n";
 
-/// Ten missed heartbeats.
-const SILENCE: Duration = Duration::from_secs(10);
+/// A replica that misses ten heartbeats has stopped answering.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) type Chunks = BoxStream<'static, Result<Bytes, String>>;
+pub(super) type LineChunks = BoxStream<'static, Result<Bytes, String>>;
 
 /// One replica's lines.
 pub(super) struct Feed {
     pub replica: String,
-    chunks: Option<Chunks>,
+    chunks: Option<LineChunks>,
     unread: BytesMut,
     following: bool,
-    given: Mark,
+    given: ReadPosition,
     /// What earlier answers gave, and a later one repeats.
-    repeated: Mark,
+    repeated: ReadPosition,
 }
 
 /// How far a log has been read. Numbers start again in a new chain, and times are not quite in order, so it takes both.
 #[derive(Clone, Default)]
-struct Mark {
+struct ReadPosition {
     seq: u64,
     latest: Bytes,
 }
 
 impl Feed {
     /// A replica that gave no answer has one line, which says why.
-    pub fn new(replica: &str, answer: Result<Chunks, String>) -> Self {
+    pub fn new(replica: &str, answer: Result<LineChunks, String>) -> Self {
         let (chunks, unread) = match answer {
             Ok(chunks) => (Some(chunks), BytesMut::new()),
             Err(error) => (None, Unanswered { replica: replica.into(), error }.to_line()[..].into()),
         };
-        let (given, repeated) = Default::default();
-        Self { replica: replica.into(), chunks, unread, following: false, given, repeated }
+        Self {
+            replica: replica.into(),
+            chunks,
+            unread,
+            following: false,
+            given: ReadPosition::default(),
+            repeated: ReadPosition::default(),
+        }
     }
 
     /// Goes on with another answer to the same query.
-    pub fn resume(&mut self, chunks: Chunks) {
-        (self.chunks, self.repeated) = (Some(chunks), self.given.clone());
+    pub fn resume(&mut self, chunks: LineChunks) {
+        self.chunks = Some(chunks);
+        self.repeated = self.given.clone();
     }
 
     /// The next line that has not been given before.
     pub async fn next(&mut self) -> Option<Bytes> {
         loop {
             let line = self.next_line().await?;
-            let Some(Link { seq, .. }) = Link::of(line.trim_ascii_end()) else { return Some(line) };
+            let Some(ChainLink { seq, .. }) = ChainLink::of(line.trim_ascii_end()) else { return Some(line) };
             let time = line.slice_ref(line::time_of(&line));
             if seq > self.repeated.seq || time > self.repeated.latest {
-                self.given = Mark { seq, latest: time.max(std::mem::take(&mut self.given.latest)) };
+                self.given = ReadPosition { seq, latest: time.max(std::mem::take(&mut self.given.latest)) };
                 return Some(line);
             }
         }
@@ -75,7 +82,7 @@ impl Feed {
                     return Some(self.unread.split_to(end + 1).freeze());
                 }
                 None if self.unread.len() > MAX_LINE => break "it sent a line longer than any record".into(),
-                None => match tokio::time::timeout(SILENCE, self.chunks.as_mut()?.next()).await {
+                None => match tokio::time::timeout(IDLE_TIMEOUT, self.chunks.as_mut()?.next()).await {
                     Ok(Some(Ok(chunk))) => self.unread.extend_from_slice(&chunk),
                     Ok(Some(Err(error))) => break format!("its answer broke off: {error}"),
                     Ok(None) if self.following => break "it has stopped".into(),
@@ -83,17 +90,18 @@ impl Feed {
                         self.chunks = None;
                         return None;
                     }
-                    Err(_) => break "it fell silent in the middle of its answer".into(),
+                    Err(_) => break "it stopped sending in the middle of its answer".into(),
                 },
             }
         };
-        (self.chunks, self.unread) = (None, BytesMut::new());
+        self.chunks = None;
+        self.unread = BytesMut::new();
         Some(Unanswered { replica: self.replica.clone(), error }.to_line().into())
     }
 }
 
 #[derive(Default)]
-struct Merge {
+struct FeedMerge {
     /// Feeds to read from before the next choice, feeds with their next line, and feeds with no backlog left.
     spent: Vec<Feed>,
     ready: Vec<(Bytes, Feed)>,
@@ -105,7 +113,7 @@ pub(super) fn merge(
     feeds: Vec<Feed>,
     then: impl FnOnce(Vec<Feed>) -> BoxStream<'static, Bytes> + Send,
 ) -> impl Stream<Item = Bytes> + Send {
-    let start = Some((Merge { spent: feeds, ..Merge::default() }, then));
+    let start = Some((FeedMerge { spent: feeds, ..FeedMerge::default() }, then));
     let parts = stream::unfold(start, |state| async {
         let (mut merge, then) = state?;
         Some(match merge.next().await {
@@ -116,7 +124,7 @@ pub(super) fn merge(
     parts.flatten()
 }
 
-impl Merge {
+impl FeedMerge {
     async fn next(&mut self) -> Option<Bytes> {
         while let Some(mut feed) = self.spent.pop() {
             match feed.next().await.filter(|line| line != CAUGHT_UP) {

@@ -20,17 +20,17 @@ const LISTING_INTERVAL: Duration = Duration::from_secs(2);
 impl Query {
     pub(super) fn follow(self: Arc<Self>, feeds: Vec<Feed>) -> BoxStream<'static, Bytes> {
         let known: HashSet<_> = feeds.iter().map(|feed| feed.replica.clone()).collect();
-        let newcomers = stream::unfold((self.clone(), known), async |(query, mut known)| {
-            Some((query.newcomer(&mut known).await?, (query, known)))
+        let new_replicas = stream::unfold((self.clone(), known), async |(query, mut known)| {
+            Some((query.next_new_replica(&mut known).await?, (query, known)))
         });
         let lines = move |feed| {
             let next = async |(query, mut feed): (Arc<Self>, Feed)| Some((query.line(&mut feed).await?, (query, feed)));
             stream::unfold((self.clone(), feed), next).boxed()
         };
-        stream::iter(feeds).chain(newcomers).flat_map_unordered(None, lines).boxed()
+        stream::iter(feeds).chain(new_replicas).flat_map_unordered(None, lines).boxed()
     }
 
-    async fn newcomer(&self, known: &mut HashSet<String>) -> Option<Feed> {
+    async fn next_new_replica(&self, known: &mut HashSet<String>) -> Option<Feed> {
         loop {
             let listing = self.next_listing().await?;
             let found = self.search.peers(&listing).find(|peer| known.insert(peer.name.clone()));
@@ -61,7 +61,8 @@ impl Query {
 
     /// `None` where there are no other replicas.
     async fn next_listing(&self) -> Option<Listing> {
-        let (directory, since) = (self.search.directory.as_ref()?, Instant::now());
+        let directory = self.search.directory.as_ref()?;
+        let since = Instant::now();
         tokio::time::sleep(LISTING_INTERVAL).await;
         Some(directory.list(since).await)
     }

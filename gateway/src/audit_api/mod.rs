@@ -17,7 +17,7 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use rustls::sign::CertifiedKey;
-use sandgate_audit::{Event, Filter, Head, Log, LogReader, filter::Matcher, keys::PublicKey, read::Unanswered};
+use sandgate_audit::{Event, Filter, Log, LogReader, SignedHead, filter::Matcher, keys::PublicKey, read::Unanswered};
 pub use tls::proven_key;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
@@ -31,7 +31,7 @@ use crate::{
     refusal::Refusal,
 };
 
-/// Each query has a thread on every replica. This many for each tenant serves a team, and leaves the rest alone.
+/// Each query has a thread on every replica. This many for each tenant is enough for a team.
 const MAX_QUERIES: usize = 8;
 
 const UNANSWERED: HeaderName = HeaderName::from_static("x-sandgate-unanswered");
@@ -43,7 +43,7 @@ pub struct Replica {
     /// The host and port of its admin listener, while it runs.
     pub address: Option<String>,
     pub key: Option<PublicKey>,
-    pub heads: Vec<Head>,
+    pub heads: Vec<SignedHead>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -164,8 +164,8 @@ impl Search {
         listing.replicas.iter().filter(|replica| replica.name != self.log.replica())
     }
 
-    /// Starts reading this replica's own log, on the account of the tenant that asks.
-    fn scan(&self, asker: Option<&str>, filter: &Filter) -> Result<Result<feed::Chunks, String>, Refusal> {
+    /// Starts reading this replica's own log, and counts the query against the tenant that asks.
+    fn scan(&self, asker: Option<&str>, filter: &Filter) -> Result<Result<feed::LineChunks, String>, Refusal> {
         let matcher = Matcher::new(filter).map_err(|error| Refusal::BadRequest(format!("bad path filter: {error}")))?;
         let queries =
             self.queries.entry(asker.map(Into::into)).or_insert_with(|| Arc::new(Semaphore::new(MAX_QUERIES))).clone();

@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 use sandgate_model::text::with_causes;
 use tokio::net::TcpStream;
 
-use super::{Query, Replica, Search, feed::Chunks, parse, tls};
+use super::{Query, Replica, Search, feed::LineChunks, parse, tls};
 use crate::{
     http::response::{Body, Request, Response},
     refusal::Refusal,
@@ -51,12 +51,12 @@ impl Search {
 }
 
 impl Query {
-    pub(super) async fn ask(&self, peer: &Replica) -> Result<Chunks, String> {
+    pub(super) async fn ask(&self, peer: &Replica) -> Result<LineChunks, String> {
         let answer = tokio::time::timeout(ANSWER_TIMEOUT, self.send(peer)).await;
         answer.unwrap_or_else(|_| Err(format!("no answer within {} seconds", ANSWER_TIMEOUT.as_secs())))
     }
 
-    async fn send(&self, peer: &Replica) -> Result<Chunks, String> {
+    async fn send(&self, peer: &Replica) -> Result<LineChunks, String> {
         let (address, key) = peer.address.as_deref().zip(peer.key.as_ref()).ok_or("it is not running")?;
         let query = serde_urlencoded::to_string(&self.filter).map_err(|error| error.to_string())?;
         let path = format!("{}?{query}", if self.for_tenant { FOR_TENANT } else { FOR_PLATFORM });

@@ -16,7 +16,7 @@ use sandgate_audit::{
 };
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::feed::{CAUGHT_UP, Chunks};
+use super::feed::{CAUGHT_UP, LineChunks};
 
 const CHUNK: usize = 64 << 10;
 
@@ -31,7 +31,7 @@ pub(super) fn start(
     filter: &Filter,
     matcher: Matcher,
     permit: OwnedSemaphorePermit,
-) -> Result<Chunks, String> {
+) -> Result<LineChunks, String> {
     let file = log.file().ok_or("it writes to stdout and keeps no file; read its container's log instead")?.to_owned();
     let (sender, mut receiver) = mpsc::channel(2);
     let mut scan = Scan { filter: filter.clone(), matcher, sender, chunk: Vec::new(), sent: Instant::now() };

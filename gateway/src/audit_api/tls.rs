@@ -121,15 +121,16 @@ impl ClientCertVerifier for Possession {
 
 #[cfg(test)]
 mod tests {
-    use sandgate_audit::keys::SigningKey;
+    use sandgate_audit::keys::CheckpointKey;
     use tokio::net::TcpListener;
 
     use super::*;
 
     /// Whether the client accepts the server, and the key that the server finds proven.
-    async fn meet(client: CertifiedKey, server: CertifiedKey, expected: &SigningKey) -> (bool, Option<String>) {
+    async fn meet(client: CertifiedKey, server: CertifiedKey, expected: &CheckpointKey) -> (bool, Option<String>) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (tcp, expected) = (TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(), expected.public());
+        let tcp = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let expected = expected.public();
         let accepting = acceptor(server.into()).accept(listener.accept().await.unwrap().0);
         let (connected, accepted) = tokio::join!(connect(client.into(), tcp, &expected), accepting);
         (connected.is_some(), accepted.ok().and_then(|stream| proven_key(stream.get_ref().1)))
@@ -137,8 +138,8 @@ mod tests {
 
     #[tokio::test]
     async fn each_side_must_hold_the_key_that_it_is_known_by() {
-        let [client, server, stranger] = [(); 3].map(|()| SigningKey::generate());
-        let posing_as = |known: &SigningKey| CertifiedKey::new(known.identity().cert, stranger.identity().key);
+        let [client, server, stranger] = [(); 3].map(|()| CheckpointKey::generate());
+        let posing_as = |known: &CheckpointKey| CertifiedKey::new(known.identity().cert, stranger.identity().key);
 
         assert_eq!(meet(client.identity(), server.identity(), &server).await, (true, Some(client.public().id())));
         assert!(!meet(client.identity(), stranger.identity(), &server).await.0);

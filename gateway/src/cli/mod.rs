@@ -42,7 +42,7 @@ enum Command {
     /// Write, test, upload and roll back policies
     Policy(policy::Args),
     /// Verify, search, report on and export audit logs
-    Audit(audit::Args),
+    Audit(audit::AuditArgs),
     /// Check an installation, and print the fix for each failure
     Doctor(doctor::Args),
     /// Make an API key and its hash

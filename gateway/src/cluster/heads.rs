@@ -10,7 +10,7 @@ use std::{
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, ListParams, ObjectMeta, PostParams};
-use sandgate_audit::{Head, Log, keys::PublicKey};
+use sandgate_audit::{Log, SignedHead, keys::PublicKey};
 use tokio::{sync::Mutex, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -72,7 +72,8 @@ impl HeadPublisher {
     }
 
     async fn keep_published(self: Arc<Self>) {
-        let (mut heads, mut failing) = (self.log.heads(), false);
+        let mut heads = self.log.heads();
+        let mut failing = false;
         let forever = async {
             loop {
                 heads.mark_unchanged();
@@ -124,7 +125,7 @@ impl HeadPublisher {
     fn fill(&self, data: &mut BTreeMap<String, String>, running: bool) {
         // Overwriting a head that the log does not reach would hide the very loss that it is there to show.
         if data.insert("run".into(), self.run.clone()).as_ref() != Some(&self.run)
-            && let Some(head) = data.get("head").and_then(|line| Head::of(line.as_bytes()))
+            && let Some(head) = data.get("head").and_then(|line| SignedHead::of(line.as_bytes()))
             && !self.log.continues(&head)
         {
             data.remove("head");
@@ -169,7 +170,7 @@ async fn replicas(api: &Api<ConfigMap>) -> Result<Vec<Replica>, String> {
             name: map.metadata.name?.strip_prefix(PREFIX)?.into(),
             address: data.get("address").cloned(),
             key: data.get("publicKey").and_then(|pem| PublicKey::from_pem(pem)),
-            heads: data.values().filter_map(|line| Head::of(line.as_bytes())).collect(),
+            heads: data.values().filter_map(|line| SignedHead::of(line.as_bytes())).collect(),
         })
     };
     Ok(maps

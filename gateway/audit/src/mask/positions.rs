@@ -83,7 +83,8 @@ pub(super) fn is_secret_variable(name: &str, value: &str) -> bool {
 pub(super) fn find(text: &str, mut names_a_program: impl FnMut(&str) -> bool) -> Vec<Finding> {
     let bytes = text.as_bytes();
     let mut findings = Vec::new();
-    for index in ANY_PATTERN.matches(bytes) {
+    // `is_match` is the faster search, and allocates nothing.
+    for index in ANY_PATTERN.is_match(bytes).then(|| ANY_PATTERN.matches(bytes)).into_iter().flatten() {
         let Pattern { kind, shape, regex } = &PATTERNS[index];
         let mut quotes = QuoteCounter::default();
         let mut from = 0;

@@ -12,12 +12,13 @@ use std::{
 };
 
 use super::{Input, ReadObserver};
-use crate::{line::Link, rotation};
+use crate::{line::ChainLink, rotation};
 
 /// The inputs for these files and folders, where `-` is stdin, and their size in bytes as far as it is known.
 /// A log's closed files come with it, and none is read twice.
 pub fn name_inputs(names: &[PathBuf], observer: &Arc<dyn ReadObserver>) -> io::Result<(Vec<Input>, u64)> {
-    let (mut inputs, mut files) = (Vec::new(), BTreeSet::new());
+    let mut inputs = Vec::new();
+    let mut files = BTreeSet::new();
     for name in names {
         if name.as_os_str() == "-" {
             inputs.push(Input::of_stream("stdin", io::stdin(), observer.clone())?);
@@ -55,7 +56,7 @@ pub(super) fn unreadable(name: &Path, error: io::Error) -> io::Error {
 }
 
 /// A place in a log's closed files and its live one.
-pub(super) struct Files {
+pub(super) struct FileCursor {
     live: PathBuf,
     /// Closed files that were last written before this are left out.
     since: Option<SystemTime>,
@@ -65,7 +66,7 @@ pub(super) struct Files {
     reading_live: Option<File>,
 }
 
-impl Files {
+impl FileCursor {
     pub fn new(live: &Path, since: Option<SystemTime>) -> Self {
         Self { live: live.into(), since, reached: None, reading_live: None }
     }
@@ -103,7 +104,7 @@ impl Files {
         }
     }
 
-    /// A rotation leaves the live name vacant for a moment.
+    /// During a rotation, the live file is missing for a moment.
     fn open_after_rotation(&self) -> io::Result<File> {
         std::thread::sleep(std::time::Duration::from_millis(100));
         File::open(&self.live)
@@ -122,5 +123,5 @@ fn last_seq_in(file: &File) -> Option<u64> {
     let size = file.metadata().ok()?.len();
     let mut tail = vec![0; size.min(TAIL) as usize];
     file.read_exact_at(&mut tail, size.saturating_sub(TAIL)).ok()?;
-    Some(Link::of(tail.trim_ascii_end())?.seq)
+    Some(ChainLink::of(tail.trim_ascii_end())?.seq)
 }

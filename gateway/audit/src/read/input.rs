@@ -14,11 +14,11 @@ use regex::bytes::Regex;
 
 use super::{
     ReadObserver, Unanswered,
-    files::{Files, unreadable},
+    files::{FileCursor, unreadable},
 };
 use crate::{
     Record,
-    line::{Link, START},
+    line::{ChainLink, START},
 };
 
 /// Longer than the longest record: a whole operation in six-byte escapes, with its effects.
@@ -34,7 +34,7 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Input {
     name: PathBuf,
     reader: Box<dyn BufRead + Send>,
-    files: Option<Files>,
+    files: Option<FileCursor>,
     observer: Arc<dyn ReadObserver>,
     /// The current line or, while `record` is none, the start of an unfinished one.
     buffer: Vec<u8>,
@@ -56,7 +56,7 @@ impl Input {
 
     /// The log at the absolute path `live`, from its first closed file that was written after `since`.
     pub fn of_log(live: &Path, since: Option<SystemTime>, observer: Arc<dyn ReadObserver>) -> io::Result<Self> {
-        let mut files = Files::new(live, since);
+        let mut files = FileCursor::new(live, since);
         let (name, file) = files.open_next()?;
         Self::new(name, file, Some(files), observer)
     }
@@ -64,7 +64,7 @@ impl Input {
     fn new(
         name: PathBuf,
         stream: impl Read + Send + 'static,
-        files: Option<Files>,
+        files: Option<FileCursor>,
         observer: Arc<dyn ReadObserver>,
     ) -> io::Result<Self> {
         let reader = decompressed(stream, observer.clone()).map_err(|error| unreadable(&name, error))?;
@@ -125,16 +125,19 @@ impl Input {
             if self.read_line()? {
                 return Ok(true);
             }
-            if !self.files.as_ref().is_some_and(Files::has_next) {
+            if !self.files.as_ref().is_some_and(FileCursor::has_next) {
                 return Ok(false);
             }
             // The file may have grown between its end and its rotation.
             if self.read_line()? {
                 return Ok(true);
             }
-            let Some((name, file)) = self.files.as_mut().map(Files::open_next).transpose()? else { return Ok(false) };
+            let Some((name, file)) = self.files.as_mut().map(FileCursor::open_next).transpose()? else {
+                return Ok(false);
+            };
             self.reader = decompressed(file, self.observer.clone()).map_err(|error| unreadable(&name, error))?;
-            (self.name, self.number) = (name, 0);
+            self.name = name;
+            self.number = 0;
             self.buffer.clear();
         }
     }
@@ -145,7 +148,7 @@ impl Input {
             let available = self.reader.fill_buf().map_err(|error| unreadable(&self.name, error))?;
             if available.is_empty() {
                 let whole = |record: Range<usize>| {
-                    Link::of(&self.buffer[record.clone()]).is_some() || Record::parse(&self.buffer[record]).is_ok()
+                    ChainLink::of(&self.buffer[record.clone()]).is_some() || Record::parse(&self.buffer[record]).is_ok()
                 };
                 return Ok(record_in(&self.buffer).is_some_and(whole));
             }

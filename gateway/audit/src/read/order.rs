@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BinaryHeap, io};
 use super::Input;
 use crate::{
     line,
-    line::{Link, TIME_BYTES},
+    line::{ChainLink, TIME_BYTES},
 };
 
 /// Several inputs as one, by time.
@@ -44,7 +44,7 @@ pub fn in_chain_order(inputs: &mut [Input], mut visit: impl FnMut(&Input)) -> io
     let mut starts = Vec::new();
     for input in inputs {
         if input.advance()? {
-            let place = Link::of(input.line()).map(|link| (link.chain.to_owned(), link.seq));
+            let place = ChainLink::of(input.line()).map(|link| (link.chain.to_owned(), link.seq));
             starts.push((place.unwrap_or_default(), input));
         }
     }

@@ -22,7 +22,7 @@ use sandgate_model::{
 };
 
 use super::{
-    DecisionEntry, Head, Log, OpenError, OutcomeEntry, Record,
+    DecisionEntry, Log, OpenError, OutcomeEntry, Record, SignedHead,
     keys::PublicKey,
     read::{ReadObserver, in_chain_order, name_inputs},
     record::RecordKind,
@@ -60,7 +60,8 @@ fn field(record: &Record, name: &str) -> serde_json::Value {
 
 /// The decision of one policy, `guard`, which denies under the rule `no` when there is a message.
 pub fn decision_of(mode: Mode, message: Option<&str>) -> Decision {
-    let (module, settings) = (Digest::of(b"module"), Digest::of(b"{}"));
+    let module = Digest::of(b"module");
+    let settings = Digest::of(b"{}");
     let identity = PolicyId { name: "guard".parse().unwrap(), layer: Layer::Platform, mode, module, settings };
     let denial =
         message.map(|message| Box::new(Denial { policy: "guard".into(), rule: "no".into(), message: message.into() }));
@@ -185,7 +186,7 @@ impl Folder {
     }
 
     /// Runs a gateway's life of `commands` requests, and gives its last head.
-    async fn write(&self, commands: usize) -> Head {
+    async fn write(&self, commands: usize) -> SignedHead {
         let log = self.open().await;
         for number in 0..commands {
             run(&log, &format!("r{number}"), &format!("echo {number}")).await;
@@ -221,7 +222,7 @@ fn inputs(names: &[PathBuf]) -> Vec<super::read::Input> {
     name_inputs(names, &(Arc::new(()) as Arc<dyn ReadObserver>)).unwrap().0
 }
 
-fn verify(names: &[PathBuf], keys: Vec<PublicKey>, heads: &[Head]) -> Verification {
+fn verify(names: &[PathBuf], keys: Vec<PublicKey>, heads: &[SignedHead]) -> Verification {
     let mut verifier = Verifier::new(keys, heads);
     in_chain_order(&mut inputs(names), |input| verifier.feed(input)).unwrap();
     verifier.finish(false)

@@ -85,7 +85,8 @@ async fn a_follower_misses_nothing_across_rotations() {
     let mut folder = Folder::new();
     folder.options.rotate_bytes = 3000;
     let log = folder.open().await;
-    let (mut input, mut seen) = (inputs(&[folder.file()]).remove(0), Vec::new());
+    let mut input = inputs(&[folder.file()]).remove(0);
+    let mut seen = Vec::new();
     for number in 0..60 {
         run(&log, "r", "true").await;
         if number % 13 < 3 {
@@ -106,7 +107,8 @@ async fn replicas_are_merged_by_time() {
     for number in 0..6 {
         run(&logs[number % 2], &number.to_string(), "true").await;
     }
-    let (mut merge, mut records) = (Merge::new(inputs(&[folders[1].file(), folders[0].file()])), Vec::new());
+    let mut merge = Merge::new(inputs(&[folders[1].file(), folders[0].file()]));
+    let mut records = Vec::new();
     while let Some(input) = merge.advance().unwrap() {
         records.push(Record::parse(input.line()).unwrap());
     }

@@ -47,7 +47,8 @@ fn the_published_schema_is_current() {
 #[tokio::test]
 async fn every_type_of_record_fits_the_schema() {
     let folder = Folder::new();
-    let (log, caller) = (folder.open().await, caller("acme", "alice"));
+    let log = folder.open().await;
+    let caller = caller("acme", "alice");
     let command = Operation::script(format!("rm -r a; $x {}", token()));
     decide(&log, "r", &caller, &command, &decision_of(Mode::Enforce, Some("not that"))).await.unwrap();
     let http = Operation::Http(HttpRequest { method: "GET".into(), path: "/ws?a".into(), port: 80, upgrade: true });
@@ -230,7 +231,8 @@ async fn any_text_comes_back_as_it_went_in_on_one_inert_line() {
 
 #[tokio::test]
 async fn a_credential_is_masked_wherever_it_stands() {
-    let (token, plain) = (token(), caller("acme", "alice"));
+    let token = token();
+    let plain = caller("acme", "alice");
     let encoded = BASE64_STANDARD.encode(format!("TOKEN={token}\n"));
     let cases = [
         (&plain, Operation::script(format!("curl -H 'Authorization: {token}' x")), None),
@@ -265,12 +267,21 @@ async fn only_what_passes_a_limit_is_cut() {
         let decision = record.decision().unwrap();
         assert_eq!((decision.command().unwrap().len(), decision.is_operation_truncated()), (MAX_SOURCE, truncated));
     }
-    for (paths, truncated) in [(30, false), (5000, true)] {
-        let (record, text) = allowed(Operation::script(format!("sudo cat {{1..{paths}}}"))).await;
+    for (paths, truncated) in [(30, false), (200, true)] {
+        let names: Vec<_> = (0..paths).map(|name| name.to_string()).collect();
+        let (record, _) = allowed(Operation::script(format!("sudo cat {}", names.join(" ")))).await;
         let decision = record.decision().unwrap();
         assert_eq!((decision.files.len() < paths, decision.truncated), (truncated, truncated));
-        assert!(!decision.is_operation_truncated() && text.lines().all(|line| line.len() < 4000), "{text}");
+        assert!(!decision.is_operation_truncated());
     }
+    for command in ["sudo cat {1..5000}", "touch {a..z}{a..z}"] {
+        let (_, text) = allowed(Operation::script(command)).await;
+        assert!(text.lines().all(|line| line.len() < 4000), "{text}");
+    }
+    let (record, _) = allowed(Operation::Input { process: 1, text: "y\n".repeat(MAX_SOURCE) }).await;
+    let decision = record.decision().unwrap();
+    assert!(matches!(&*decision.operation, Operation::Input { text, .. } if text.len() == MAX_SOURCE));
+    assert!(decision.is_operation_truncated());
     let wordy = decision_of(Mode::Enforce, Some(&"é".repeat(MAX_MESSAGE)));
     let (record, _) =
         record_of(&caller("acme", "a"), Operation::List { path: "/".into(), recursive: false }, &wordy).await;

@@ -18,7 +18,7 @@ async fn a_path_is_found_through_patterns_folders_and_cut_lists() {
         "cat .e*",
         "grep -r KEY .",
         "tar cf a.tar .",
-        "cat {1..5000} .en{v,x}",
+        "cat {a..j}{a..j} .en{v,x}",
         "cat config/.en[v]",
         "echo a > .env",
         "rm .env",
@@ -32,6 +32,7 @@ async fn a_path_is_found_through_patterns_folders_and_cut_lists() {
     for (command, id) in commands.into_iter().zip('a'..) {
         run(&log, &id.to_string(), command).await;
     }
+    assert!(of_kind(folder.records(), RecordKind::Decision)[4].decision().unwrap().truncated);
     let cases = [
         ("path=.env&access=read", "abcdef"),
         ("path=/workspace/.env&access=read", "abcde"),
@@ -40,7 +41,7 @@ async fn a_path_is_found_through_patterns_folders_and_cut_lists() {
         ("path=.env", "abcdefgh"),
         ("path=/workspace/src/app.py&access=read", "cdjk"),
         ("path=keys/id_rsa", "cdn"),
-        ("path=/workspace/4999", "cdei"),
+        ("path=/workspace/jj", "cdei"),
         ("path=/etc/passwd", ""),
     ];
     for (query, expected) in cases {

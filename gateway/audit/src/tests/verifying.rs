@@ -2,10 +2,10 @@ use proptest::{prelude::*, test_runner::TestRunner};
 use sha2::{Digest as _, Sha256};
 
 use super::*;
-use crate::{Filter, filter::Matcher, keys::SigningKey, line::Link, read::Input, verify::Coverage};
+use crate::{Filter, filter::Matcher, keys::CheckpointKey, line::ChainLink, read::Input, verify::Coverage};
 
 /// Records 1 and 2 are the start, 3 to 22 are ten requests, and 23 is the seal.
-async fn sealed() -> (Folder, Vec<String>, Head) {
+async fn sealed() -> (Folder, Vec<String>, SignedHead) {
     let folder = Folder::new();
     let head = folder.write(10).await;
     let lines = folder.lines();
@@ -13,7 +13,7 @@ async fn sealed() -> (Folder, Vec<String>, Head) {
     (folder, lines, head)
 }
 
-fn check(folder: &Folder, lines: &[String], keys: Vec<PublicKey>, heads: &[Head]) -> Verification {
+fn check(folder: &Folder, lines: &[String], keys: Vec<PublicKey>, heads: &[SignedHead]) -> Verification {
     save(&folder.path("copy.jsonl"), lines);
     verify(&[folder.path("copy.jsonl")], keys, heads)
 }
@@ -22,8 +22,8 @@ fn check(folder: &Folder, lines: &[String], keys: Vec<PublicKey>, heads: &[Head]
 fn relink(lines: &mut [String], range: std::ops::Range<usize>) {
     let text = |hash: &[u8; 64]| String::from_utf8(hash.to_vec()).unwrap();
     for index in range {
-        let prev = text(Link::of(lines[index - 1].as_bytes()).unwrap().hash);
-        let line = lines[index].replace(&text(Link::of(lines[index].as_bytes()).unwrap().prev), &prev);
+        let prev = text(ChainLink::of(lines[index - 1].as_bytes()).unwrap().hash);
+        let line = lines[index].replace(&text(ChainLink::of(lines[index].as_bytes()).unwrap().prev), &prev);
         let (body, _) = line.rsplit_once(r#","hash""#).unwrap();
         lines[index] = format!(r#"{body},"hash":"{:x}"}}"#, Sha256::digest(body));
     }
@@ -81,7 +81,7 @@ async fn problems_past_the_tenth_are_counted() {
 #[tokio::test]
 async fn another_key_verifies_nothing() {
     let (folder, lines, _) = sealed().await;
-    let other = SigningKey::generate().public();
+    let other = CheckpointKey::generate().public();
     assert!(!check(&folder, &lines, vec![other.clone()], &[]).is_sound());
     assert!(check(&folder, &lines, [vec![other], folder.key()].concat(), &[]).is_sound());
     assert_eq!(problems(&check(&folder, &lines[..1], folder.key(), &[])), ["no given key signed any of its records"]);
@@ -119,8 +119,8 @@ async fn a_head_shows_a_cut_tail_and_a_missing_chain() {
 #[tokio::test]
 async fn only_a_seal_or_a_published_head_confirms_the_end() {
     let (folder, lines, _) = sealed().await;
-    let coverage = |count: usize, heads: &[Head]| check(&folder, &lines[..count], folder.key(), heads).coverage();
-    let first_head = [Head::of(lines[1].as_bytes()).unwrap()];
+    let coverage = |count: usize, heads: &[SignedHead]| check(&folder, &lines[..count], folder.key(), heads).coverage();
+    let first_head = [SignedHead::of(lines[1].as_bytes()).unwrap()];
     let signed_at = format!("{:.6}", Record::parse(lines[1].as_bytes()).unwrap().time);
     assert_eq!(coverage(23, &[]), Coverage::Complete);
     assert_eq!(coverage(2, &first_head), Coverage::Complete);
@@ -139,13 +139,15 @@ async fn an_inserted_record_without_links_fails() {
 #[tokio::test]
 async fn a_change_of_any_byte_is_noticed() {
     let (folder, lines, head) = sealed().await;
-    let (text, keys, heads) = (lines.join("\n").into_bytes(), folder.key(), [head]);
+    let text = lines.join("\n").into_bytes();
+    let keys = folder.key();
+    let heads = [head];
     let change = |(at, byte): (usize, u8)| {
         let mut changed = text.clone();
         changed[at] = if text[at] == byte { !byte } else { byte };
         let input = Input::of_stream("changed", std::io::Cursor::new(changed), Arc::new(())).unwrap();
-        let (mut verifier, mut matcher) =
-            (Verifier::new(keys.clone(), &heads), Matcher::new(&Filter::default()).unwrap());
+        let mut verifier = Verifier::new(keys.clone(), &heads);
+        let mut matcher = Matcher::new(&Filter::default()).unwrap();
         let read = in_chain_order(&mut [input], |input| {
             verifier.feed(input);
             let _ = matcher.accept(input.line());

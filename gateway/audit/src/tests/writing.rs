@@ -214,8 +214,9 @@ async fn a_sealed_log_takes_no_decision() {
 #[tokio::test]
 async fn the_queue_is_bounded_and_says_what_it_lost() {
     let (log, folder) = temporary_log();
-    let (caller, action, decision) =
-        (caller("acme", "a"), Operation::List { path: "/".into(), recursive: false }, decision_of(Mode::Enforce, None));
+    let caller = caller("acme", "a");
+    let action = Operation::List { path: "/".into(), recursive: false };
+    let decision = decision_of(Mode::Enforce, None);
     let is_refused = || decide(&log, "r", &caller, &action, &decision).now_or_never().is_some();
     let fill_to = |size: usize| {
         let batch = &mut log.state.queue.lock().batch;

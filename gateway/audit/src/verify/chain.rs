@@ -4,12 +4,12 @@ use super::{Coverage, Problem, is_signed, parsed};
 use crate::{
     keys::PublicKey,
     line,
-    line::{Hash, Header, Link},
+    line::{ChainLink, Hash, Header},
     read::Input,
     record::{CheckpointRecord, Record, RecordBody, RecordKind},
 };
 
-/// The first problem is what matters. A few more show its extent, and the rest are counted.
+/// The first problem matters most. A few more show how far the damage goes, and the rest are counted.
 const MAX_PROBLEMS: usize = 10;
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct ChainState {
     pub problems: Vec<Problem>,
     pub more_problems: u64,
     pub(super) began: Vec<u8>,
-    /// None after a changed record, whose successor is not to blame.
+    /// `None` after a changed record, so that the next record is not reported too.
     last_hash: Option<Hash>,
     /// The last checkpoint that was accepted, and what it says.
     signed: u64,
@@ -47,7 +47,7 @@ impl ChainState {
         Self { id: id.into(), replica: replica.into(), kept_from: 1, ..Self::default() }
     }
 
-    pub(super) fn expect(&mut self, head: &Link<'_>, trusted: bool) {
+    pub(super) fn expect(&mut self, head: &ChainLink<'_>, trusted: bool) {
         if trusted {
             self.heads.push((head.seq, *head.hash))
         } else {
@@ -55,13 +55,14 @@ impl ChainState {
         }
     }
 
-    pub(super) fn add(&mut self, link: &Link<'_>, input: &Input, keys: &[PublicKey]) {
+    pub(super) fn add(&mut self, link: &ChainLink<'_>, input: &Input, keys: &[PublicKey]) {
         if !link.is_intact() {
             // The number itself may be what was changed.
             let follows = self.last_hash.as_ref() == Some(link.prev);
             return self.add_changed(if follows { self.last.saturating_add(1) } else { link.seq }, input);
         }
-        let (before, before_hash) = (self.last, self.last_hash);
+        let before = self.last;
+        let before_hash = self.last_hash;
         if !self.place(link.seq, input) {
             return;
         }
@@ -129,7 +130,7 @@ impl ChainState {
         }
     }
 
-    fn checkpoint(&mut self, link: &Link<'_>, input: &Input, keys: &[PublicKey]) {
+    fn checkpoint(&mut self, link: &ChainLink<'_>, input: &Input, keys: &[PublicKey]) {
         let record = parsed(input);
         if is_signed(keys, link) == Some(false) {
             let from = self.first.max(self.signed + 1);

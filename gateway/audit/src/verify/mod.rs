@@ -9,19 +9,19 @@ pub use chain::ChainState;
 pub use problem::Problem;
 use serde::Deserialize;
 
-use super::{Head, Record, keys::PublicKey, line::Link, read::Input};
+use super::{Record, SignedHead, keys::PublicKey, line::ChainLink, read::Input};
 
 pub struct Verifier {
     keys: Vec<PublicKey>,
     chains: BTreeMap<String, ChainState>,
     heads: usize,
-    strays: Strays,
+    strays: UnchainedLines,
     torn: u64,
 }
 
 /// Lines that look like records and belong to no chain.
 #[derive(Default)]
-pub struct Strays {
+pub struct UnchainedLines {
     pub count: u64,
     pub first_place: String,
 }
@@ -31,7 +31,7 @@ pub struct Verification {
     pub chains: Vec<ChainState>,
     pub keys: usize,
     pub heads: usize,
-    pub strays: Strays,
+    pub strays: UnchainedLines,
     /// Lines that start like a record and break off. If one took a record's place, its chain has a gap.
     pub torn: u64,
 }
@@ -49,10 +49,10 @@ pub enum Coverage {
 
 impl Verifier {
     /// With no keys, signatures are not checked.
-    pub fn new(keys: Vec<PublicKey>, heads: &[Head]) -> Self {
+    pub fn new(keys: Vec<PublicKey>, heads: &[SignedHead]) -> Self {
         let mut verifier =
-            Self { keys, chains: BTreeMap::new(), heads: heads.len(), strays: Strays::default(), torn: 0 };
-        for link in heads.iter().filter_map(|head| Link::of(head.line.as_bytes())) {
+            Self { keys, chains: BTreeMap::new(), heads: heads.len(), strays: UnchainedLines::default(), torn: 0 };
+        for link in heads.iter().filter_map(|head| ChainLink::of(head.line.as_bytes())) {
             let signed = is_signed(&verifier.keys, &link);
             state(&mut verifier.chains, link.chain, link.replica).expect(&link, signed != Some(false));
         }
@@ -67,7 +67,7 @@ impl Verifier {
             chain: String,
             seq: u64,
         }
-        if let Some(link) = Link::of(input.line()) {
+        if let Some(link) = ChainLink::of(input.line()) {
             state(&mut self.chains, link.chain, link.replica).add(&link, input, &self.keys);
         } else if let Ok(Place { replica, chain, seq }) = serde_json::from_slice(input.line()) {
             state(&mut self.chains, &chain, &replica).add_changed(seq, input);
@@ -115,7 +115,7 @@ impl Verification {
         if self.torn > 0 {
             notes.push(format!("Lines that break off, as a crash leaves them: {}.", self.torn));
         }
-        if let Strays { count: count @ 1.., first_place } = &self.strays {
+        if let UnchainedLines { count: count @ 1.., first_place } = &self.strays {
             notes.push(format!("Records that belong to no chain: {count}, the first at {first_place}."));
         }
         notes
@@ -130,7 +130,7 @@ fn state<'a>(chains: &'a mut BTreeMap<String, ChainState>, chain: &str, replica:
 }
 
 /// None without keys.
-fn is_signed(keys: &[PublicKey], link: &Link<'_>) -> Option<bool> {
+fn is_signed(keys: &[PublicKey], link: &ChainLink<'_>) -> Option<bool> {
     let by = |key: &PublicKey| link.signed.is_some_and(|(message, signature)| key.has_signed(message, signature));
     (!keys.is_empty()).then(|| keys.iter().any(by))
 }

@@ -20,7 +20,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{background, shares::Usage};
+use super::{background, shares::DiskUsage};
 use crate::{
     read::Input,
     rotation::{
@@ -38,7 +38,7 @@ const RETRY: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(super) struct Archive {
     /// By each file's last `seq`. Whoever replaces or deletes a rotated file holds this lock meanwhile.
-    pub usage: Mutex<BTreeMap<u64, Usage>>,
+    pub usage: Mutex<BTreeMap<u64, DiskUsage>>,
     /// A file was added, measured, compressed or deleted since the writer last listed them.
     pub changed: AtomicBool,
 }
@@ -145,9 +145,9 @@ impl Archiver {
 }
 
 /// Reads one file, plain or compressed, and counts its lines by tenant.
-pub(super) fn usage_of(path: &Path) -> io::Result<Usage> {
+pub(super) fn usage_of(path: &Path) -> io::Result<DiskUsage> {
     let mut input = Input::of_stream(&path.to_string_lossy(), File::open(path)?, Arc::new(()))?;
-    let mut usage = Usage::default();
+    let mut usage = DiskUsage::default();
     while input.advance()? {
         usage.add_line(input.line());
     }

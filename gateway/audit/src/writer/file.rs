@@ -17,7 +17,7 @@ use super::{
         Archive, Archiver, {self},
     },
     retention::{DAY, ExpiredFile, RetentionPlanner},
-    shares::{Shares, Usage},
+    shares::{DiskUsage, Shares},
 };
 use crate::{LogOptions, rotation};
 
@@ -32,7 +32,7 @@ pub(super) struct LogFile {
     /// Cleared by a rotation that failed, so that it is not tried again after every batch.
     pub may_rotate: bool,
     /// Whose records the file holds.
-    pub usage: Usage,
+    pub usage: DiskUsage,
     begun: SystemTime,
     retention: RetentionPlanner,
     /// The file's size at the last review of retention.
@@ -64,7 +64,7 @@ impl LogFile {
             handle: Arc::new(append_to(&path).map_err(failed)?),
             size: 0,
             may_rotate: true,
-            usage: Usage::default(),
+            usage: DiskUsage::default(),
             begun: SystemTime::now(),
             retention: RetentionPlanner::new(&path, options, archive.clone(), shares),
             reviewed_size: 0,
@@ -96,7 +96,7 @@ impl LogFile {
 
     pub fn reopen(&mut self) -> io::Result<()> {
         self.handle = Arc::new(append_to(&self.path)?);
-        self.usage = Usage::default();
+        self.usage = DiskUsage::default();
         self.measure()
     }
 

@@ -1,4 +1,4 @@
-//! The thread that links, signs and writes records. Only it ever waits for a sink.
+//! The thread that links, signs and writes records. No other thread writes to the file or to stdout.
 
 mod archiver;
 mod background;
@@ -13,7 +13,7 @@ use std::{
     fs::File,
     io,
     io::Write,
-    sync::{Arc, mpsc, mpsc::RecvTimeoutError},
+    sync::{Arc, mpsc, mpsc::TryRecvError},
     thread,
     time::{Duration, Instant},
 };
@@ -21,22 +21,22 @@ use std::{
 use file::LogFile;
 use nix::sys::signal::{SigSet, Signal};
 pub use open::OpenError;
-pub(crate) use open::Opened;
+pub(crate) use open::OpenedLog;
 pub(crate) use shares::Shares;
 use sync::SyncJob;
 use tokio::sync::{oneshot, watch};
 
 use super::{
-    keys::SigningKey,
-    line::{ChainEnd, Link},
+    keys::CheckpointKey,
+    line::{ChainEnd, ChainLink},
     record::{CheckpointRecord, RecordBody, RetentionRecord},
 };
 use crate::{LogOptions, line::UnlinkedRecord};
 
-/// How often the file is looked after, and how soon a failed write is tried again.
+/// How often the file is checked, and how soon a failed write is tried again.
 const TICK: Duration = Duration::from_millis(250);
 
-/// Buffers that a burst has grown are given back down to this size.
+/// Buffers that a burst has grown are shrunk to this size.
 const KEPT_CAPACITY: usize = 1 << 20;
 
 /// Records that are encoded, but not yet linked or closed.
@@ -64,25 +64,41 @@ pub(super) struct WriteJob {
     pub done: oneshot::Sender<Batch>,
 }
 
+/// Sends jobs to the writer's thread, which ends soon after this is dropped.
+pub(super) struct WriterHandle {
+    jobs: mpsc::Sender<WriteJob>,
+    thread: thread::Thread,
+}
+
+impl WriterHandle {
+    /// The thread parks instead of blocking on the channel. A channel wakes its receiver while it holds a lock, so on
+    /// one core the writer would run, block on that lock and be woken again, which costs two more context switches.
+    pub fn send(&self, job: WriteJob) {
+        // If the thread has ended, the dropped job tells its sender.
+        let _ = self.jobs.send(job);
+        self.thread.unpark();
+    }
+}
+
 /// A signed checkpoint.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Head {
+pub struct SignedHead {
     pub line: String,
     pub chain: String,
     pub seq: u64,
     pub(super) sealed: bool,
 }
 
-impl Head {
+impl SignedHead {
     pub fn of(line: &[u8]) -> Option<Self> {
-        let link = Link::of(line).filter(|link| link.signed.is_some())?;
+        let link = ChainLink::of(line).filter(|link| link.signed.is_some())?;
         Some(Self { line: str::from_utf8(line).ok()?.into(), chain: link.chain.into(), seq: link.seq, sealed: false })
     }
 }
 
-pub(super) struct Writer {
+pub(super) struct LogWriter {
     options: LogOptions,
-    key: Arc<SigningKey>,
+    key: Arc<CheckpointKey>,
     chain: ChainEnd,
     /// The oldest record that retention has not deleted. Checkpoints carry it, so that no other deletion can pass as one.
     first: u64,
@@ -98,11 +114,11 @@ pub(super) struct Writer {
     syncs: mpsc::Sender<SyncJob>,
 }
 
-impl Writer {
-    pub fn spawn(self) -> Result<mpsc::Sender<WriteJob>, OpenError> {
+impl LogWriter {
+    pub fn spawn(self) -> Result<WriterHandle, OpenError> {
         let (sender, jobs) = mpsc::channel();
-        thread::Builder::new().name("audit".into()).spawn(move || self.run(&jobs)).map_err(OpenError::Thread)?;
-        Ok(sender)
+        let spawned = thread::Builder::new().name("audit".into()).spawn(move || self.run(&jobs));
+        Ok(WriterHandle { jobs: sender, thread: spawned.map_err(OpenError::Thread)?.thread().clone() })
     }
 
     fn run(mut self, jobs: &mpsc::Receiver<WriteJob>) {
@@ -112,13 +128,13 @@ impl Writer {
         let mut maintained = Instant::now();
         let mut sealed = false;
         loop {
-            match jobs.recv_timeout(TICK) {
+            match jobs.try_recv() {
                 Ok(job) => {
                     sealed = job.seal;
                     self.write(job);
                 }
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return,
+                Err(TryRecvError::Empty) => thread::park_timeout(TICK),
+                Err(TryRecvError::Disconnected) => return,
             }
             if sealed {
                 continue;
@@ -166,8 +182,8 @@ impl Writer {
         let record = CheckpointRecord { reason: reason.into(), first: self.first, key: self.key.public().id() };
         UnlinkedRecord::from(RecordBody::Checkpoint(record)).write(&mut self.out);
         self.chain.close(&mut self.out, start, Some(&self.key));
-        let head = Head::of(self.out[start..].trim_ascii_end())
-            .map(|head| Head { sealed: reason == CheckpointRecord::SEAL, ..head });
+        let head = SignedHead::of(self.out[start..].trim_ascii_end())
+            .map(|head| SignedHead { sealed: reason == CheckpointRecord::SEAL, ..head });
         self.flush();
         self.signed_seq = self.chain.seq;
         self.signed_at = Instant::now();

@@ -13,14 +13,14 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 use super::{
-    Head, Shares, Writer,
+    LogWriter, Shares, SignedHead,
     file::LogFile,
-    resume::{Resumed, resume},
+    resume::{ResumePoint, resume},
     sync,
 };
 use crate::{
     LogOptions,
-    keys::{KeyError, SigningKey},
+    keys::{CheckpointKey, KeyError},
     line::{ChainEnd, NO_HASH},
     record::{RecordBody, StartRecord},
 };
@@ -29,7 +29,7 @@ use crate::{
 pub enum OpenError {
     #[error("cannot open the audit log {}: {cause}", file.display())]
     File { file: PathBuf, cause: io::Error },
-    #[error("another process is writing the audit log {}; give each replica a file of its own", .0.display())]
+    #[error("another process is writing the audit log {}; give each replica its own file", .0.display())]
     InUse(PathBuf),
     #[error("audit.file must be a regular file, which {} is not; for a pipe, set audit.stdout", .0.display())]
     NotAFile(PathBuf),
@@ -44,26 +44,26 @@ pub enum OpenError {
 }
 
 /// What the rest of the log needs to know of the writer.
-pub(crate) struct Opened {
-    pub key: Arc<SigningKey>,
+pub(crate) struct OpenedLog {
+    pub key: Arc<CheckpointKey>,
     pub replica: String,
     pub file: Option<PathBuf>,
-    pub resumed: Option<Head>,
-    pub heads: watch::Receiver<Option<Head>>,
+    pub resumed: Option<SignedHead>,
+    pub heads: watch::Receiver<Option<SignedHead>>,
     pub shares: Arc<Shares>,
     pub failing: watch::Receiver<bool>,
 }
 
-impl Writer {
-    pub fn open(options: &LogOptions) -> Result<(Self, Opened), OpenError> {
-        let configured_key = options.signing_key_file.as_deref().map(SigningKey::read).transpose()?;
+impl LogWriter {
+    pub fn open(options: &LogOptions) -> Result<(Self, OpenedLog), OpenError> {
+        let configured_key = options.signing_key_file.as_deref().map(CheckpointKey::read).transpose()?;
         let shares = Arc::<Shares>::default();
         let mut file = options.file.as_deref().map(|path| LogFile::open(path, options, shares.clone())).transpose()?;
         let resumed = match &mut file {
             Some(file) => resume(file)
                 .map_err(|cause| OpenError::File { file: file.path.clone(), cause })?
                 .ok_or_else(|| OpenError::Foreign(file.path.clone()))?,
-            None => Resumed::default(),
+            None => ResumePoint::default(),
         };
         if let Some(file) = &mut file {
             file.start_archiver(options.compress)
@@ -72,7 +72,7 @@ impl Writer {
         let path = file.as_ref().map(|file| file.path.clone());
         let key = Arc::new(match (configured_key, &path) {
             (Some(key), _) => key,
-            (None, Some(path)) => SigningKey::beside(path)?,
+            (None, Some(path)) => CheckpointKey::beside(path)?,
             (None, None) => temporary_key(),
         });
         let stdout = (options.stdout || file.is_none()).then(|| io::stdout().as_fd().try_clone_to_owned());
@@ -102,12 +102,12 @@ impl Writer {
             sha256,
         }));
         let failing = writer.failing.subscribe();
-        Ok((writer, Opened { key, replica, file: path, resumed: resumed_head, heads, shares, failing }))
+        Ok((writer, OpenedLog { key, replica, file: path, resumed: resumed_head, heads, shares, failing }))
     }
 }
 
-fn temporary_key() -> SigningKey {
-    let key = SigningKey::generate();
+fn temporary_key() -> CheckpointKey {
+    let key = CheckpointKey::generate();
     tracing::warn!(
         "without audit.file or audit.signingKeyFile, checkpoints are signed with a key that ends with this process"
     );

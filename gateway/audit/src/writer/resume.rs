@@ -4,21 +4,21 @@ use std::{fs::File, io, os::unix::fs::FileExt, path::Path, sync::Arc};
 
 use sha2::{Digest, Sha256};
 
-use super::{Head, file::LogFile};
+use super::{SignedHead, file::LogFile};
 use crate::{
     Record, line,
-    line::{Hash, Link},
+    line::{ChainLink, Hash},
     read::Input,
     record::RecordBody,
     rotation,
 };
 
 #[derive(Default)]
-pub(super) struct Resumed {
+pub(super) struct ResumePoint {
     /// The last record's chain, number and hash.
     pub last: Option<(String, u64, Hash)>,
     /// The last checkpoint, and the oldest record that it says is kept.
-    pub checkpoint: Option<(Head, u64)>,
+    pub checkpoint: Option<(SignedHead, u64)>,
     /// The size and SHA-256 of an unfinished last line, which has been cut off.
     pub torn: Option<(u64, String)>,
     /// The last record lacks only its line break.
@@ -26,9 +26,9 @@ pub(super) struct Resumed {
 }
 
 /// None for a file that is no audit log, which is left as it is.
-pub(super) fn resume(file: &mut LogFile) -> io::Result<Option<Resumed>> {
-    let mut resumed = Resumed::default();
-    let mut lines = Backwards::new(&file.handle)?;
+pub(super) fn resume(file: &mut LogFile) -> io::Result<Option<ResumePoint>> {
+    let mut resumed = ResumePoint::default();
+    let mut lines = ReverseLines::new(&file.handle)?;
     let tail = lines.next()?.unwrap_or_default();
     resumed.unterminated = resumed.take(&tail);
     resumed.search(&mut lines)?;
@@ -38,7 +38,7 @@ pub(super) fn resume(file: &mut LogFile) -> io::Result<Option<Resumed>> {
     if resumed.last.is_none() && !only_torn {
         return Ok(None);
     }
-    // No request was forwarded on the strength of a write that did not finish.
+    // The write of this line did not finish, so no request was forwarded because of it.
     if torn {
         file.handle.set_len(file.size - tail.len() as u64)?;
         file.measure()?;
@@ -54,8 +54,8 @@ pub(super) fn resume(file: &mut LogFile) -> io::Result<Option<Resumed>> {
     Ok(Some(resumed))
 }
 
-impl Resumed {
-    fn search(&mut self, lines: &mut Backwards<'_>) -> io::Result<()> {
+impl ResumePoint {
+    fn search(&mut self, lines: &mut ReverseLines<'_>) -> io::Result<()> {
         while self.checkpoint.is_none()
             && let Some(line) = lines.next()?
         {
@@ -71,7 +71,7 @@ impl Resumed {
         let mut checkpoint = None;
         while input.advance()? {
             input.line().clone_into(&mut last);
-            checkpoint = Head::of(&last).or(checkpoint);
+            checkpoint = SignedHead::of(&last).or(checkpoint);
         }
         self.take(&last);
         if let Some(head) = checkpoint {
@@ -84,12 +84,12 @@ impl Resumed {
     fn take(&mut self, line: &[u8]) -> bool {
         let line = line.trim_ascii_end();
         let Some(link) =
-            Link::of(line).filter(|link| link.chain.bytes().chain(*link.hash).all(|b| b.is_ascii_hexdigit()))
+            ChainLink::of(line).filter(|link| link.chain.bytes().chain(*link.hash).all(|b| b.is_ascii_hexdigit()))
         else {
             return false;
         };
         self.last.get_or_insert_with(|| (link.chain.into(), link.seq, *link.hash));
-        self.checkpoint = Head::of(line).and_then(|head| match Record::parse(line).ok()?.body {
+        self.checkpoint = SignedHead::of(line).and_then(|head| match Record::parse(line).ok()?.body {
             RecordBody::Checkpoint(checkpoint) => Some((head, checkpoint.first)),
             _ => None,
         });
@@ -98,14 +98,14 @@ impl Resumed {
 }
 
 /// A file's lines from last to first. The first one given is what follows the last line break.
-struct Backwards<'a> {
+struct ReverseLines<'a> {
     file: &'a File,
     /// Where `unread` starts in the file, or none after its first line.
     offset: Option<u64>,
     unread: Vec<u8>,
 }
 
-impl<'a> Backwards<'a> {
+impl<'a> ReverseLines<'a> {
     fn new(file: &'a File) -> io::Result<Self> {
         Ok(Self { file, offset: Some(file.metadata()?.len()), unread: Vec::new() })
     }
@@ -126,7 +126,8 @@ impl<'a> Backwards<'a> {
             let mut earlier = vec![0; size as usize];
             self.file.read_exact_at(&mut earlier, offset - size)?;
             earlier.append(&mut self.unread);
-            (self.unread, self.offset) = (earlier, Some(offset - size));
+            self.unread = earlier;
+            self.offset = Some(offset - size);
         }
         Ok(None)
     }

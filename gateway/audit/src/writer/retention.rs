@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     archiver::Archive,
-    shares::{Allocation, Shares, Usage},
+    shares::{Allocation, DiskUsage, Shares},
 };
 use crate::{LogOptions, rotation};
 
@@ -26,7 +26,7 @@ pub(super) struct RetentionPlanner {
     shares: Arc<Shares>,
     /// The rotated files, oldest first, their sum, and when they were listed.
     files: Vec<StoredFile>,
-    stored: Usage,
+    stored: DiskUsage,
     listed: Option<Instant>,
     /// The room for the whole log at the last review.
     pub capacity: u64,
@@ -36,7 +36,7 @@ struct StoredFile {
     path: PathBuf,
     last_seq: u64,
     modified: SystemTime,
-    usage: Usage,
+    usage: DiskUsage,
     /// Until the archiver has measured the file, nobody knows whose records it holds.
     is_measured: bool,
 }
@@ -57,7 +57,7 @@ impl RetentionPlanner {
             archive,
             shares,
             files: Vec::new(),
-            stored: Usage::default(),
+            stored: DiskUsage::default(),
             listed: None,
             capacity: 0,
         }
@@ -65,7 +65,7 @@ impl RetentionPlanner {
 
     /// Updates which tenants are refused, and gives the files to delete. Those are always the oldest, so the chain
     /// that remains has no gap. `live` is the content of the file that is being written.
-    pub fn review(&mut self, live: &Usage) -> Vec<ExpiredFile> {
+    pub fn review(&mut self, live: &DiskUsage) -> Vec<ExpiredFile> {
         let has_changed = self.archive.changed.swap(false, Ordering::Relaxed);
         if has_changed || self.listed.is_none_or(|at| at.elapsed() >= LISTING_INTERVAL) {
             self.listed = Some(Instant::now());
@@ -132,11 +132,11 @@ impl RetentionPlanner {
                 path: file.path,
                 last_seq: file.last_seq,
                 modified: metadata.modified()?,
-                usage: usage.unwrap_or(&Usage::default()).scaled_to(metadata.len()),
+                usage: usage.unwrap_or(&DiskUsage::default()).scaled_to(metadata.len()),
                 is_measured: usage.is_some(),
             });
         }
-        self.stored = Usage::default();
+        self.stored = DiskUsage::default();
         files.iter().for_each(|file| self.stored.add(&file.usage));
         self.files = files;
         Ok(())

@@ -45,12 +45,12 @@ impl Shares {
 
 /// The bytes of some part of the log, in all and for each tenant.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Usage {
+pub(super) struct DiskUsage {
     pub total: u64,
     tenants: BTreeMap<String, u64>,
 }
 
-impl Usage {
+impl DiskUsage {
     /// Counts one line, with its line break.
     pub fn add_line(&mut self, line: &[u8]) {
         let bytes = line.len() as u64 + 1;
@@ -93,13 +93,13 @@ fn tenant_of(line: &[u8]) -> Option<&str> {
 
 /// The log's room and its use at one moment.
 pub(super) struct Allocation {
-    used: Usage,
+    used: DiskUsage,
     capacity: u64,
     tenant_count: u64,
 }
 
 impl Allocation {
-    pub fn new(used: Usage, capacity: u64, shares: &Shares) -> Self {
+    pub fn new(used: DiskUsage, capacity: u64, shares: &Shares) -> Self {
         let tenant_count = shares.tenant_count.load(Ordering::Relaxed).max(used.tenants.len()) as u64;
         Self { used, capacity, tenant_count }
     }
@@ -121,11 +121,11 @@ impl Allocation {
     }
 
     /// Whether every tenant with records in `file` would still have its share without them.
-    pub fn can_spare(&self, file: &Usage) -> bool {
+    pub fn can_spare(&self, file: &DiskUsage) -> bool {
         file.tenants.iter().all(|(tenant, bytes)| self.used.of(tenant).saturating_sub(*bytes) >= self.share())
     }
 
-    pub fn remove(&mut self, file: &Usage) {
+    pub fn remove(&mut self, file: &DiskUsage) {
         self.used.total = self.used.total.saturating_sub(file.total);
         for (tenant, used) in &mut self.used.tenants {
             *used = used.saturating_sub(file.of(tenant));

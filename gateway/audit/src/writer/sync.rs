@@ -8,19 +8,19 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::{Head, background};
+use super::{SignedHead, background};
 
 /// A file to bring to the disk, and the head that may be published after that.
-pub(super) type SyncJob = (Option<Arc<File>>, Option<Head>);
+pub(super) type SyncJob = (Option<Arc<File>>, Option<SignedHead>);
 
-pub(super) fn spawn(publish: watch::Sender<Option<Head>>) -> io::Result<mpsc::Sender<SyncJob>> {
+pub(super) fn spawn(publish: watch::Sender<Option<SignedHead>>) -> io::Result<mpsc::Sender<SyncJob>> {
     let (sender, jobs) = mpsc::channel();
     background::spawn("audit-sync", move || run(jobs, &publish))?;
     Ok(sender)
 }
 
 /// A head is published only once the records that it covers would survive a power cut.
-fn run(jobs: impl IntoIterator<Item = SyncJob>, publish: &watch::Sender<Option<Head>>) {
+fn run(jobs: impl IntoIterator<Item = SyncJob>, publish: &watch::Sender<Option<SignedHead>>) {
     // A file that was rotated comes without a head. The next head covers it.
     let mut failed = false;
     for (file, head) in jobs {
@@ -47,7 +47,7 @@ mod tests {
         let good = || Some(Arc::new(tempfile::tempfile().unwrap()));
         // The kernel refuses to sync a pipe.
         let bad = || Some(Arc::new(File::from(OwnedFd::from(io::pipe().unwrap().1))));
-        let head = |seq| Some(Head { line: String::new(), chain: String::new(), seq, sealed: false });
+        let head = |seq| Some(SignedHead { line: String::new(), chain: String::new(), seq, sealed: false });
         let cases = [
             (vec![(good(), head(1)), (bad(), head(2))], 1),
             (vec![(good(), head(1)), (bad(), None), (good(), head(2))], 1),

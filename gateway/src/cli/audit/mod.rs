@@ -17,38 +17,38 @@ use std::process::ExitCode;
 
 use jiff::Timestamp;
 use sandgate_audit::{Filter, time};
-pub use source::Source;
+pub use source::LogSource;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct AuditArgs {
     #[command(subcommand)]
-    command: Command,
+    command: AuditCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum AuditCommand {
     /// Check that a log is whole, and name the first record that is not
-    Verify(verify::Args),
+    Verify(verify::VerifyArgs),
     /// Find records, as a table, a timeline or JSON lines
-    Search(search::Args),
+    Search(search::SearchArgs),
     /// Write a summary as one self-contained HTML page
-    Report(report::Args),
+    Report(report::ReportArgs),
     /// Convert records to CSV or OCSF
-    Export(export::Args),
+    Export(export::ExportArgs),
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: AuditArgs) -> anyhow::Result<ExitCode> {
     let whole = match args.command {
-        Command::Verify(args) => verify::run(args),
-        Command::Search(args) => search::run(args),
-        Command::Report(args) => report::run(args),
-        Command::Export(args) => export::run(args),
+        AuditCommand::Verify(args) => verify::run(args),
+        AuditCommand::Search(args) => search::run(args),
+        AuditCommand::Report(args) => report::run(args),
+        AuditCommand::Export(args) => export::run(args),
     };
     Ok(if whole? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 #[derive(clap::Args)]
-struct Filters {
+struct FilterArgs {
     #[command(flatten)]
     filter: Filter,
     /// Only this day: 2027-01-05, tuesday, yesterday, today
@@ -56,7 +56,7 @@ struct Filters {
     on: Option<(Timestamp, Timestamp)>,
 }
 
-impl Filters {
+impl FilterArgs {
     fn resolve(self) -> anyhow::Result<Filter> {
         let (since, until) =
             self.on.map_or((self.filter.since, self.filter.until), |(start, end)| (Some(start), Some(end)));

@@ -1,4 +1,4 @@
-//! What goes to stderr while logs are read: progress, and word of anything that is missing.
+//! What goes to stderr while logs are read: progress, and warnings about missing records.
 
 use std::{io, io::Write, sync::Arc, time::Duration};
 
@@ -33,9 +33,9 @@ impl ReadProgress {
         }
     }
 
-    /// Stdout, which steps around the progress bar.
-    pub fn stdout(&self) -> io::BufWriter<Beside> {
-        io::BufWriter::with_capacity(64 << 10, Beside(self.bar.clone()))
+    /// Stdout, written so that it does not mix with the progress bar.
+    pub fn stdout(&self) -> io::BufWriter<ProgressStdout> {
+        io::BufWriter::with_capacity(64 << 10, ProgressStdout(self.bar.clone()))
     }
 
     /// Clears the bar, and gives the reasons why what was read is incomplete.
@@ -70,9 +70,9 @@ fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("a valid template")
 }
 
-pub struct Beside(ProgressBar);
+pub struct ProgressStdout(ProgressBar);
 
-impl Write for Beside {
+impl Write for ProgressStdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.suspend(|| io::stdout().write(bytes))
     }

@@ -7,7 +7,7 @@ use std::{
 
 use sandgate_audit::{Filter, Record, record::RecordKind};
 
-use super::{Source, progress::ReadProgress};
+use super::{LogSource, progress::ReadProgress};
 
 /// The lines that may queue behind a decision while it waits for its outcome: some ten thousand requests. An outcome
 /// that comes later than that is an entry of its own.
@@ -28,13 +28,13 @@ impl LogRow {
 
 /// Visits entries in order. Checkpoints are left out unless they are asked for.
 pub fn each(
-    source: &Source,
+    source: &LogSource,
     filter: Filter,
     progress: &Arc<ReadProgress>,
     mut visit: impl FnMut(LogRow) -> anyhow::Result<()>,
 ) -> anyhow::Result<bool> {
     // A follower sees a command when it starts, not when it ends.
-    let mut window = Window::new(if filter.follow { 0 } else { WINDOW_BYTES });
+    let mut window = OutcomeWindow::new(if filter.follow { 0 } else { WINDOW_BYTES });
     let with_checkpoints = filter.kind == Some(RecordKind::Checkpoint);
     let whole = source.scan(&Filter { outcomes: true, ..filter }, progress, |record, line| {
         if record.kind() != RecordKind::Checkpoint || with_checkpoints {
@@ -46,7 +46,7 @@ pub fn each(
     Ok(whole)
 }
 
-pub(super) struct Window {
+pub(super) struct OutcomeWindow {
     entries: VecDeque<(LogRow, usize)>,
     /// For each request that has no outcome yet, the number of entries before it, those popped included.
     waiting: HashMap<String, usize>,
@@ -55,7 +55,7 @@ pub(super) struct Window {
     limit: usize,
 }
 
-impl Window {
+impl OutcomeWindow {
     pub fn new(limit: usize) -> Self {
         Self { entries: VecDeque::new(), waiting: HashMap::new(), popped: 0, bytes: 0, limit }
     }

@@ -10,7 +10,7 @@ use sandgate_audit::{
 use tabwriter::TabWriter;
 
 use super::{
-    Filters, Source,
+    FilterArgs, LogSource,
     progress::ReadProgress,
     requests,
     requests::LogRow,
@@ -23,9 +23,9 @@ use crate::cli::text::{printable, shortened};
 const BLOCK_ROWS: usize = 1000;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct SearchArgs {
     #[command(flatten)]
-    source: Source,
+    source: LogSource,
     /// Print the records themselves, one JSON object a line
     #[arg(long, conflicts_with_all = ["timeline", "wide"])]
     json: bool,
@@ -42,10 +42,10 @@ pub struct Args {
     #[arg(long, short)]
     follow: bool,
     #[command(flatten)]
-    filters: Filters,
+    filters: FilterArgs,
 }
 
-pub fn run(Args { source, json, outcomes, timeline, wide, follow, filters }: Args) -> anyhow::Result<bool> {
+pub fn run(SearchArgs { source, json, outcomes, timeline, wide, follow, filters }: SearchArgs) -> anyhow::Result<bool> {
     let filter = Filter { follow, outcomes, ..filters.resolve()? };
     let progress = ReadProgress::new(!follow);
     let mut out = progress.stdout();

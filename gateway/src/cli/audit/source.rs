@@ -27,7 +27,7 @@ use crate::cli::remote::Remote;
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
-pub struct Source {
+pub struct LogSource {
     /// Logs, plain or compressed, or folders of them; a log's rotated files come with it; `-` is stdin
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -35,7 +35,7 @@ pub struct Source {
     remote: Remote,
 }
 
-impl Source {
+impl LogSource {
     /// Visits the matching records, in order of time. False if a replica did not answer or a record could not be
     /// read, of which stderr has been told.
     pub fn each(&self, filter: &Filter, mut visit: impl FnMut(&Record) -> anyhow::Result<()>) -> anyhow::Result<bool> {

@@ -2,7 +2,7 @@ use sandgate_audit::{DecisionEntry, Log, LogOptions, OutcomeEntry, Record, recor
 use sandgate_effects::Site;
 use sandgate_model::{Context, Decision, Marks, Operation, Principal, Scope, ScopeSource};
 
-use super::requests::Window;
+use super::requests::OutcomeWindow;
 
 /// The decision and the outcome of one command.
 pub async fn request(command: &str) -> (Record, Record) {
@@ -53,7 +53,7 @@ pub async fn records_of(operation: &Operation) -> (Record, Record) {
 async fn a_decision_waits_for_its_outcome_until_the_window_is_full() {
     let (decision, outcome) = request("true").await;
     for (queued, joined) in [(10, true), (11, false)] {
-        let mut window = Window::new(100);
+        let mut window = OutcomeWindow::new(100);
         window.push(decision.clone(), 90);
         window.push(Record { body: RecordBody::Lost, ..outcome.clone() }, queued);
         let early = window.pop();
@@ -89,7 +89,7 @@ async fn a_timeline_tells_effects_in_place_of_long_commands() {
 async fn a_second_decision_replaces_the_first() {
     let (first, outcome) = records_of(&Operation::Upload { path: "a".into() }).await;
     let second = Record { seq: 99, ..first.clone() };
-    let mut window = Window::new(100);
+    let mut window = OutcomeWindow::new(100);
     [first, second, outcome].into_iter().for_each(|record| window.push(record, 1));
     let rows: Vec<_> = std::iter::from_fn(|| window.pop()).map(|row| (row.record.seq, row.outcome.is_some())).collect();
     assert_eq!(rows, [(99, true)]);

@@ -22,7 +22,7 @@ use crate::cli::text::{counted, printable, shortened};
 /// A connection is shown with its command if that is among this many latest commands.
 const REMEMBERED_COMMANDS: usize = 256;
 
-/// A command up to this long says best itself what it does.
+/// A command up to this length is shown as it is.
 const READABLE: usize = 80;
 
 /// The paths or programs named in one phrase.

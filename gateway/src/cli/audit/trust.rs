@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
-use sandgate_audit::{Head, keys::PublicKey, read::Input, verify::Verifier};
+use sandgate_audit::{SignedHead, keys::PublicKey, read::Input, verify::Verifier};
 use serde_json::Value;
 
-use super::Source;
+use super::LogSource;
 use crate::{
     cli::block_on,
     cluster::{Cluster, heads},
@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Checking the chain")]
-pub struct Trust {
+pub struct TrustArgs {
     /// The gateway's public key in PEM form; repeat it if there have been several
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
@@ -33,9 +33,9 @@ pub struct Trust {
     pub partial: bool,
 }
 
-impl Trust {
+impl TrustArgs {
     /// Called before the log is read, so that no head can be newer than its log.
-    pub fn verifier(&self, served_heads: Vec<Head>) -> anyhow::Result<Verifier> {
+    pub fn verifier(&self, served_heads: Vec<SignedHead>) -> anyhow::Result<Verifier> {
         let keys = self.key.iter().map(|file| PublicKey::read(file)).collect::<Result<_, _>>()?;
         let mut heads = served_heads;
         for file in &self.heads {
@@ -54,26 +54,26 @@ impl Trust {
 }
 
 /// The heads that a gateway knows, which only the platform's auditors may ask for.
-pub fn served_heads(source: &Source) -> anyhow::Result<Vec<Head>> {
+pub fn served_heads(source: &LogSource) -> anyhow::Result<Vec<SignedHead>> {
     if source.is_remote()? { heads_in(source.get("/v1/audit/heads", Arc::new(()))?) } else { Ok(Vec::new()) }
 }
 
-fn heads_in(mut input: Input) -> anyhow::Result<Vec<Head>> {
+fn heads_in(mut input: Input) -> anyhow::Result<Vec<SignedHead>> {
     let mut heads = Vec::new();
     while input.advance()? {
-        heads.extend(Head::of(input.line()));
+        heads.extend(SignedHead::of(input.line()));
     }
     Ok(heads)
 }
 
-fn heads_in_file(file: &Path) -> anyhow::Result<Vec<Head>> {
+fn heads_in_file(file: &Path) -> anyhow::Result<Vec<SignedHead>> {
     let opened = std::fs::File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
     let mut heads = heads_in(Input::of_stream(&file.to_string_lossy(), opened, Arc::new(()))?)?;
     if heads.is_empty() {
         let document: Value = read_yaml(file)?;
         let maps = document["items"].as_array().map_or(std::slice::from_ref(&document), Vec::as_slice);
         let values = maps.iter().filter_map(|map| map["data"].as_object()).flat_map(|data| data.values());
-        heads.extend(values.filter_map(|value| Head::of(value.as_str()?.as_bytes())));
+        heads.extend(values.filter_map(|value| SignedHead::of(value.as_str()?.as_bytes())));
     }
     ensure!(!heads.is_empty(), "{} holds no signed head", file.display());
     Ok(heads)

@@ -10,21 +10,21 @@ use sandgate_audit::{
 };
 
 use super::{
-    Source,
+    LogSource,
     progress::ReadProgress,
-    trust::{Trust, served_heads},
+    trust::{TrustArgs, served_heads},
 };
 use crate::cli::text::{counted, printable};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct VerifyArgs {
     #[command(flatten)]
-    source: Source,
+    source: LogSource,
     #[command(flatten)]
-    trust: Trust,
+    trust: TrustArgs,
 }
 
-pub fn run(Args { source, trust }: Args) -> anyhow::Result<bool> {
+pub fn run(VerifyArgs { source, trust }: VerifyArgs) -> anyhow::Result<bool> {
     let progress = ReadProgress::new(true);
     let mut verifier = trust.verifier(served_heads(&source)?)?;
     let mut inputs = source.open(&Filter::default(), &progress)?;

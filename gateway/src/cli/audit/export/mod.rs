@@ -5,39 +5,39 @@ mod table;
 
 use std::io::Write;
 
-use super::{Filters, Source, progress::ReadProgress, requests};
+use super::{FilterArgs, LogSource, progress::ReadProgress, requests};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ExportArgs {
     #[command(flatten)]
-    source: Source,
+    source: LogSource,
     /// What to write to stdout
     #[arg(long, default_value = "csv")]
-    format: Format,
+    format: ExportFormat,
     #[command(flatten)]
-    filters: Filters,
+    filters: FilterArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum ExportFormat {
     /// One row for each request or event, safe to open in a spreadsheet
     Csv,
     /// Open Cybersecurity Schema Framework events, one JSON object a line
     Ocsf,
 }
 
-pub fn run(Args { source, format, filters }: Args) -> anyhow::Result<bool> {
+pub fn run(ExportArgs { source, format, filters }: ExportArgs) -> anyhow::Result<bool> {
     let filter = filters.resolve()?;
     let progress = ReadProgress::new(true);
     let mut out = progress.stdout();
     let whole = match format {
-        Format::Csv => {
+        ExportFormat::Csv => {
             let mut table = table::Table::new(&mut out);
             let whole = requests::each(&source, filter, &progress, |entry| Ok(table.write(&entry)?))?;
             table.finish()?;
             whole
         }
-        Format::Ocsf => {
+        ExportFormat::Ocsf => {
             requests::each(&source, filter, &progress, |entry| Ok(writeln!(out, "{}", ocsf::event(&entry))?))?
         }
     };

@@ -50,7 +50,8 @@ impl Chart {
 
     /// The first second of every bar, the empty ones included.
     fn starts(&self) -> impl Iterator<Item = i64> + use<> {
-        let (first, last) = (self.bars.keys().next().unwrap_or(&1), self.bars.keys().next_back().unwrap_or(&0));
+        let first = self.bars.keys().next().unwrap_or(&1);
+        let last = self.bars.keys().next_back().unwrap_or(&0);
         (*first..=*last).step_by(STEPS[self.step].0 as usize)
     }
 

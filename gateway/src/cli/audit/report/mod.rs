@@ -19,26 +19,26 @@ use sandgate_audit::{Filter, filter::Matcher, read::in_chain_order};
 use summary::Summary;
 
 use super::{
-    Filters, Source,
+    FilterArgs, LogSource,
     progress::ReadProgress,
     source::{accept, require_records},
-    trust::{Trust, served_heads},
+    trust::{TrustArgs, served_heads},
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ReportArgs {
     #[command(flatten)]
-    source: Source,
+    source: LogSource,
     /// Where to write the page; by default stdout, or audit-report.html when that is a terminal
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    trust: Trust,
+    trust: TrustArgs,
     #[command(flatten)]
-    filters: Filters,
+    filters: FilterArgs,
 }
 
-pub fn run(Args { source, output, trust, filters }: Args) -> anyhow::Result<bool> {
+pub fn run(ReportArgs { source, output, trust, filters }: ReportArgs) -> anyhow::Result<bool> {
     let filter = filters.resolve()?;
     let progress = ReadProgress::new(true);
     // The bytes of a connection are in its outcome.

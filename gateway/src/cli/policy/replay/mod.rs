@@ -31,7 +31,7 @@ use crate::{
 #[command(group = clap::ArgGroup::new("candidate").multiple(true))]
 pub struct Args {
     #[command(flatten)]
-    source: audit::Source,
+    source: audit::LogSource,
     /// The tenant's policy that the candidate would be; by default, the module's own name
     #[arg(long, group = "candidate")]
     name: Option<PolicyName>,
