@@ -32,7 +32,9 @@ def keys(module_lab):
 
 @pytest.fixture(scope="module")
 def shared(module_lab, keys):
-    acme = module_lab.tenant(scope={"headers": ["user", "project"], "claims": {"user": "user", "org": "org", "team": "profile.team"}})
+    acme = module_lab.tenant(
+        scope={"headers": ["user", "project"], "claims": {"user": "user", "org": "org", "team": "profile.team"}}
+    )
     acme["members"] += [
         {"subject": "server", "keys": [digest for _, digest in keys], "scope": {"org": "research"}},
         {"issuer": "corp", "claims": {"groups": "acme"}},
@@ -123,7 +125,8 @@ def test_a_token_that_the_issuer_did_not_sign_gets_401(shared, module_lab):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "source"), [("RS256", "discovery"), ("PS256", "url"), ("ES384", "file"), ("EdDSA", "url"), ("Ed25519", "url")]
+    ("algorithm", "source"),
+    [("RS256", "discovery"), ("PS256", "url"), ("ES384", "file"), ("EdDSA", "url"), ("Ed25519", "url")],
 )
 def test_a_rotated_key_works_and_a_withdrawn_one_takes_its_cached_tokens_along(lab, algorithm, source):
     issuer = lab.new_issuer(algorithm)

@@ -267,3 +267,13 @@ def test_a_missing_folder_is_named_at_start(dev):
     assert gateway.wait_exit() == 2
     assert "no-such-toolchain" in gateway.stderr
     assert "--no-isolation" not in gateway.stderr
+
+
+def test_an_ordinary_users_sandboxes_each_have_their_own_process_limit(lab):
+    with machine(lab, "ordinary") as gateway:
+        gateway.wait_ready()
+        gateway.stop()
+        gateway.reconfigure({"dev": {"limits": {"processes": 30}}})
+        gateway.start()
+        assert "fork" in gateway.session().run("for n in $(seq 100); do sleep 600 & done")["stderr"]
+        assert gateway.session().run("for n in $(seq 20); do sleep 600 & done")["exit_code"] == 0
