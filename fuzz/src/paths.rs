@@ -1,6 +1,6 @@
 //! Whichever way a router and a runtime read an accepted path, policies have seen the file that they open.
 
-use sandgate::protocol::path;
+use sandgate::http::path;
 use sandgate_effects::{StoredFiles, analyze};
 use sandgate_model::Operation;
 

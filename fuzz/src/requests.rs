@@ -1,20 +1,15 @@
-//! A rebuilt command or upload decodes to what was checked.
+//! A decoded command keeps its words, and an upload decodes the same however its bytes arrive.
 
 use std::{convert::Infallible, sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{TryStreamExt, stream};
 use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::StreamBody;
 use sandgate::{
-    config::Runtime,
-    protocol::{
-        body::{Bounded, Limit},
-        command,
-        upload::Upload,
-    },
+    frontend::router::{command, upload},
+    http::body::{Bounded, Limit},
 };
-use sandgate_effects::unwrap_shell;
 use serde_json::json;
 use tokio::runtime::Builder;
 
@@ -23,30 +18,32 @@ static RUNTIME: LazyLock<tokio::runtime::Runtime> =
 
 pub fn check(input: &[u8]) {
     let as_command = json!({ "command": String::from_utf8_lossy(input) }).to_string();
-    for (body, meaning) in
-        [input, as_command.as_bytes()].into_iter().flat_map(|body| [(body, Runtime::Shell), (body, Runtime::Argv)])
-    {
-        if let Ok((script, sent)) = command::decode(body, meaning, meaning) {
-            // An argv runtime reads the line that is sent in the same way, whichever meaning it had.
-            let (again, _) = command::decode(&sent.json, Runtime::Argv, meaning).unwrap();
-            assert!(again == script || unwrap_shell(&script).is_some_and(|inner| inner == again), "{script}");
-        }
+    for body in [input, as_command.as_bytes()] {
+        check_command(body, false);
+        check_command(body, true);
     }
     RUNTIME.block_on(async {
-        let size = usize::from(input.last().copied().unwrap_or_default()) + 1;
-        let Some((path, upload)) = begin("multipart/form-data; boundary=b", input, size).await else { return };
-        let content = upload.head();
-        let (content_type, body) = upload.encode(&path);
-        let body = body.collect().await.unwrap().to_bytes();
-        let (again, upload) = begin(content_type.to_str().unwrap(), &body, body.len()).await.expect("our own body");
-        assert_eq!((again, upload.head()), (path, content));
+        let chunk_size = usize::from(input.last().copied().unwrap_or_default()) + 1;
+        if let Some(in_chunks) = decode_upload(input, chunk_size).await {
+            assert_eq!(Some(in_chunks), decode_upload(input, input.len()).await);
+        }
     });
 }
 
-async fn begin(content_type: &str, body: &[u8], chunk_size: usize) -> Option<(String, Upload)> {
+/// Policies see the shell text, and an argv runtime gets the words, so the two must agree.
+fn check_command(body: &[u8], as_words: bool) {
+    let Ok(decoded) = command::decode(body, as_words, crate::SITE.workspace) else { return };
+    if let Some(words) = decoded.command.argv {
+        assert_eq!(shlex::split(&decoded.command.script), Some(words));
+    }
+}
+
+async fn decode_upload(body: &[u8], chunk_size: usize) -> Option<(String, Vec<u8>)> {
     let frames: Vec<_> =
         body.chunks(chunk_size).map(|chunk| Ok::<_, Infallible>(Frame::data(Bytes::copy_from_slice(chunk)))).collect();
     let limit = Limit { bytes: 1 << 20, advice: "" };
     let body = Bounded::new(StreamBody::new(stream::iter(frames)), limit, 0, Duration::from_secs(1)).ok()?;
-    Upload::begin(Some(content_type), body, limit).await.ok()
+    let (path, content) = upload::decode(Some("multipart/form-data; boundary=b"), body, limit).await.ok()?;
+    let chunks: Vec<Bytes> = content.try_collect().await.ok()?;
+    Some((path, chunks.concat()))
 }

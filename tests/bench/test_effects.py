@@ -27,10 +27,10 @@ LARGE = {
     "commands with redirects": filled("echo line # >> out#.txt\n"),
     "git commands": filled('git add file# && git commit -m "change #"\n'),
     "operands": filled("f# ", "rm -f "),
+    "brace sequence": "echo {1..9999999}",
     "short commands": filled("echo #;"),
 }
 PAST_A_LIMIT = {
-    "brace sequence": "echo {1..9999999}",
     "brace product": "echo " + "{a,b}" * 40,
     "functions that call each other": "f() { g; }; g() { f; }; f",
     "functions that double": "".join(f"f{n}() {{ f{n + 1}; f{n + 1}; }};" for n in range(20)) + "f0",

@@ -25,6 +25,7 @@ ulimit -f 100
 for case in /cases/*; do
     mv "$case/workspace" /workspace && cd /workspace && IFS= read -rd '' script < "$case/script"
     : > /ran
+    rm -rf /tmp/*
     timeout -s KILL 5 /stubs/sh -c "$script" 9>&1 </dev/null >/dev/null 2>&1 | cat >/dev/null
     mv /workspace /ran "$case"
 done

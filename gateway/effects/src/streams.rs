@@ -58,7 +58,9 @@ impl Streams {
 
     /// Notes that a program has read some of the input, so the next program gets an unknown rest.
     pub fn consume_input(&mut self) {
-        if let Some(input) = self.input.as_mut().filter(|input| input.provenance.is_none() || input.has_known_part()) {
+        // The rest of a list of names is still a list of names.
+        let changes = |input: &&mut Text| !input.is_plain() && (input.provenance.is_none() || input.has_known_part());
+        if let Some(input) = self.input.as_mut().filter(changes) {
             *input = input.unknown_derivative();
         }
     }

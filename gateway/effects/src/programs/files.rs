@@ -88,6 +88,9 @@ pub fn touch_operands(host: &mut impl Host, call: &Invocation) -> Done {
             .map_or_else(|| Text::new(*path), |rest| Text::new([host.site().home, rest].concat()));
         host.touch(&path, Access::Read)?;
     }
+    if call.root.names.is_empty() {
+        conventional_writes(call).try_for_each(|path| host.touch(&path, Access::Write))?;
+    }
     let below = call.descent();
     let mut has_files = false;
     let mut has_output = false;
@@ -116,6 +119,21 @@ pub fn touch_operands(host: &mut impl Host, call: &Invocation) -> Done {
         _ => !has_files && below.is_some() && !reads_pipe,
     });
     here.map_or(Ok(()), |role| touch_as(host, role, &Text::new("."), call, below.as_ref()))
+}
+
+/// What a program that the tables do not know writes, if it follows the usual conventions.
+fn conventional_writes<'a>(call: &'a Invocation) -> impl Iterator<Item = Text> + 'a {
+    const OUTPUT_OPTIONS: [&str; 8] =
+        ["-o", "--out", "--output", "--outfile", "--output-file", "--outdir", "--out-dir", "--output-dir"];
+    const EDITING_OPTIONS: [&str; 6] = ["--in-place", "--inplace", "--write", "--fix", "--overwrite", "--autofix"];
+    const EDITING_VERBS: [&str; 9] = ["set", "unset", "put", "edit", "fmt", "format", "fix", "replace", "delete"];
+    let separate = call.arguments.windows(2).filter(|pair| OUTPUT_OPTIONS.contains(&pair[0].text.as_str()));
+    let joined =
+        call.arguments.iter().filter_map(Text::name_and_value).filter(|(name, _)| OUTPUT_OPTIONS.contains(name));
+    let outputs: Vec<_> = separate.map(|pair| pair[1].clone()).chain(joined.map(|(_, path)| path)).collect();
+    let has_verb = call.operands.first().is_some_and(|verb| EDITING_VERBS.contains(&verb.text.as_str()));
+    let edits = outputs.is_empty() && (has_verb || EDITING_OPTIONS.iter().any(|option| call.has(option)));
+    outputs.into_iter().chain(call.operands.iter().skip(usize::from(has_verb)).filter(move |_| edits).cloned())
 }
 
 fn touch_as(host: &mut impl Host, role: Role, path: &Text, call: &Invocation, below: Option<&Selection>) -> Done {

@@ -166,7 +166,10 @@ impl<'a> Search<'a> {
 /// What `find` prints, if that is only names.
 pub(super) fn listing(call: &Invocation) -> Option<Text> {
     let search = Search::read(call.arguments);
-    search.actions.is_empty().then(|| Text::listing(search.selected()))
+    let mut selection = search.selected();
+    // Unlike `ls`, `find .` prints a folder before each name.
+    selection.roots.iter_mut().filter(|root| root.text == ".").for_each(|root| root.push_str("/"));
+    search.actions.is_empty().then(|| Text::listing(selection))
 }
 
 pub fn find(host: &mut impl Host, call: &Invocation) -> Done {

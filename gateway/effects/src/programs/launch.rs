@@ -123,6 +123,10 @@ pub fn start_shell(host: &mut impl Host, call: &Invocation) -> Result<bool, Erro
     if call.has("-n") && !call.has("+n") && !call.has("-i") && !call.has("-o") {
         return Ok(false);
     }
+    // The start-up code runs even if the script cannot be followed.
+    if !call.has("-c") && (startup.is_interactive || !host.values("BASH_ENV").is_empty()) {
+        host.child_shell(&Text::default(), &[], startup, COMPUTED_SCRIPT)?;
+    }
     for file in call.values("--rcfile").chain(call.values_of(Role::Input)) {
         shell_on_file(host, file, &[], startup)?;
     }

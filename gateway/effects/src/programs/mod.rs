@@ -7,6 +7,7 @@ mod git;
 mod host;
 mod interpreter;
 mod launch;
+mod make;
 mod names;
 mod options;
 mod output;
@@ -102,11 +103,17 @@ fn is_own_program(host: &impl Host, name: &Text) -> bool {
             |place: &ResolvedPath| [host.site().workspace, "/tmp"].iter().any(|own| paths::holds(own, &place.path));
         host.locate(path).iter().all(|place| place.is_fallback || is_inside(place))
     };
+    let pattern = text::base_name(&name.text);
+    if name.glob
+        && pattern.starts_with(char::is_alphabetic)
+        && !pattern.contains(['_', '-', '.'])
+        && table::matches_any(pattern)
+    {
+        return false;
+    }
     match name.selection() {
         // A bare `ls` prints names without a folder, which a shell looks up on its search path.
-        Some(found) if !name.text.contains('/') => {
-            found.roots.iter().all(|root| is_own(root) && (root.text != "." || !found.includes.is_empty()))
-        }
+        Some(found) if !name.text.contains('/') => found.roots.iter().all(|root| is_own(root) && root.text != "."),
         _ => name.text.contains('/') && is_own(name),
     }
 }
@@ -173,6 +180,7 @@ fn act(host: &mut impl Host, call: &Invocation) -> Result<bool, Error> {
         }),
         None => return launch::launch(host, call),
         Some(Handler::InPlace) => tools::in_place(host, call),
+        Some(Handler::Make) => make::make(host, call),
         Some(Handler::Patch) => patch::apply(host, call),
         Some(Handler::Env) => return launch::env(host, call),
         Some(Handler::Shell) => return launch::start_shell(host, call),

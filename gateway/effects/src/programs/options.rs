@@ -121,13 +121,14 @@ impl<'a> Invocation<'a> {
 /// Whether the name of an option says that its value is a pattern of files to leave out, as in `--extend-exclude`.
 fn is_filter(name: &str) -> bool {
     let name = name.to_lowercase();
+    // `--ignore-path` and `--ignore-file` name a file of patterns, and `--no-ignore` takes no value.
+    if name == "--ignore-path" || name.ends_with("file") || name.starts_with("--no-") {
+        return false;
+    }
     let name = name.trim_end_matches('s');
-    let kinds = ["pattern", "glob", "dir", "directorie", "folder", "regex", "path", "name"];
+    let kinds = ["pattern", "glob", "dir", "directorie", "folder", "regex", "path", "name", "file"];
     let stem = kinds.iter().find_map(|kind| name.strip_suffix(kind)).unwrap_or(name).trim_end_matches(['-', '_']);
-    // `--ignore-path` names a file of patterns, and `--no-ignore` takes no value.
     ["exclude", "ignore", "skip", "omit"].iter().any(|verb| stem.ends_with(verb))
-        && !name.starts_with("--no-")
-        && name != "--ignore-path"
 }
 
 struct OptionParser<'a> {

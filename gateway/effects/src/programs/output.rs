@@ -65,7 +65,7 @@ fn known_output(host: &mut impl Host, call: &Invocation) -> Result<Option<Text>,
     let input = || host.input().cloned().filter(|_| call.operands.iter().all(|operand| operand.text == "-"));
     let mut line = match (call.name, call.operands.as_slice()) {
         _ if call.program.handler == Some(Handler::Find) => return Ok(find::listing(call)),
-        ("echo", _) => return Ok(echo(call.arguments, host.is_bash())),
+        ("echo", _) => return Ok(Some(echo(call.arguments, host.is_bash()))),
         ("printf", _) => return printf(host, call.arguments),
         ("tee", _) => return Ok(host.input().cloned().map(passed_on)),
         ("cat", _) if call.options.is_empty() => return concatenate(host, &call.operands),
@@ -145,6 +145,7 @@ fn printf(host: &mut impl Host, arguments: &[Text]) -> Result<Option<Text>, Erro
                     .split_off_first()
                     .into_iter()
                     .for_each(|argument| output.push(&unescaped(argument, Style::Echo))),
+                Some(b'd' | b'i') => rest.split_off_first().into_iter().for_each(|_| output.push(&Text::new(PLAIN))),
                 _ => return Ok(None),
             }
             format = &after[1..];
@@ -162,7 +163,7 @@ fn passed_on(input: Text) -> Text {
 }
 
 /// dash's `echo` always reads escapes, and bash's only after `-e`.
-fn echo(arguments: &[Text], is_bash: bool) -> Option<Text> {
+fn echo(arguments: &[Text], is_bash: bool) -> Text {
     let is_option = |word: &&Text| {
         word.text
             .strip_prefix('-')
@@ -176,11 +177,11 @@ fn echo(arguments: &[Text], is_bash: bool) -> Option<Text> {
         match (has('e'), has('E')) {
             (true, false) => line = read,
             (false, _) if is_bash || read == line => {}
-            _ => return None,
+            _ => line = Text { text: format!("{GUESS}{}", read.text), is_computed: true, ..read },
         }
     }
     line.push_str(if has('n') { "" } else { "\n" });
-    Some(line)
+    line
 }
 
 fn unescaped(text: &Text, style: Style) -> Text {

@@ -7,6 +7,8 @@ use foldhash::HashMap;
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
+use crate::text;
+
 const TABLES: [&str; 8] = [
     include_str!("tables/shell.txt"),
     include_str!("tables/wrappers.txt"),
@@ -161,7 +163,8 @@ pub enum Handler {
     Forward,
     Download,
     Patch,
-    /// It reads the file after `-f`, and rewrites it if an option says so.
+    Make,
+    /// It reads the file after `-f`, and rewrites it if an option or its subcommand says so.
     InPlace,
 }
 
@@ -317,6 +320,11 @@ static UNKNOWN: LazyLock<Program> = LazyLock::new(|| Program { repeated: Some(Ro
 
 pub fn is_in_tables(name: &str) -> bool {
     !look_up(name).names.is_empty()
+}
+
+/// Whether a shell pattern may match the name of a program in the tables.
+pub fn matches_any(pattern: &str) -> bool {
+    PROGRAMS.keys().any(|name| text::matches_pattern(pattern, name) != Some(false))
 }
 
 pub fn is_shell(name: &str) -> bool {

@@ -43,7 +43,8 @@ pub fn dd(host: &mut impl Host, call: &Invocation) -> Done {
 }
 
 pub fn in_place(host: &mut impl Host, call: &Invocation) -> Done {
-    let access = if call.has("--in-place") || call.has("--update") { Access::Write } else { Access::Read };
+    let rewrites = call.has("--in-place") || call.has("--update") || !call.subcommand.is_empty();
+    let access = if rewrites { Access::Write } else { Access::Read };
     call.values("-f").try_for_each(|file| host.touch(file, access))
 }
 

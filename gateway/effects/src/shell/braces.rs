@@ -5,10 +5,13 @@ use crate::budget::STEP;
 use crate::error::Error;
 use crate::programs::Host;
 use crate::syntax::lexical;
-use crate::text::NUMBER;
+use crate::text::{NUMBER, PLAIN};
 
 /// A range of numbers that would make more words than this becomes one word that stands for them all.
 const MAX_LISTED_WORDS: u64 = 256;
+
+/// The same for a range of letters. Letters can spell a name that matters, so they are listed for longer.
+const MAX_LISTED_LETTER_WORDS: u64 = 10_000;
 
 /// The words that `word` stands for.
 pub fn expand_braces(shell: &mut Shell, word: &str) -> Result<Vec<String>, Error> {
@@ -16,7 +19,7 @@ pub fn expand_braces(shell: &mut Shell, word: &str) -> Result<Vec<String>, Error
     // Each word comes with the number of words that the groups before it have made.
     let mut pending = vec![(word.to_owned(), 1_u64)];
     while let Some((word, count)) = pending.pop() {
-        let Some((before, middles, after)) = first_group(&word, MAX_LISTED_WORDS / count) else {
+        let Some((before, middles, after)) = first_group(&word, count) else {
             words.push(word);
             continue;
         };
@@ -31,7 +34,7 @@ pub fn expand_braces(shell: &mut Shell, word: &str) -> Result<Vec<String>, Error
 type Group<'a> = (&'a str, Vec<String>, &'a str);
 
 /// The leftmost `{a,b}` or `{1..3}`, with the text on either side.
-fn first_group(word: &str, most_numbers: u64) -> Option<Group<'_>> {
+fn first_group(word: &str, words_so_far: u64) -> Option<Group<'_>> {
     // For each open brace, its offset and those of its commas.
     let mut open: Vec<Vec<usize>> = Vec::new();
     let mut best: Option<(Vec<usize>, Option<Sequence>)> = None;
@@ -53,7 +56,7 @@ fn first_group(word: &str, most_numbers: u64) -> Option<Group<'_>> {
     }
     let (marks, sequence) = best?;
     let middles = match sequence {
-        Some(sequence) => sequence.items(most_numbers),
+        Some(sequence) => sequence.items(words_so_far),
         None => marks.windows(2).map(|pair| word[pair[0] + 1..pair[1]].to_owned()).collect(),
     };
     Some((&word[..marks[0]], middles, &word[marks[marks.len() - 1] + 1..]))
@@ -84,10 +87,12 @@ impl Sequence {
         Some(Self { first: ends[0].parse().ok()?, last: ends[1].parse().ok()?, step, width: Some(width) })
     }
 
-    fn items(&self, most_numbers: u64) -> Vec<String> {
+    fn items(&self, words_so_far: u64) -> Vec<String> {
         let steps = self.first.abs_diff(self.last) / self.step;
-        if self.width.is_some() && steps >= most_numbers {
-            return vec![NUMBER.into()];
+        let (limit, summary) =
+            if self.width.is_some() { (MAX_LISTED_WORDS, NUMBER) } else { (MAX_LISTED_LETTER_WORDS, PLAIN) };
+        if steps >= limit / words_so_far {
+            return vec![summary.into()];
         }
         let step = i128::from(self.step) * if self.last < self.first { -1 } else { 1 };
         let values = (0..=i128::from(steps)).map(|index| i128::from(self.first) + index * step);

@@ -31,6 +31,8 @@ pub struct ControlState {
     pub script_files: Vec<String>,
     /// How many variables are being tried with each of their values.
     pub forks: usize,
+    /// How often the enclosing `for` loops repeat the current command, if any do.
+    pub unrolled_rounds: usize,
     /// Work is charged to the stored scripts' budget.
     pub uses_stored_budget: bool,
     pub dash: DashReading,

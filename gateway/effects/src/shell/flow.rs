@@ -13,6 +13,9 @@ use crate::text::{NUMBER, PLAIN, Text};
 /// A `for` over more numbers than this is followed once, for any number.
 const MAX_UNROLLED_NUMBERS: usize = 8;
 
+/// The same holds for a `for` over numbers or letters, if it and the loops around it have more rounds than this.
+const MAX_UNROLLED_ROUNDS: usize = 256;
+
 pub fn follow(shell: &mut Shell, node: &Node) -> Done {
     directory::ignore_failure(shell)?;
     let readers = shell.control.readers.len();
@@ -67,10 +70,17 @@ fn for_loop(shell: &mut Shell, variable: &str, words: &[String], body: &Node) ->
     let mut items = Vec::new();
     words.iter().try_for_each(|word| expand::fields(shell, word, &mut items))?;
     items.iter().filter(|item| item.glob).try_for_each(|item| shell.touch(item, Access::Name))?;
-    if items.len() > MAX_UNROLLED_NUMBERS && items.iter().all(|item| item.text.parse::<u64>().is_ok()) {
+    let outer_rounds = shell.control.unrolled_rounds.max(1);
+    let is_number = |item: &Text| item.text.parse::<u64>().is_ok();
+    let is_letter = |item: &Text| item.text.len() == 1 && item.is_literal_name();
+    if items.len() > MAX_UNROLLED_NUMBERS && items.iter().all(is_number)
+        || outer_rounds.saturating_mul(items.len()) > MAX_UNROLLED_ROUNDS
+            && items.iter().all(|item| is_number(item) || is_letter(item))
+    {
         items = vec![Text { may_split: true, ..Text::new(PLAIN) }];
     }
-    items.into_iter().try_for_each(|item| {
+    shell.control.unrolled_rounds = outer_rounds.saturating_mul(items.len());
+    let result = items.into_iter().try_for_each(|item| {
         let many = item.may_split || item.glob || item.text.contains(NUMBER);
         let item = Text { may_split: false, ..item };
         let once = |shell: &mut Shell| {
@@ -78,7 +88,9 @@ fn for_loop(shell: &mut Shell, variable: &str, words: &[String], body: &Node) ->
             follow(shell, body)
         };
         if many { repeat(shell, once) } else { with_early_exits(shell, once) }
-    })
+    });
+    shell.control.unrolled_rounds = outer_rounds;
+    result
 }
 
 /// Follows a body that runs any number of times, until another round could bring nothing new.

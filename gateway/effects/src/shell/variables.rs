@@ -32,7 +32,18 @@ const TOOL_VARIABLES: &[(&str, &str)] = &[
     ("JAVA", "java"), ("JAVAC", "javac"), ("JAVACMD", "java"), ("MVN", "mvn"), ("GRADLE", "gradle"),
     ("DOTNET", "dotnet"), ("GIT", "git"), ("DOCKER", "docker"), ("KUBECTL", "kubectl"), ("AWK", "awk"),
     ("SED", "sed"), ("GREP", "grep"), ("TAR", "tar"), ("INSTALL", "install"), ("EDITOR", "vi"), ("VISUAL", "vi"),
-    ("PAGER", "less"), ("MANPAGER", "less"), ("BROWSER", "xdg-open"),
+    ("PAGER", "less"), ("MANPAGER", "less"), ("BROWSER", "xdg-open"), ("CROSS_COMPILE", ""), ("HOSTCC", "cc"),
+    ("CC_FOR_BUILD", "cc"), ("OBJC", "cc"), ("CLANGXX", "clang++"), ("CLANG_FORMAT", "clang-format"),
+    ("CLANG_TIDY", "clang-tidy"), ("LLVM_CONFIG", "llvm-config"), ("BISON", "bison"), ("FLEX", "flex"), ("M4", "m4"),
+    ("GMAKE", "make"), ("MPIRUN", "mpirun"), ("MPIEXEC", "mpiexec"), ("GCOV", "gcov"), ("VALGRIND", "valgrind"),
+    ("SWIFTC", "swiftc"), ("GHC", "ghc"), ("ZIG", "zig"), ("JULIA", "julia"), ("RSCRIPT", "Rscript"),
+    ("PYTHON2", "python"), ("PYTHON_CMD", "python"), ("PYTHONBIN", "python"), ("VENV_PYTHON", "python"),
+    ("UV_PYTHON", "python"), ("POETRY", "poetry"), ("TOX", "tox"), ("MYPY", "mypy"), ("RUFF", "ruff"),
+    ("BLACK", "black"), ("SPHINXBUILD", "sphinx-build"), ("NODE_BIN", "node"), ("TSC", "tsc"), ("BUN", "bun"),
+    ("DENO", "deno"), ("BUNDLE", "bundle"), ("RAKE", "rake"), ("COMPOSER", "composer"), ("RUSTFMT", "rustfmt"),
+    ("GOFMT", "gofmt"), ("BAZEL", "bazel"), ("HELM", "helm"), ("TERRAFORM", "terraform"), ("CURL", "curl"),
+    ("WGET", "wget"), ("JQ", "jq"), ("GIT_EDITOR", "vi"), ("GIT_PAGER", "less"), ("FCEDIT", "vi"),
+    ("DIFFPROG", "diff"),
 ];
 
 /// `name[subscript]+=value`, as written.

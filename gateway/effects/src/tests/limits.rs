@@ -81,7 +81,7 @@ fn what_never_ends_is_refused() {
         r#"export X='echo | xargs find -exec env sh -c "$X" \;'; sh -c "$X""#,
         &format!("{doubling} f0"),
         &format!("x=a;{}", "x=$x$x;".repeat(40)),
-        &nest("for i in a b c d; do ", "x $i", "; done", 12),
+        &nest("for i in aa bb cc dd; do ", "x $i", "; done", 12),
     ];
     for script in scripts {
         assert_eq!(refusal(script.into()).as_deref(), Some("too-complex"), "{script}");
