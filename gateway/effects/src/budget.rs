@@ -13,13 +13,13 @@ pub const MAX_DEPTH: usize = 48;
 pub const BASE_WORK: usize = 2 * 1024 * 1024;
 
 /// Lets the longest command be all short commands, or sit inside a few shells.
-const WORK_PER_BYTE: usize = 64;
+const WORK_PER_BYTE: usize = 80;
 
 /// All of a command's stored scripts together may take as much work as the longest command.
 pub const STORED_WORK: usize = BASE_WORK + WORK_PER_BYTE * MAX_COMMAND;
 
 /// Spent in about 200 microseconds.
-const QUICK_WORK: usize = 72 * 1024;
+const QUICK_WORK: usize = 64 * 1024;
 
 #[derive(Debug)]
 pub struct WorkBudget {

@@ -36,7 +36,7 @@ pub use unwrap::unwrap_shell;
 
 /// What an operation would do, except for the credentials in an upload's content. A panic becomes an error.
 ///
-/// The work is bounded in proportion to the operation's size, and takes some tens of milliseconds for the longest command.
+/// The work is bounded in proportion to the operation's size, and takes up to about 0.1 s for the longest command.
 pub fn analyze(operation: &Operation, site: Site, stored: &StoredFiles) -> Result<Report, Error> {
     analyze_within(operation, site, stored, &mut WorkBudget::full(operation::size(operation)))
 }

@@ -95,8 +95,7 @@ pub fn is_stream(path: &str) -> bool {
 
 /// Whether `path` opens one of the process's descriptors again.
 pub fn is_descriptor(path: &str) -> bool {
-    let Some(slash) = path.bytes().rposition(|byte| byte == b'/') else { return false };
-    let (folder, name) = (&path[..slash], &path[slash + 1..]);
+    let Some((folder, name)) = path.rsplit_once('/') else { return false };
     folder.ends_with("/dev") && name.starts_with("std") || folder.ends_with("/fd") && name.parse::<u32>().is_ok()
 }
 

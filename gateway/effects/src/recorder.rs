@@ -28,19 +28,19 @@ pub struct CodeLocation {
     pub is_stored: bool,
     /// Parts of the code are expected to be unknown, so they are not reported as hidden.
     pub allows_unknown_code: bool,
-    pub remote: Option<Rc<Remote>>,
+    pub remote: Option<Rc<RemoteHost>>,
 }
 
 /// A host or a container outside the sandbox.
 #[derive(Debug, PartialEq)]
-pub struct Remote {
+pub struct RemoteHost {
     /// The command that reaches it, such as `docker exec`.
     pub command: String,
     /// Each path there that shows a path of the sandbox, with that path.
     pub mounts: Vec<(String, String)>,
 }
 
-impl Remote {
+impl RemoteHost {
     /// The path in the sandbox that a path there shows.
     pub fn mounted(&self, place: &ResolvedPath) -> Option<ResolvedPath> {
         let (inner, outer) = self.mounts.iter().rfind(|(inner, _)| paths::holds(inner, &place.path))?;

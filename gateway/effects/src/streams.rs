@@ -3,7 +3,7 @@
 use crate::text::{GUESS, PLAIN, Text};
 
 #[derive(Default)]
-pub struct Streams {
+pub struct StandardStreams {
     /// What the current command can read, if anything.
     pub input: Option<Text>,
     /// What has been written so far, if a pipe, a substitution or a file takes it.
@@ -27,7 +27,7 @@ struct Piece {
     is_certain: bool,
 }
 
-impl Streams {
+impl StandardStreams {
     /// Starts to collect output, and gives the output that was being collected before.
     pub fn start_capture(&mut self) -> Option<Output> {
         self.output.replace(Output { pieces: Vec::new(), conditions: self.conditions, is_doubtful: false })

@@ -7,11 +7,11 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::library::Library;
-use super::object::{Call, Helper, Object};
+use super::object::{CodeValue, Helper, LibraryCall};
 use super::strings::{self, Segment};
-use super::tokens::Token::{self, Arrow, Close, Comparison, Line, Mark, Member, Name, Open};
+use super::tokens::CodeToken::{self, Arrow, Close, Comparison, Line, Mark, Member, Name, Open};
 use super::tokens::{Literal, tokens};
-use super::{Language, ProcessInputs, Step, pure};
+use super::{ProcessInputs, ScriptLanguage, Step, pure};
 use crate::budget::{STEP, WorkBudget};
 use crate::error::{Done, Error};
 
@@ -21,17 +21,17 @@ const MAX_CALLS: usize = 4;
 /// Deeper expressions are skipped. This many fit on the stack beside the shell's own levels.
 const MAX_NESTING: usize = 32;
 
-type Evaluated<'a> = Result<Object<'a>, Error>;
+type Evaluated<'a> = Result<CodeValue<'a>, Error>;
 
 pub struct Evaluator<'a, 'b> {
-    tokens: Vec<Token<'a>>,
+    tokens: Vec<CodeToken<'a>>,
     /// The indices of the tokens that are left in the current block or bracket.
     rest: Range<usize>,
     /// All scopes share one table, and a helper's parameters are removed when it returns.
-    variables: HashMap<&'a str, Object<'a>>,
+    variables: HashMap<&'a str, CodeValue<'a>>,
     /// The values that the current helper's variables hide.
-    hidden: Vec<(&'a str, Option<Object<'a>>)>,
-    returned: Vec<Object<'a>>,
+    hidden: Vec<(&'a str, Option<CodeValue<'a>>)>,
+    returned: Vec<CodeValue<'a>>,
     /// The first token of each helper that is being followed.
     calls: Vec<usize>,
     nesting: usize,
@@ -66,18 +66,18 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         Ok(self.library.steps)
     }
 
-    fn peek(&self, ahead: usize) -> Option<Token<'a>> {
+    fn peek(&self, ahead: usize) -> Option<CodeToken<'a>> {
         self.tokens[self.rest.clone()].get(ahead).copied()
     }
 
     /// Takes the next token. A bracket is taken with all that it holds.
-    fn advance(&mut self) -> Option<Token<'a>> {
+    fn advance(&mut self) -> Option<CodeToken<'a>> {
         let token = self.peek(0)?;
         self.rest.start = if let Open(_, end) = token { end + 1 } else { self.rest.start + 1 }.min(self.rest.end);
         Some(token)
     }
 
-    fn eat(&mut self, token: Token) -> bool {
+    fn eat(&mut self, token: CodeToken) -> bool {
         self.peek(0) == Some(token) && self.advance().is_some()
     }
 
@@ -104,7 +104,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
     }
 
     /// The index of the first token outside brackets that `is_wanted`, or the end.
-    fn find(&mut self, is_wanted: impl Fn(Token) -> bool) -> Result<usize, Error> {
+    fn find(&mut self, is_wanted: impl Fn(CodeToken) -> bool) -> Result<usize, Error> {
         let start = self.rest.start;
         while self.peek(0).is_some_and(|token| !is_wanted(token)) {
             self.advance();
@@ -113,13 +113,13 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         self.budget.spend((found - start) / 2).map(|()| found)
     }
 
-    fn is(&self, language: Language) -> bool {
+    fn is(&self, language: ScriptLanguage) -> bool {
         self.inputs.language == language
     }
 
     /// Gives the value of the last statement.
     fn statements(&mut self) -> Evaluated<'a> {
-        let mut last = Object::Unknown;
+        let mut last = CodeValue::Unknown;
         let mut block_indent = if self.rest.start == 0 { Some(0) } else { None };
         let was_conditional = self.is_conditional;
         let mut indent = 0;
@@ -147,7 +147,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
                     let block = self.bracket();
                     self.within(block, Self::statements)?;
                 }
-                Mark(b';' | b':') => {}
+                Mark(b';' | b':' | b',') => {}
                 _ => last = self.assignment()?,
             }
             if self.rest.start == start {
@@ -179,9 +179,9 @@ impl<'a, 'b> Evaluator<'a, 'b> {
     }
 
     /// Assigns to a name, to an attribute, or to each name of a tuple or a pattern.
-    fn bind(&mut self, targets: Range<usize>, value: &Object<'a>) -> Done {
+    fn bind(&mut self, targets: Range<usize>, value: &CodeValue<'a>) -> Done {
         self.budget.spend(STEP + targets.len() + value.size() / 8)?;
-        let is_part = |token: &Token| !matches!(token, Name("const" | "let" | "var" | "my") | Close);
+        let is_part = |token: &CodeToken| !matches!(token, Name("const" | "let" | "var" | "my") | Close);
         let parts: Vec<_> = self.tokens[targets].iter().copied().filter(is_part).collect();
         let is_tuple = parts.contains(&Mark(b',')) || matches!(parts.first(), Some(Open(b'[', _)));
         for (position, target) in parts.split(|token| *token == Mark(b',')).enumerate() {
@@ -197,16 +197,16 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         Ok(())
     }
 
-    fn set(&mut self, name: &'a str, value: Object<'a>) {
+    fn set(&mut self, name: &'a str, value: CodeValue<'a>) {
         let old = self.variables.get(name).filter(|_| self.is_conditional).cloned();
         let value = match old {
-            Some(old) => Object::either([old, value]),
+            Some(old) => CodeValue::either([old, value]),
             None => value,
         };
         self.shadow(name, value);
     }
 
-    fn shadow(&mut self, name: &'a str, value: Object<'a>) {
+    fn shadow(&mut self, name: &'a str, value: CodeValue<'a>) {
         let old = self.variables.insert(name, value);
         if !self.calls.is_empty() {
             self.hidden.push((name, old));
@@ -216,7 +216,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
     /// Reads `for x in xs`, `for (const x of xs)`, `foreach ($xs as $x)` or `for my $x (xs)`.
     fn loop_header(&mut self) -> Done {
         self.advance();
-        if let (Some(Open(b'(', _)), false) = (self.peek(0), self.is(Language::Python)) {
+        if let (Some(Open(b'(', _)), false) = (self.peek(0), self.is(ScriptLanguage::Python)) {
             let header = self.bracket();
             return self.within(header, Self::loop_variables);
         }
@@ -224,7 +224,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
     }
 
     fn loop_variables(&mut self) -> Done {
-        let is_perl = self.is(Language::Perl);
+        let is_perl = self.is(ScriptLanguage::Perl);
         let at = self.find(|token| {
             matches!(token, Name("in" | "of" | "as") | Line { .. } | Mark(b';')) || is_perl && matches!(token, Open(..))
         })?;
@@ -256,13 +256,13 @@ impl<'a, 'b> Evaluator<'a, 'b> {
                     _ => return Ok(()),
                 }
             }
-            [_, names @ .., Token::String(module)] => {
+            [_, names @ .., CodeToken::String(module)] => {
                 self.library.load_module(module.body);
                 (module_name(module.body), names.strip_suffix(&[Name("from")]).unwrap_or(names))
             }
             _ => ("", &words[1..]),
         };
-        let imports_members = self.is(Language::Python) || names.iter().any(|token| matches!(token, Open(..)));
+        let imports_members = self.is(ScriptLanguage::Python) || names.iter().any(|token| matches!(token, Open(..)));
         for item in names.split(|token| matches!(token, Mark(b',') | Close)) {
             let (name, alias) = match item {
                 [.., Name(name), Name("as"), Name(alias)] => (*name, *alias),
@@ -270,7 +270,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
                 _ => continue,
             };
             let (owner, name) = if imports_members { (module, name) } else { ("", module) };
-            let value = pure::global(owner, name, self.inputs).unwrap_or(Object::Global { owner, name });
+            let value = pure::global(owner, name, self.inputs).unwrap_or(CodeValue::Global { owner, name });
             self.shadow(alias, value);
         }
         Ok(())
@@ -280,8 +280,8 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         self.advance();
         let Some(Name(name)) = self.advance() else { return Ok(()) };
         let parameters = if let Some(Open(b'(', _)) = self.peek(0) { self.bracket() } else { 0..0 };
-        let is_ruby = self.is(Language::Ruby);
-        let body = if self.is(Language::Python) || is_ruby {
+        let is_ruby = self.is(ScriptLanguage::Ruby);
+        let body = if self.is(ScriptLanguage::Python) || is_ruby {
             let is_on_one_line = is_ruby && !matches!(self.peek(0), Some(Line { .. }));
             let end = self.find(|token| {
                 matches!(token, Line { indent: own, .. } if own <= indent) || is_on_one_line && token == Name("end")
@@ -308,17 +308,17 @@ impl<'a, 'b> Evaluator<'a, 'b> {
             line: self.library.line,
         });
         self.call_helper(&helper, &[], &[])?;
-        Ok(Object::Function(helper))
+        Ok(CodeValue::Function(helper))
     }
 
     fn call_helper(
         &mut self,
         helper: &Helper<'a>,
-        arguments: &[Object<'a>],
-        keywords: &[(&'a str, Object<'a>)],
+        arguments: &[CodeValue<'a>],
+        keywords: &[(&'a str, CodeValue<'a>)],
     ) -> Evaluated<'a> {
         if self.calls.len() == MAX_CALLS || self.calls.contains(&helper.body.start) {
-            return Ok(Object::Unknown);
+            return Ok(CodeValue::Unknown);
         }
         self.budget.spend(STEP + helper.parameters.len() + arguments.len())?;
         self.calls.push(helper.body.start);
@@ -331,14 +331,14 @@ impl<'a, 'b> Evaluator<'a, 'b> {
             // The last parameter may collect the remaining arguments, as `*args` does.
             let collects = position + 1 == helper.parameters.len() && arguments.len() > helper.parameters.len();
             let value = if collects {
-                Some(Object::list(arguments[position..].to_vec()))
+                Some(CodeValue::list(arguments[position..].to_vec()))
             } else {
                 arguments.get(position).or(by_name).cloned()
             };
             self.shadow(name, value.unwrap_or_default());
         }
-        if self.is(Language::Perl) {
-            ["@_", "$_"].into_iter().for_each(|name| self.shadow(name, Object::list(arguments.to_vec())));
+        if self.is(ScriptLanguage::Perl) {
+            ["@_", "$_"].into_iter().for_each(|name| self.shadow(name, CodeValue::list(arguments.to_vec())));
             self.shadow("shift", arguments.first().cloned().unwrap_or_default());
         }
         let last = self.within(helper.body.clone(), Self::statements)?;
@@ -346,24 +346,24 @@ impl<'a, 'b> Evaluator<'a, 'b> {
             // Any other name may be an attribute or an outer variable, so its new value stays possible.
             let new = self.variables.remove(name).filter(|_| !helper.parameters.contains(&name));
             if old.is_some() || new.is_some() {
-                self.variables.insert(name, Object::either(new.into_iter().chain(old)));
+                self.variables.insert(name, CodeValue::either(new.into_iter().chain(old)));
             }
         }
         self.calls.pop();
         self.library.line = outer_line;
         self.is_conditional = was_conditional;
         let returned = mem::replace(&mut self.returned, outer_returned);
-        Ok(if returned.is_empty() { last } else { Object::either(returned) })
+        Ok(if returned.is_empty() { last } else { CodeValue::either(returned) })
     }
 
     /// One expression, or a tuple without brackets.
     fn expressions(&mut self) -> Evaluated<'a> {
         let mut items = vec![self.expression()?];
-        while self.peek(0) == Some(Mark(b',')) && self.peek(2) != Some(Mark(b'=')) {
+        while self.peek(0) == Some(Mark(b',')) && !self.is(ScriptLanguage::JavaScript) {
             self.advance();
             items.push(self.expression()?);
         }
-        Ok(if items.len() == 1 { items.remove(0) } else { Object::list(items) })
+        Ok(if items.len() == 1 { items.remove(0) } else { CodeValue::list(items) })
     }
 
     fn expression(&mut self) -> Evaluated<'a> {
@@ -372,20 +372,22 @@ impl<'a, 'b> Evaluator<'a, 'b> {
             match self.peek(0) {
                 Some(Name("or" | "else") | Mark(b'|')) if self.advance().is_some() => {
                     self.eat(Mark(b'|'));
-                    value = Object::either([value, self.sum()?]);
+                    value = CodeValue::either([value, self.sum()?]);
                 }
                 Some(Name("if" | "unless" | "and") | Mark(b'&')) if self.advance().is_some() => drop(self.sum()?),
                 Some(Mark(b'?')) if self.advance().is_some() => {
                     let is_default = self.eat(Mark(b'?'));
                     let first = self.sum()?;
-                    value =
-                        Object::either([if !is_default && self.eat(Mark(b':')) { self.sum()? } else { value }, first]);
+                    value = CodeValue::either([
+                        if !is_default && self.eat(Mark(b':')) { self.sum()? } else { value },
+                        first,
+                    ]);
                 }
                 Some(Comparison | Name("in" | "not" | "is") | Mark(b'<' | b'>' | b'-' | b'*'))
                     if self.advance().is_some() =>
                 {
                     self.sum()?;
-                    value = Object::Unknown;
+                    value = CodeValue::Unknown;
                 }
                 Some(Name("as")) if let Some(Name(name)) = self.peek(1) => {
                     self.rest.start += 2;
@@ -406,11 +408,15 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         Ok(value)
     }
 
-    fn operate(&mut self, operator: Token, left: &Object<'a>, right: &Object<'a>) -> Evaluated<'a> {
+    fn operate(&mut self, operator: CodeToken, left: &CodeValue<'a>, right: &CodeValue<'a>) -> Evaluated<'a> {
         let result = match (operator, right) {
             (Mark(b'+'), _) => strings::concatenate(left, right),
             (Mark(b'/'), _) => strings::join_path(left, right),
-            (_, Object::List(values)) => strings::format(left, '%', &values.all, &[]),
+            (_, CodeValue::Map(items)) => {
+                let named = items.all.chunks_exact(2).filter_map(|pair| Some((pair[0].literal()?, pair[1].clone())));
+                strings::format(left, '%', &[], &named.collect::<Vec<_>>())
+            }
+            (_, CodeValue::List(values)) => strings::format(left, '%', &values.all, &[]),
             _ => strings::format(left, '%', std::slice::from_ref(right), &[]),
         };
         self.budget.spend(STEP + result.size())?;
@@ -432,7 +438,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
             self.budget.spend(STEP / 2)?;
             let takes_bare_arguments = self.inputs.language.is_shell_like()
                 && !variable.starts_with(['$', '@'])
-                && (method.is_some() || matches!(value, Object::Global { .. } | Object::Function(_)));
+                && (method.is_some() || matches!(value, CodeValue::Global { .. } | CodeValue::Function(_)));
             value = match (self.peek(0), self.peek(1)) {
                 (Some(Member), Some(Name(name))) => {
                     self.rest.start += 2;
@@ -443,7 +449,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
                 (Some(Open(b'[' | b'{', _)), _) if pure::is_environment(&value) => {
                     let key = self.bracket();
                     match self.within(key, Self::expression)? {
-                        Object::Global { name, .. } => pure::variable(name, self.inputs),
+                        CodeValue::Global { name, .. } => pure::variable(name, self.inputs),
                         key => pure::variable(key.literal().unwrap_or_default(), self.inputs),
                     }
                 }
@@ -452,20 +458,20 @@ impl<'a, 'b> Evaluator<'a, 'b> {
                     self.call(&value, method.take(), arguments, variable)?
                 }
                 (Some(Open(b'[', _)), _) => self.subscript(&value)?,
-                (Some(Token::String(Literal { quote: b'`', .. })), _) if variable == "$" => {
+                (Some(CodeToken::String(Literal { quote: b'`', .. })), _) if variable == "$" => {
                     let script = self.operand()?;
                     self.library.shell(&script, None)
                 }
-                (Some(Open(b'{', _) | Name("do")), _) if self.is(Language::Ruby) && method.is_some() => {
+                (Some(Open(b'{', _) | Name("do")), _) if self.is(ScriptLanguage::Ruby) && method.is_some() => {
                     self.call(&value, method.take(), 0..0, variable)?
                 }
-                (Some(next @ (Token::String(_) | Name(_))), _) if takes_bare_arguments && !is_keyword(next) => {
+                (Some(next @ (CodeToken::String(_) | Name(_))), _) if takes_bare_arguments && !is_keyword(next) => {
                     let end = self.find(|token| matches!(token, Line { .. } | Mark(b';')) || is_keyword(token))?;
                     let arguments = mem::replace(&mut self.rest.start, end)..end;
                     self.call(&value, method.take(), arguments, variable)?
                 }
                 // Ruby calls a method that has no arguments without parentheses too.
-                _ if self.is(Language::Ruby) && method.is_some() && matches!(value, Object::Global { .. }) => {
+                _ if self.is(ScriptLanguage::Ruby) && method.is_some() && matches!(value, CodeValue::Global { .. }) => {
                     self.call(&value, method.take(), 0..0, variable)?
                 }
                 _ => return Ok(value),
@@ -474,41 +480,42 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         }
     }
 
-    fn attribute(&self, object: &Object<'a>, name: &'a str) -> Object<'a> {
+    fn attribute(&self, object: &CodeValue<'a>, name: &'a str) -> CodeValue<'a> {
         match object {
-            Object::Global { name: "self" | "this" | "$this", .. } if let Some(value) = self.variables.get(name) => {
+            CodeValue::Global { name: "self" | "this" | "$this", .. } if let Some(value) = self.variables.get(name) => {
                 value.clone()
             }
-            Object::Global { name: owner, .. } => {
-                pure::global(owner, name, self.inputs).unwrap_or(Object::Global { owner, name })
+            CodeValue::Global { name: owner, .. } => {
+                pure::global(owner, name, self.inputs).unwrap_or(CodeValue::Global { owner, name })
             }
-            Object::Sink(_) => object.clone(),
+            CodeValue::Sink(_) => object.clone(),
             _ if let Some(value) = object.field(name) => value,
+            _ if matches!(name, "homedir" | "pw_dir") => CodeValue::string(self.inputs.home),
             _ if name == "parent" => pure::parent(object),
             _ if matches!(name, "path" | "read" | "to_s" | "strip" | "chomp" | "buffer") => object.clone(),
-            _ if name == "git" => Object::Global { owner: "", name },
-            _ => Object::derived_from([object]),
+            _ if name == "git" => CodeValue::Global { owner: "", name },
+            _ => CodeValue::derived_from([object]),
         }
     }
 
-    fn subscript(&mut self, object: &Object<'a>) -> Evaluated<'a> {
+    fn subscript(&mut self, object: &CodeValue<'a>) -> Evaluated<'a> {
         let inside = self.bracket();
         self.budget.spend(object.size() / 8)?;
-        if let ([Name(start), Mark(b':')], Object::List(items)) = (&self.tokens[inside.clone()], object) {
-            return Ok(Object::list(items.all.iter().skip(start.parse().unwrap_or(0)).cloned().collect()));
+        if let ([Name(start), Mark(b':')], CodeValue::List(items)) = (&self.tokens[inside.clone()], object) {
+            return Ok(CodeValue::list(items.all.iter().skip(start.parse().unwrap_or(0)).cloned().collect()));
         }
         Ok(match self.within(inside, Self::statements)? {
-            Object::Global { name, .. } => object.at(name.parse().ok()),
+            CodeValue::Global { name, .. } => object.at(name.parse().ok()),
             key => key.literal().map_or_else(
                 || object.at(None),
-                |key| object.field(key).unwrap_or_else(|| Object::derived_from([object])),
+                |key| object.field(key).unwrap_or_else(|| CodeValue::derived_from([object])),
             ),
         })
     }
 
     fn operand(&mut self) -> Evaluated<'a> {
         match (self.peek(0), self.peek(1)) {
-            (Some(Token::String(_)), _) => self.string(),
+            (Some(CodeToken::String(_)), _) => self.string(),
             (Some(Name("lambda")), _) => {
                 let colon = self.find(|token| token == Mark(b':'))?;
                 let parameters = mem::replace(&mut self.rest.start, (colon + 1).min(self.rest.end)) + 1..colon;
@@ -519,7 +526,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
                 let parameters = self.bracket();
                 self.anonymous_helper(parameters)
             }
-            (Some(Name(_)), Some(Arrow)) if self.is(Language::JavaScript) => {
+            (Some(Name(_)), Some(Arrow)) if self.is(ScriptLanguage::JavaScript) => {
                 self.rest.start += 2;
                 self.anonymous_helper(self.rest.start - 2..self.rest.start - 1)
             }
@@ -535,9 +542,9 @@ impl<'a, 'b> Evaluator<'a, 'b> {
             (Some(token @ Name(name)), _) if !is_keyword(token) => {
                 self.advance();
                 let defined = self.variables.get(name).cloned().or_else(|| pure::global("", name, self.inputs));
-                Ok(defined.unwrap_or(Object::Global { owner: "", name }))
+                Ok(defined.unwrap_or(CodeValue::Global { owner: "", name }))
             }
-            _ => Ok(Object::Unknown),
+            _ => Ok(CodeValue::Unknown),
         }
     }
 
@@ -553,14 +560,14 @@ impl<'a, 'b> Evaluator<'a, 'b> {
 
     /// String literals in a row, with what they interpolate.
     fn string(&mut self) -> Evaluated<'a> {
-        let mut whole: Option<Object<'a>> = None;
+        let mut whole: Option<CodeValue<'a>> = None;
         let mut runs = false;
-        while let Some(Token::String(literal)) = self.peek(0) {
+        while let Some(CodeToken::String(literal)) = self.peek(0) {
             self.advance();
             runs |= literal.quote == b'`' && self.inputs.language.is_shell_like();
             for segment in strings::segments(literal, self.inputs.language) {
                 let part = match segment {
-                    Segment::Text(text) => Object::string(text),
+                    Segment::Text(text) => CodeValue::string(text),
                     Segment::Code(code) => self.interpolated(code)?,
                 };
                 whole = Some(match whole {
@@ -588,40 +595,40 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         let has_comma = self.find(|token| token == Mark(b','))? < self.rest.end;
         let mut items = self.arguments()?;
         if !items.keywords.is_empty() {
-            return Ok(Object::map(
-                items.keywords.into_iter().flat_map(|(key, value)| [Object::string(key), value]).collect(),
+            return Ok(CodeValue::map(
+                items.keywords.into_iter().flat_map(|(key, value)| [CodeValue::string(key), value]).collect(),
             ));
         }
         let is_single = bracket == b'(' && !has_comma && items.arguments.len() == 1;
-        Ok(if is_single { items.arguments.remove(0) } else { Object::list(items.arguments) })
+        Ok(if is_single { items.arguments.remove(0) } else { CodeValue::list(items.arguments) })
     }
 
     /// The items between commas, as a call that still lacks its name.
-    fn arguments(&mut self) -> Result<Call<'a>, Error> {
-        let mut call = Call::default();
+    fn arguments(&mut self) -> Result<LibraryCall<'a>, Error> {
+        let mut call = LibraryCall::default();
         // In a comprehension, the variables get their values after the expression that uses them.
         let clauses = self.find(|token| token == Name("for"))?;
-        if clauses < self.rest.end && self.is(Language::Python) {
+        if clauses < self.rest.end && self.is(ScriptLanguage::Python) {
             self.within(clauses..self.rest.end, Self::statements)?;
             self.rest.end = clauses;
-            call.arguments.push(Object::list(vec![self.expression()?]));
+            call.arguments.push(CodeValue::list(vec![self.expression()?]));
             self.statements()?;
             return Ok(call);
         }
         while let Some(token) = self.peek(0) {
             let start = self.rest.start;
             let is_named = match self.peek(1) {
-                Some(Arrow) => !self.is(Language::JavaScript),
+                Some(Arrow) => !self.is(ScriptLanguage::JavaScript),
                 next => matches!(next, Some(Mark(b'=' | b':'))),
             };
             match token {
                 Mark(b',' | b';') | Line { .. } => {}
-                Name(key) | Token::String(Literal { body: key, .. }) if is_named && key != "lambda" => {
+                Name(key) | CodeToken::String(Literal { body: key, .. }) if is_named && key != "lambda" => {
                     self.rest.start += 2;
                     call.keywords.push((key, self.expression()?));
                 }
                 _ => match self.expression()? {
-                    Object::List(items) if token == Mark(b'*') => call.arguments.extend_from_slice(&items.all),
+                    CodeValue::List(items) if token == Mark(b'*') => call.arguments.extend_from_slice(&items.all),
                     value => call.arguments.push(value),
                 },
             }
@@ -635,25 +642,25 @@ impl<'a, 'b> Evaluator<'a, 'b> {
     /// `variable` is the name that the whole expression starts with.
     fn call(
         &mut self,
-        callee: &Object<'a>,
-        method: Option<(Object<'a>, &'a str)>,
+        callee: &CodeValue<'a>,
+        method: Option<(CodeValue<'a>, &'a str)>,
         arguments: Range<usize>,
         variable: &'a str,
     ) -> Evaluated<'a> {
         let mut call = self.within(arguments, Self::arguments)?;
-        let sizes = call.arguments.iter().chain(call.keywords.iter().map(|(_, value)| value)).map(Object::size);
+        let sizes = call.arguments.iter().chain(call.keywords.iter().map(|(_, value)| value)).map(CodeValue::size);
         self.budget
             .spend(2 * STEP + sizes.sum::<usize>() + method.as_ref().map_or(0, |(receiver, _)| receiver.size()))?;
         // A method of an unknown object may be one that the code defines in a class.
-        let own_method = method.as_ref().filter(|(receiver, _)| matches!(receiver, Object::Unknown));
-        if let Object::Function(helper) =
+        let own_method = method.as_ref().filter(|(receiver, _)| matches!(receiver, CodeValue::Unknown));
+        if let CodeValue::Function(helper) =
             own_method.and_then(|(_, name)| self.variables.get(name)).unwrap_or(callee).clone()
         {
             return self.call_helper(&helper, &call.arguments, &call.keywords);
         }
         match (callee, method) {
-            (Object::Global { owner, name }, _) => call = Call { owner, name, ..call },
-            (_, Some((receiver, name))) => call = Call { owner: ".", name, receiver, ..call },
+            (CodeValue::Global { owner, name }, _) => call = LibraryCall { owner, name, ..call },
+            (_, Some((receiver, name))) => call = LibraryCall { owner: ".", name, receiver, ..call },
             _ => {}
         }
         let result = match (call.name, call.argument(0), &call.receiver) {
@@ -662,16 +669,19 @@ impl<'a, 'b> Evaluator<'a, 'b> {
             {
                 self.library.load_module(module);
                 let name = MODULES.iter().find(|known| **known == module_name(module));
-                Object::Global { owner: "", name: name.unwrap_or(&"module") }
+                CodeValue::Global { owner: "", name: name.unwrap_or(&"module") }
             }
             ("append" | "add" | "push" | "extend" | "insert", _, list)
-                if list.alternatives().iter().any(|one| matches!(one, Object::List(_))) =>
+                if list.alternatives().iter().any(|one| matches!(one, CodeValue::List(_))) =>
             {
-                let added =
-                    if call.name == "extend" { call.argument(0).clone() } else { Object::list(call.arguments.clone()) };
+                let added = if call.name == "extend" {
+                    call.argument(0).clone()
+                } else {
+                    CodeValue::list(call.arguments.clone())
+                };
                 let longer = list.alternatives().iter().map(|one| strings::concatenate(one, &added));
-                self.shadow(variable, Object::either(longer.collect::<Vec<_>>()));
-                Object::Unknown
+                self.shadow(variable, CodeValue::either(longer.collect::<Vec<_>>()));
+                CodeValue::Unknown
             }
             _ => pure::call(&call, self.inputs).unwrap_or_else(|| self.library.call(&call)),
         };
@@ -680,7 +690,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
     }
 
     /// A function among the arguments gets the receiver's elements, or the call's result.
-    fn call_callbacks(&mut self, call: &Call<'a>, mut result: Object<'a>) -> Evaluated<'a> {
+    fn call_callbacks(&mut self, call: &LibraryCall<'a>, mut result: CodeValue<'a>) -> Evaluated<'a> {
         let takes_elements = matches!(call.name, "forEach" | "map" | "each" | "filter" | "flatMap");
         let given = match call.name {
             "map" if call.owner.is_empty() => call.argument(1).element(),
@@ -688,7 +698,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
             "then" | "on" => call.receiver.clone(),
             _ => result.clone(),
         };
-        if self.is(Language::Ruby) {
+        if self.is(ScriptLanguage::Ruby) {
             // A block is evaluated as the statements that follow, once its variable is set.
             let start = self.rest.start + 1;
             if let (Some(Open(b'{', _) | Name("do")), Some([Mark(b'|'), Name(name)])) =
@@ -699,10 +709,10 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         }
         for callback in &call.arguments {
             match callback {
-                Object::Function(helper) => result = self.call_helper(helper, std::slice::from_ref(&given), &[])?,
-                Object::Global { owner, name } if takes_elements || call.name == "then" => {
+                CodeValue::Function(helper) => result = self.call_helper(helper, std::slice::from_ref(&given), &[])?,
+                CodeValue::Global { owner, name } if takes_elements || call.name == "then" => {
                     let arguments = vec![given.clone()];
-                    result = self.library.call(&Call { owner, name, arguments, ..Call::default() });
+                    result = self.library.call(&LibraryCall { owner, name, arguments, ..LibraryCall::default() });
                 }
                 _ => {}
             }
@@ -736,7 +746,7 @@ fn module_name(specifier: &str) -> &str {
 }
 
 /// Whether the token is a word that ends an expression or joins two.
-fn is_keyword(token: Token) -> bool {
+fn is_keyword(token: CodeToken) -> bool {
     matches!(
         token,
         Name("if" | "unless" | "else" | "or" | "and" | "for" | "in" | "of" | "as" | "do" | "end" | "then" | "while")

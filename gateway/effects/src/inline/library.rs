@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use sandgate_model::Access;
 
-use super::object::{Call, Object, Sink};
-use super::{Language, ProcessInputs, Step, strings};
+use super::object::{CodeValue, LibraryCall, Sink};
+use super::{ProcessInputs, ScriptLanguage, Step, strings};
 use crate::text::{self, NETWORK, PLAIN, Provenance, Selection, Text, UNKNOWN};
 
 const PATH_KEYWORDS: [&str; 12] = [
@@ -39,7 +39,7 @@ impl<'i> Library<'i> {
     }
 
     /// Records what the call does, and gives its result.
-    pub fn call<'a>(&mut self, call: &Call<'a>) -> Object<'a> {
+    pub fn call<'a>(&mut self, call: &LibraryCall<'a>) -> CodeValue<'a> {
         let known = self.process(call).or_else(|| self.download(call)).or_else(|| self.file(call));
         known.or_else(|| self.loader(call)).unwrap_or_else(|| self.unknown(call))
     }
@@ -48,7 +48,7 @@ impl<'i> Library<'i> {
         self.steps.push((self.line, step));
     }
 
-    fn touch(&mut self, path: &Object, access: Access, recursive: bool) {
+    fn touch(&mut self, path: &CodeValue, access: Access, recursive: bool) {
         let changes = matches!(access, Access::Write | Access::Delete);
         if changes && path.texts().next().is_none() {
             self.add(Step::Touch { path: Text::new(format!("./{UNKNOWN}")), access: Access::Write, recursive: false });
@@ -65,11 +65,11 @@ impl<'i> Library<'i> {
     }
 
     /// Reads a file, and gives its content.
-    fn read<'a>(&mut self, path: &Object<'a>) -> Object<'a> {
-        if matches!(path, Object::Global { name: "0", .. })
+    fn read<'a>(&mut self, path: &CodeValue<'a>) -> CodeValue<'a> {
+        if matches!(path, CodeValue::Global { name: "0", .. })
             || matches!(path.literal(), Some("/dev/stdin" | "php://stdin"))
         {
-            return self.inputs.input.clone().map_or(Object::Unknown, Object::from);
+            return self.inputs.input.clone().map_or(CodeValue::Unknown, CodeValue::from);
         }
         if path.texts().any(Text::is_url) {
             return downloaded();
@@ -80,7 +80,7 @@ impl<'i> Library<'i> {
         })
     }
 
-    fn save(&mut self, path: &Object, content: &Object, appends: bool) {
+    fn save(&mut self, path: &CodeValue, content: &CodeValue, appends: bool) {
         self.touch(path, Access::Write, false);
         for (path, content) in path.texts().zip(content.texts_or_unknown().into_iter().cycle()) {
             self.add(Step::Save { path: path.clone(), content, appends });
@@ -88,14 +88,14 @@ impl<'i> Library<'i> {
     }
 
     /// Runs the text between backticks.
-    pub fn shell<'a>(&mut self, script: &Object<'a>, input: Option<Text>) -> Object<'a> {
+    pub fn shell<'a>(&mut self, script: &CodeValue<'a>, input: Option<Text>) -> CodeValue<'a> {
         script.texts().for_each(|script| self.add(Step::Script { script: script.clone(), input: input.clone() }));
         let words = script.texts().next().map(|script| script.text.split_whitespace().map(Text::new).collect());
         process_result(words.unwrap_or_default())
     }
 
-    fn process<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
-        let is_python = self.inputs.language == Language::Python;
+    fn process<'a>(&mut self, call: &LibraryCall<'a>) -> Option<CodeValue<'a>> {
+        let is_python = self.inputs.language == ScriptLanguage::Python;
         let skipped = match (call.owner, call.name) {
             (_, "write" | "communicate" | "puts" | "print" | "end" | "writelines" | "sendline") => {
                 return self.write_to_sink(call);
@@ -106,16 +106,17 @@ impl<'i> Library<'i> {
             }
             (_, "chdir") => {
                 call.argument(0).texts().take(1).for_each(|folder| self.add(Step::ChangeDirectory(folder.clone())));
-                return Some(Object::Unknown);
+                return Some(CodeValue::Unknown);
             }
             (_, "push") if self.mentions_git => return self.git_push(call),
             (_, "edit" | "updateRef" | "update_ref") if self.mentions_git && call.keyword(&["force"]).is_some() => {
                 return self.git_push(call);
             }
+            ("git", "execute") => 0,
             ("git", name) if is_python && !name.starts_with(char::is_uppercase) => {
-                let words = [Object::string("git"), Object::string(name.replace('_', "-"))];
+                let words = [CodeValue::string("git"), CodeValue::string(name.replace('_', "-"))];
                 self.add(Step::Start { words: words_of(&[&words[..], &call.arguments].concat()), input: None });
-                return Some(Object::Unknown);
+                return Some(CodeValue::Unknown);
             }
             (_, "execl" | "execlp" | "execv" | "execve" | "execvp" | "execvpe" | "posix_spawn" | "posix_spawnp") => 1,
             (_, "spawnl" | "spawnlp" | "spawnv" | "spawnvp") => 2,
@@ -137,13 +138,15 @@ impl<'i> Library<'i> {
         arguments.extend(call.keyword(&["args", "cmd"]));
         let (command, rest) = arguments.split_first()?;
         let takes_words = !matches!(call.name, "popen" | "execSync")
-            && (call.name != "exec" || self.inputs.language != Language::Php);
-        let more =
-            rest.iter().filter(|_| takes_words).take_while(|word| matches!(word, Object::Text(_) | Object::List(_)));
+            && (call.name != "exec" || self.inputs.language != ScriptLanguage::Php);
+        let more = rest
+            .iter()
+            .filter(|_| takes_words)
+            .take_while(|word| matches!(word, CodeValue::Text(_) | CodeValue::List(_)));
         let more: Vec<_> = more.cloned().collect();
-        let mut result = Object::Unknown;
+        let mut result = CodeValue::Unknown;
         for command in command.alternatives() {
-            if matches!(command, Object::List(_)) || !more.is_empty() {
+            if matches!(command, CodeValue::List(_)) || !more.is_empty() {
                 let words = words_of(&[std::slice::from_ref(command), &more].concat());
                 result = process_result(words.clone());
                 self.add(Step::Start { words, input: input.clone() });
@@ -154,24 +157,24 @@ impl<'i> Library<'i> {
         Some(result)
     }
 
-    fn evaluate<'a>(&mut self, code: &Object<'a>) -> Object<'a> {
+    fn evaluate<'a>(&mut self, code: &CodeValue<'a>) -> CodeValue<'a> {
         code.texts().for_each(|code| self.add(Step::Evaluate(code.clone())));
-        Object::Unknown
+        CodeValue::Unknown
     }
 
-    fn write_to_sink<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
-        let Object::Sink(sink) = call.receiver.alternatives().last()? else { return None };
+    fn write_to_sink<'a>(&mut self, call: &LibraryCall<'a>) -> Option<CodeValue<'a>> {
+        let CodeValue::Sink(sink) = call.receiver.alternatives().last()? else { return None };
         for content in call.parameter(0, &["input"]).texts().cloned() {
             self.add(match &**sink {
                 Sink::File(path) => Step::Save { path: path.clone(), content, appends: true },
                 Sink::Process(words) => Step::Start { words: words.clone(), input: Some(content) },
             });
         }
-        Some(Object::Unknown)
+        Some(CodeValue::Unknown)
     }
 
     /// The libraries for git push as the program does.
-    fn git_push<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
+    fn git_push<'a>(&mut self, call: &LibraryCall<'a>) -> Option<CodeValue<'a>> {
         let is_set = |name| call.keyword(&[name]).is_some_and(|value| value.is_true());
         let mut words = vec![Text::new("git"), Text::new("push")];
         if is_set("force") || is_set("f") || call.keyword(&["--force", "-f"]).is_some() {
@@ -181,11 +184,11 @@ impl<'i> Library<'i> {
         let arguments = call.arguments.iter().cloned().chain(call.keyword(&["refspec", "refspecs"]));
         words.extend(words_of(&arguments.collect::<Vec<_>>()).into_iter().filter(|word| word.has_known_part()));
         self.add(Step::Start { words, input: None });
-        Some(Object::Unknown)
+        Some(CodeValue::Unknown)
     }
 
-    fn download<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
-        let has_url = call.arguments.iter().flat_map(Object::texts).any(Text::is_url);
+    fn download<'a>(&mut self, call: &LibraryCall<'a>) -> Option<CodeValue<'a>> {
+        let has_url = call.arguments.iter().flat_map(CodeValue::texts).any(Text::is_url);
         match (call.owner, call.name) {
             (_, "urlretrieve" | "getstore") | ("", "copy") if has_url || call.name != "copy" => {
                 self.save(&call.parameter(1, &["filename"]), &downloaded(), false);
@@ -203,7 +206,7 @@ impl<'i> Library<'i> {
         Some(downloaded())
     }
 
-    fn file<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
+    fn file<'a>(&mut self, call: &LibraryCall<'a>) -> Option<CodeValue<'a>> {
         let is_method = call.is_method_of_text();
         let is_of_files = matches!(
             call.owner,
@@ -224,12 +227,12 @@ impl<'i> Library<'i> {
             | "file_put_contents" => {
                 self.save(&path, &second, false);
             }
-            "write" | "binwrite" if is_of_files || is_method && self.inputs.language == Language::Ruby => {
+            "write" | "binwrite" if is_of_files || is_method && self.inputs.language == ScriptLanguage::Ruby => {
                 self.save(&path, &second, false)
             }
             "write" | "writelines" | "puts" | "writerow" => {}
             "appendFile" => self.save(&path, &second, true),
-            "createWriteStream" => return Some(self.open(call, path, Object::string("w"))),
+            "createWriteStream" => return Some(self.open(call, path, CodeValue::string("w"))),
             "touch" | "mkdir" | "makedirs" | "mkdir_p" | "mkpath" | "make_path" | "ensureDir" | "chmod" | "chown"
             | "truncate" | "utime" | "set_key" | "unset_key" | "FileHandler" => {
                 self.touch_all(call, &path, Access::Write, false)
@@ -276,36 +279,37 @@ impl<'i> Library<'i> {
                 // The code usually picks among a folder's entries. In these two folders, it is taken to mean them all.
                 let means_all = path.literal().is_some_and(|folder| folder == "/" || folder == self.inputs.home);
                 let name =
-                    Object::from(if means_all { Text { glob: true, ..Text::new("*") } } else { Text::new(PLAIN) });
+                    CodeValue::from(if means_all { Text { glob: true, ..Text::new("*") } } else { Text::new(PLAIN) });
                 return Some(if matches!(call.name, "scandir" | "iterdir") {
                     strings::join_path(&path, &name)
                 } else {
                     name
                 });
             }
-            "walk" if is_of_files || is_method => return Some(self.search(&path, &Object::string("**"))),
-            "rglob" => return Some(self.search(&path, &strings::concatenate(&Object::string("**/"), &second))),
+            "walk" if is_of_files || is_method => return Some(self.search(&path, &CodeValue::string("**"))),
+            "rglob" => return Some(self.search(&path, &strings::concatenate(&CodeValue::string("**/"), &second))),
             "glob" | "iglob" if is_method => return Some(self.search(&path, &second)),
-            "glob" | "iglob" => return Some(self.search(&Object::string("."), &path)),
+            "glob" | "iglob" => return Some(self.search(&CodeValue::string("."), &path)),
             "input" if call.owner == "fileinput" && call.keyword(&["inplace"]).is_some() => {
                 self.touch_all(call, &path, Access::Write, false);
             }
             _ => return None,
         }
-        Some(Object::Unknown)
+        Some(CodeValue::Unknown)
     }
 
     /// Ruby and Perl take any number of paths, or a list of them, and put a mode first.
-    fn touch_all(&mut self, call: &Call, path: &Object, access: Access, recursive: bool) {
+    fn touch_all(&mut self, call: &LibraryCall, path: &CodeValue, access: Access, recursive: bool) {
         let others = call.arguments.iter().skip(1).filter(|_| self.inputs.language.is_shell_like());
         let paths = [path].into_iter().chain(others);
-        let paths =
-            Object::either(paths.map(|path| if let Object::List(_) = path { path.element() } else { path.clone() }));
+        let paths = CodeValue::either(
+            paths.map(|path| if let CodeValue::List(_) = path { path.element() } else { path.clone() }),
+        );
         self.touch(&paths, access, recursive);
     }
 
-    fn open<'a>(&mut self, call: &Call<'a>, mut path: Object<'a>, mut mode: Object<'a>) -> Object<'a> {
-        if self.inputs.language == Language::Perl {
+    fn open<'a>(&mut self, call: &LibraryCall<'a>, mut path: CodeValue<'a>, mut mode: CodeValue<'a>) -> CodeValue<'a> {
+        if self.inputs.language == ScriptLanguage::Perl {
             // After the handle comes a mode and a path, or one string with both.
             let both = call.argument(1);
             let split = |text: &Text| text.derive(text.text.trim_start_matches(['<', '>', '+', ' '])).into();
@@ -313,32 +317,38 @@ impl<'i> Library<'i> {
             if both.texts().any(|text| text.text.starts_with(['|', '-']) || text.text.ends_with('|')) {
                 return self.shell(&path.map_texts(|text| text.derive(text.text.trim_matches('|')).into()), None);
             }
-            mode = Object::string(if both.texts().any(|text| text.text.starts_with(['>', '+'])) { "w" } else { "r" });
+            mode =
+                CodeValue::string(if both.texts().any(|text| text.text.starts_with(['>', '+'])) { "w" } else { "r" });
         }
         let has_mode =
             call.arguments.len() > usize::from(!call.is_method_of_text()) || call.keyword(&["mode"]).is_some();
         let is_mode = |letters: &[char]| {
             mode.texts().any(|mode| mode.text.split(':').next().unwrap_or_default().contains(letters))
         };
-        let is_unknown = has_mode
-            && !matches!(mode, Object::Text(_) | Object::Function(_) | Object::Global { name: "O_RDONLY", .. });
+        let is_known = |mode: &CodeValue| match mode {
+            CodeValue::Global { name, .. } => {
+                name.starts_with("O_") && !matches!(*name, "O_WRONLY" | "O_RDWR" | "O_CREAT")
+            }
+            other => matches!(other, CodeValue::Text(_) | CodeValue::Function(_)),
+        };
+        let is_unknown = has_mode && !mode.alternatives().iter().all(is_known);
         if !is_mode(&['w', 'a', 'x', '+']) && !is_unknown {
             return self.read(&path);
         }
         if is_mode(&['r', '+']) || is_unknown {
             self.read(&path);
         }
-        self.save(&path, &Object::string(""), !is_mode(&['w']));
-        path.map_texts(|path| Object::Sink(Rc::new(Sink::File(path.clone()))))
+        self.save(&path, &CodeValue::string(""), !is_mode(&['w']));
+        path.map_texts(|path| CodeValue::Sink(Rc::new(Sink::File(path.clone()))))
     }
 
     /// The files below `folder` that match `pattern`.
-    fn search<'a>(&mut self, folder: &Object<'a>, pattern: &Object<'a>) -> Object<'a> {
+    fn search<'a>(&mut self, folder: &CodeValue<'a>, pattern: &CodeValue<'a>) -> CodeValue<'a> {
         let found = strings::join_path(folder, pattern).map_texts(|pattern| {
             let Some((root, rest)) = pattern.text.split_once("**") else {
                 return Text { glob: text::has_glob(&pattern.text), ..pattern.clone() }.into();
             };
-            let name = Some(text::base_name(rest)).filter(|name| !name.is_empty() && text::is_known(name));
+            let name = Some(text::base_name(rest)).filter(|name| !matches!(*name, "" | "*") && text::is_known(name));
             let roots = vec![Text { glob: text::has_glob(root), ..pattern.derive(root) }];
             let mut listing = Text::listing(Selection {
                 roots,
@@ -353,7 +363,7 @@ impl<'i> Library<'i> {
     }
 
     /// The libraries that read a file of settings or credentials without being given its name.
-    fn loader<'a>(&mut self, call: &Call<'a>) -> Option<Object<'a>> {
+    fn loader<'a>(&mut self, call: &LibraryCall<'a>) -> Option<CodeValue<'a>> {
         let usual = match (call.owner, call.name) {
             (_, "load_dotenv" | "dotenv_values" | "read_env" | "loadEnvFile" | "createImmutable")
             | ("dotenv" | "dotenvx" | "Dotenv" | "decouple", "config" | "configDotenv" | "load" | "overload") => ".env",
@@ -367,48 +377,48 @@ impl<'i> Library<'i> {
         };
         let given = call.parameter(0, &PATH_KEYWORDS);
         let is_given = given.texts().any(strings::looks_like_path) && call.owner != "decouple";
-        self.touch(&if is_given { given } else { Object::string(usual) }, Access::Read, false);
-        Some(Object::Unknown)
+        self.touch(&if is_given { given } else { CodeValue::string(usual) }, Access::Read, false);
+        Some(CodeValue::Unknown)
     }
 
     /// Loading some modules is enough to read `.env`.
     pub fn load_module(&mut self, name: &str) {
         if matches!(name, "dotenv/config" | "dotenv/load") {
-            self.touch(&Object::string(".env"), Access::Read, false);
+            self.touch(&CodeValue::string(".env"), Access::Read, false);
         } else if name.starts_with("https://") || name.starts_with("http://") {
             self.evaluate(&downloaded());
         } else if name.starts_with(['.', '/']) {
-            self.touch(&Object::string(name), Access::Read, false);
+            self.touch(&CodeValue::string(name), Access::Read, false);
         }
     }
 
     /// Like a program that the tables do not know, an unknown function reads the paths that it gets.
-    fn unknown<'a>(&mut self, call: &Call<'a>) -> Object<'a> {
+    fn unknown<'a>(&mut self, call: &LibraryCall<'a>) -> CodeValue<'a> {
         let named = call.keyword(&PATH_KEYWORDS);
         for path in
-            call.arguments.iter().chain(&named).flat_map(Object::texts).filter(|text| strings::looks_like_path(text))
+            call.arguments.iter().chain(&named).flat_map(CodeValue::texts).filter(|text| strings::looks_like_path(text))
         {
             self.touch(&path.clone().into(), Access::Read, false);
         }
-        Object::derived_from([&call.receiver].into_iter().chain(&call.arguments))
+        CodeValue::derived_from([&call.receiver].into_iter().chain(&call.arguments))
     }
 }
 
-fn downloaded<'a>() -> Object<'a> {
+fn downloaded<'a>() -> CodeValue<'a> {
     Text { sources: vec![NETWORK], ..Text::computed() }.into()
 }
 
 /// What starting a program gives: a download, or a process that can be written to.
-fn process_result<'a>(words: Vec<Text>) -> Object<'a> {
+fn process_result<'a>(words: Vec<Text>) -> CodeValue<'a> {
     match words.first().map(|program| text::base_name(&program.text)) {
         Some("curl" | "wget") => downloaded(),
-        _ => Object::Sink(Rc::new(Sink::Process(words))),
+        _ => CodeValue::Sink(Rc::new(Sink::Process(words))),
     }
 }
 
-fn words_of(arguments: &[Object]) -> Vec<Text> {
+fn words_of(arguments: &[CodeValue]) -> Vec<Text> {
     let items = arguments.iter().flat_map(|argument| match argument {
-        Object::List(items) => &items.all,
+        CodeValue::List(items) => &items.all,
         other => std::slice::from_ref(other),
     });
     items.map(|item| item.texts().next().cloned().unwrap_or_else(|| Text::new(UNKNOWN))).collect()

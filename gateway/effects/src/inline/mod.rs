@@ -19,7 +19,7 @@ use crate::text::Text;
 use evaluator::Evaluator;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Language {
+pub enum ScriptLanguage {
     Python,
     JavaScript,
     Ruby,
@@ -28,7 +28,7 @@ pub enum Language {
     Other,
 }
 
-impl Language {
+impl ScriptLanguage {
     pub fn of_program(name: &str) -> Self {
         match name {
             "python" => Self::Python,
@@ -53,7 +53,7 @@ impl Language {
 
 /// What the interpreter's process has been given.
 pub struct ProcessInputs<'a> {
-    pub language: Language,
+    pub language: ScriptLanguage,
     pub arguments: &'a [Text],
     pub input: Option<Text>,
     pub home: &'a str,

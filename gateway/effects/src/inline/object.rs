@@ -12,7 +12,7 @@ const MAX_ALTERNATIVES: usize = 16;
 const MAX_NESTING: u8 = 6;
 
 #[derive(Clone, Debug, Default)]
-pub enum Object<'a> {
+pub enum CodeValue<'a> {
     #[default]
     Unknown,
     /// A string or a path, which may have unknown parts.
@@ -34,7 +34,7 @@ pub enum Object<'a> {
 
 #[derive(Clone, Debug)]
 pub struct Items<'a> {
-    pub all: Rc<[Object<'a>]>,
+    pub all: Rc<[CodeValue<'a>]>,
     nesting: u8,
     /// The number of objects and bytes in it, at all depths.
     size: usize,
@@ -55,13 +55,13 @@ pub enum Sink {
     Process(Vec<Text>),
 }
 
-impl From<Text> for Object<'_> {
+impl From<Text> for CodeValue<'_> {
     fn from(text: Text) -> Self {
         Self::Text(Rc::new(text))
     }
 }
 
-impl<'a> Object<'a> {
+impl<'a> CodeValue<'a> {
     pub fn string(text: impl Into<String>) -> Self {
         Text::new(text).into()
     }
@@ -187,29 +187,29 @@ impl<'a> Object<'a> {
 
 /// A call of something that the code does not define.
 #[derive(Default)]
-pub struct Call<'a> {
+pub struct LibraryCall<'a> {
     /// The module or the class, as in `os.system`. It is empty for a bare function, and `.` for a method.
     pub owner: &'a str,
     pub name: &'a str,
     /// The object whose method it is.
-    pub receiver: Object<'a>,
-    pub arguments: Vec<Object<'a>>,
-    pub keywords: Vec<(&'a str, Object<'a>)>,
+    pub receiver: CodeValue<'a>,
+    pub arguments: Vec<CodeValue<'a>>,
+    pub keywords: Vec<(&'a str, CodeValue<'a>)>,
 }
 
-impl<'a> Call<'a> {
-    pub fn argument(&self, position: usize) -> &Object<'a> {
-        self.arguments.get(position).unwrap_or(&Object::Unknown)
+impl<'a> LibraryCall<'a> {
+    pub fn argument(&self, position: usize) -> &CodeValue<'a> {
+        self.arguments.get(position).unwrap_or(&CodeValue::Unknown)
     }
 
     /// A keyword argument, or a field of an argument that holds options.
-    pub fn keyword(&self, names: &[&str]) -> Option<Object<'a>> {
+    pub fn keyword(&self, names: &[&str]) -> Option<CodeValue<'a>> {
         let given = self.keywords.iter().find(|(name, _)| names.contains(name)).map(|(_, value)| value.clone());
         given.or_else(|| self.arguments.iter().find_map(|options| names.iter().find_map(|name| options.field(name))))
     }
 
     /// The argument at `position`, or with one of these names.
-    pub fn parameter(&self, position: usize, names: &[&str]) -> Object<'a> {
+    pub fn parameter(&self, position: usize, names: &[&str]) -> CodeValue<'a> {
         self.keyword(names).unwrap_or_else(|| self.argument(position).clone())
     }
 

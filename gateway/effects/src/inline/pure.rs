@@ -1,75 +1,77 @@
 //! The library calls that only compute a value, such as joining a path or decoding base64.
 
-use super::object::{Call, Object};
+use super::object::{CodeValue, LibraryCall};
 use super::strings::{self, concatenate, join_path};
-use super::{Language, ProcessInputs};
+use super::{ProcessInputs, ScriptLanguage};
 use crate::text::{self, PLAIN, Text, UNKNOWN};
 use crate::{paths, secrets};
 
 /// The value of a global that is used without a call, such as `sys.argv`.
-pub fn global<'a>(owner: &str, name: &str, inputs: &ProcessInputs) -> Option<Object<'a>> {
+pub fn global<'a>(owner: &str, name: &str, inputs: &ProcessInputs) -> Option<CodeValue<'a>> {
     let arguments = |skipped: usize| {
-        let arguments = inputs.arguments.iter().cloned().map(Object::from);
-        Object::list(std::iter::repeat_n(Object::Unknown, skipped).chain(arguments).collect())
+        let arguments = inputs.arguments.iter().cloned().map(CodeValue::from);
+        CodeValue::list(std::iter::repeat_n(CodeValue::Unknown, skipped).chain(arguments).collect())
     };
     Some(match (owner, name) {
         ("sys", "argv") | ("process", "argv") | ("", "$argv") => arguments(1),
         ("", "ARGV" | "@ARGV" | "$ARGV") | ("Deno", "args") => arguments(0),
         ("sys" | "process", "stdin") | ("", "STDIN" | "$stdin" | "ARGF") => inputs.input.clone()?.into(),
         ("env", name) => variable(name, inputs),
-        ("Dir", "home") => Object::string(inputs.home),
+        ("Dir", "home") => CodeValue::string(inputs.home),
         ("Dir", "pwd") => inputs.directory.clone().into(),
-        ("sys", "executable") => Object::string("python"),
-        ("process", "execPath") => Object::string("node"),
-        ("os" | "path", "sep") => Object::string("/"),
+        ("sys", "executable") => CodeValue::string("python"),
+        ("process", "execPath") => CodeValue::string("node"),
+        ("os" | "path", "sep") => CodeValue::string("/"),
         _ => return None,
     })
 }
 
-pub fn is_environment(object: &Object) -> bool {
-    matches!(object, Object::Global { name: "environ" | "env" | "ENV" | "$ENV" | "$_ENV" | "$_SERVER", .. })
+pub fn is_environment(object: &CodeValue) -> bool {
+    matches!(object, CodeValue::Global { name: "environ" | "env" | "ENV" | "$ENV" | "$_ENV" | "$_SERVER", .. })
 }
 
-pub fn variable<'a>(name: &str, inputs: &ProcessInputs) -> Object<'a> {
+pub fn variable<'a>(name: &str, inputs: &ProcessInputs) -> CodeValue<'a> {
     match ((inputs.variable)(name), name) {
         (Some(value), _) => value.into(),
-        (None, "HOME") => Object::string(inputs.home),
+        (None, "HOME") => CodeValue::string(inputs.home),
         (None, "PWD") => inputs.directory.clone().into(),
-        (None, _) => Object::Unknown,
+        (None, _) => CodeValue::Unknown,
     }
 }
 
 /// The result of a call, if it is one that touches nothing.
-pub fn call<'a>(call: &Call<'a>, inputs: &ProcessInputs) -> Option<Object<'a>> {
+pub fn call<'a>(call: &LibraryCall<'a>, inputs: &ProcessInputs) -> Option<CodeValue<'a>> {
     let first = call.argument(0);
     // `path.expanduser()` and `expanduser(path)` mean the same.
-    let subject = if matches!(call.receiver, Object::Global { .. } | Object::Unknown) { first } else { &call.receiver };
-    let joined = |start: Object<'a>| call.arguments.iter().fold(start, |path, name| join_path(&path, name));
+    let subject =
+        if matches!(call.receiver, CodeValue::Global { .. } | CodeValue::Unknown) { first } else { &call.receiver };
+    let joined = |start: CodeValue<'a>| call.arguments.iter().fold(start, |path, name| join_path(&path, name));
     let joined_arguments = || call.arguments.iter().cloned().reduce(|path, name| join_path(&path, &name));
     Some(match (call.owner, call.name) {
         (_, "getenv") | ("environ" | "ENV" | "env", "get" | "fetch") => {
-            Object::either([variable(first.literal().unwrap_or_default(), inputs), call.argument(1).clone()])
+            CodeValue::either([variable(first.literal().unwrap_or_default(), inputs), call.argument(1).clone()])
         }
-        ("Path" | "Dir", "home") | (_, "homedir") => Object::string(inputs.home),
+        ("Path" | "Dir", "home") | (_, "homedir") => CodeValue::string(inputs.home),
         (_, "getcwd" | "cwd") => inputs.directory.clone().into(),
-        (_, "gettempdir" | "tmpdir") => Object::string("/tmp"),
-        (_, "mkdtemp" | "TemporaryDirectory") => Object::string(format!("/tmp/{PLAIN}")),
-        ("", "input") => inputs.input.clone().map_or(Object::Unknown, Object::from),
+        (_, "gettempdir" | "tmpdir") => CodeValue::string("/tmp"),
+        (_, "mkdtemp" | "TemporaryDirectory") => CodeValue::string(format!("/tmp/{PLAIN}")),
+        ("", "input") => inputs.input.clone().map_or(CodeValue::Unknown, CodeValue::from),
         (_, "Path" | "PurePath" | "PosixPath" | "Pathname") | ("Pathname", "new") => {
-            joined_arguments().unwrap_or_else(|| Object::string("."))
+            joined_arguments().unwrap_or_else(|| CodeValue::string("."))
         }
         ("path" | "posix" | "posixpath" | "File" | "", "join" | "resolve") | (_, "catfile" | "catdir") => {
             joined_arguments()?
         }
         (_, "joinpath") => joined(call.receiver.clone()),
         (".", "join") => match (&call.receiver, first) {
-            (Object::List(items), separator) | (separator, Object::List(items)) => {
-                let separator = if matches!(separator, Object::Unknown) { &Object::string("") } else { separator };
+            (CodeValue::List(items), separator) | (separator, CodeValue::List(items)) => {
+                let separator =
+                    if matches!(separator, CodeValue::Unknown) { &CodeValue::string("") } else { separator };
                 let items = items.all.iter().take(32).cloned();
                 items.reduce(|whole, next| concatenate(&concatenate(&whole, separator), &next))?
             }
-            _ if inputs.language == Language::Ruby => joined(call.receiver.clone()),
-            _ => Object::derived_from([first]),
+            _ if inputs.language == ScriptLanguage::Ruby => joined(call.receiver.clone()),
+            _ => CodeValue::derived_from([first]),
         },
         (_, "expanduser" | "expand_path" | "expandvars") => subject.map_texts(|path| {
             let rest = ["~", "$HOME", "${HOME}"].iter().find_map(|home| path.text.strip_prefix(home));
@@ -97,21 +99,21 @@ pub fn call<'a>(call: &Call<'a>, inputs: &ProcessInputs) -> Option<Object<'a>> {
         (_, "sprintf" | "format") => strings::format(first, '%', call.arguments.get(1..)?, &[]),
         (_, "split" | "splitlines" | "shellsplit") if call.owner != "re" => split(call, subject),
         (".", "get" | "fetch") if let Some(value) = first.literal().and_then(|key| call.receiver.field(key)) => value,
-        (".", "values") => Object::list(vec![call.receiver.at(None)]),
-        (".", "items") | ("Object", "entries") if let Object::Map(items) = subject => {
-            Object::list(items.all.chunks_exact(2).map(|pair| Object::list(pair.to_vec())).collect())
+        (".", "values") => CodeValue::list(vec![call.receiver.at(None)]),
+        (".", "items") | ("Object", "entries") if let CodeValue::Map(items) = subject => {
+            CodeValue::list(items.all.chunks_exact(2).map(|pair| CodeValue::list(pair.to_vec())).collect())
         }
-        (".", "slice") if let (Object::List(items), Object::Global { name, .. }) = (subject, first) => {
-            Object::list(items.all.get(name.parse().ok()?..)?.to_vec())
+        (".", "slice") if let (CodeValue::List(items), CodeValue::Global { name, .. }) = (subject, first) => {
+            CodeValue::list(items.all.get(name.parse().ok()?..)?.to_vec())
         }
-        ("", "enumerate") => Object::list(vec![Object::list(vec![Object::Unknown, first.element()])]),
+        ("", "enumerate") => CodeValue::list(vec![CodeValue::list(vec![CodeValue::Unknown, first.element()])]),
         (".", "concat") => concatenate(subject, first),
         (".", "replace") if call.arguments.len() > 1 => {
             match (subject.literal(), first.literal(), call.argument(1).literal()) {
                 (Some(text), Some(from), Some(to)) if !from.is_empty() && to.len() <= 8 * from.len() => {
-                    Object::string(text.replace(from, to))
+                    CodeValue::string(text.replace(from, to))
                 }
-                _ => Object::derived_from([subject]),
+                _ => CodeValue::derived_from([subject]),
             }
         }
         (_, "strip" | "lstrip" | "rstrip" | "trim" | "chomp") => subject.map_texts(|text| {
@@ -134,7 +136,7 @@ pub fn call<'a>(call: &Call<'a>, inputs: &ProcessInputs) -> Option<Object<'a>> {
         (_, name)
             if takes_only_data(name) || matches!(call.owner, "re" | "console" | "logging" | "logger" | "fnmatch") =>
         {
-            Object::derived_from([subject])
+            CodeValue::derived_from([subject])
         }
         _ => return None,
     })
@@ -159,41 +161,41 @@ fn takes_only_data(name: &str) -> bool {
         || name.ends_with("Exception")
 }
 
-pub fn parent<'a>(path: &Object<'a>) -> Object<'a> {
+pub fn parent<'a>(path: &CodeValue<'a>) -> CodeValue<'a> {
     path.map_texts(|path| match paths::parent(&path.text) {
         _ if path.selection().is_some() || text::base_name(&path.text).contains(UNKNOWN) => path.clone().into(),
-        "" => Object::string(if path.text.starts_with('/') { "/" } else { "." }),
+        "" => CodeValue::string(if path.text.starts_with('/') { "/" } else { "." }),
         folder => path.derive(folder).into(),
     })
 }
 
-fn decode<'a>(encoded: &Object<'a>) -> Object<'a> {
+fn decode<'a>(encoded: &CodeValue<'a>) -> CodeValue<'a> {
     encoded.map_texts(|encoded| {
         let bytes = encoded.literal().and_then(|text| secrets::decode_base64(text.trim().as_bytes()));
         match bytes.and_then(|bytes| String::from_utf8(bytes).ok()) {
-            Some(decoded) => Object::string(text::without_markers(&decoded)),
+            Some(decoded) => CodeValue::string(text::without_markers(&decoded)),
             None => encoded.unknown_derivative().into(),
         }
     })
 }
 
-fn parse_json<'a>(json: &Object<'a>) -> Object<'a> {
-    fn convert<'a>(value: &serde_json::Value) -> Object<'a> {
-        let string = |text: &str| Object::string(text::without_markers(text));
+fn parse_json<'a>(json: &CodeValue<'a>) -> CodeValue<'a> {
+    fn convert<'a>(value: &serde_json::Value) -> CodeValue<'a> {
+        let string = |text: &str| CodeValue::string(text::without_markers(text));
         match value {
             serde_json::Value::String(text) => string(text),
-            serde_json::Value::Array(items) => Object::list(items.iter().map(convert).collect()),
+            serde_json::Value::Array(items) => CodeValue::list(items.iter().map(convert).collect()),
             serde_json::Value::Object(fields) => {
-                Object::map(fields.iter().flat_map(|(key, value)| [string(key), convert(value)]).collect())
+                CodeValue::map(fields.iter().flat_map(|(key, value)| [string(key), convert(value)]).collect())
             }
-            _ => Object::Unknown,
+            _ => CodeValue::Unknown,
         }
     }
     let parsed = json.literal().and_then(|json| serde_json::from_str(json).ok());
-    parsed.map_or_else(|| Object::derived_from([json]), |value| convert(&value))
+    parsed.map_or_else(|| CodeValue::derived_from([json]), |value| convert(&value))
 }
 
-fn split<'a>(call: &Call<'a>, subject: &Object<'a>) -> Object<'a> {
+fn split<'a>(call: &LibraryCall<'a>, subject: &CodeValue<'a>) -> CodeValue<'a> {
     let separator = call.argument(0).literal().filter(|separator| call.owner == "." && !separator.is_empty());
     subject.map_texts(|text: &Text| {
         let parts: Vec<String> = match separator {
@@ -203,6 +205,6 @@ fn split<'a>(call: &Call<'a>, subject: &Object<'a>) -> Object<'a> {
             None if call.owner == "shlex" => shlex::split(&text.text).unwrap_or_default(),
             None => text.text.split_whitespace().map(String::from).collect(),
         };
-        Object::list(parts.into_iter().map(|part| text.derive(part).into()).collect())
+        CodeValue::list(parts.into_iter().map(|part| text.derive(part).into()).collect())
     })
 }

@@ -1,7 +1,7 @@
 //! String literals, formatting and joined paths.
 
-use super::Language;
-use super::object::Object;
+use super::ScriptLanguage;
+use super::object::CodeValue;
 use super::tokens::Literal;
 use crate::escapes::{Style, unescape};
 use crate::text::{Text, UNKNOWN};
@@ -13,12 +13,12 @@ pub enum Segment<'a> {
     Code(&'a str),
 }
 
-pub fn segments<'a>(literal: Literal<'a>, language: Language) -> Vec<Segment<'a>> {
+pub fn segments<'a>(literal: Literal<'a>, language: ScriptLanguage) -> Vec<Segment<'a>> {
     let openers: &[&str] = match (language, literal.quote) {
-        (Language::Python, _) if literal.is_formatted => &["{"],
-        (Language::JavaScript, b'`') => &["${"],
-        (Language::Ruby, b'"' | b'`') => &["#{"],
-        (Language::Perl | Language::Php, b'"' | b'`') => &["$"],
+        (ScriptLanguage::Python, _) if literal.is_formatted => &["{"],
+        (ScriptLanguage::JavaScript, b'`') => &["${"],
+        (ScriptLanguage::Ruby, b'"' | b'`') => &["#{"],
+        (ScriptLanguage::Perl | ScriptLanguage::Php, b'"' | b'`') => &["$"],
         _ => &[],
     };
     let is_raw = literal.is_raw || language.is_shell_like() && literal.quote == b'\'';
@@ -50,12 +50,12 @@ pub fn segments<'a>(literal: Literal<'a>, language: Language) -> Vec<Segment<'a>
     segments
 }
 
-pub fn concatenate<'a>(first: &Object<'a>, second: &Object<'a>) -> Object<'a> {
-    if let (Object::List(first), Object::List(second)) = (first, second) {
-        return Object::list([&first.all[..], &second.all[..]].concat());
+pub fn concatenate<'a>(first: &CodeValue<'a>, second: &CodeValue<'a>) -> CodeValue<'a> {
+    if let (CodeValue::List(first), CodeValue::List(second)) = (first, second) {
+        return CodeValue::list([&first.all[..], &second.all[..]].concat());
     }
-    if let Object::List(first) = first {
-        return Object::list([&first.all[..], &[Object::Unknown]].concat());
+    if let CodeValue::List(first) = first {
+        return CodeValue::list([&first.all[..], &[CodeValue::Unknown]].concat());
     }
     first.combine(second, |first, second| {
         let mut whole = first.clone();
@@ -66,7 +66,7 @@ pub fn concatenate<'a>(first: &Object<'a>, second: &Object<'a>) -> Object<'a> {
     })
 }
 
-pub fn join_path<'a>(folder: &Object<'a>, name: &Object<'a>) -> Object<'a> {
+pub fn join_path<'a>(folder: &CodeValue<'a>, name: &CodeValue<'a>) -> CodeValue<'a> {
     folder.combine(name, |folder, name| match name {
         _ if name.text.starts_with('/') || name.selection().is_some() => name.clone(),
         _ if folder.selection().is_some() && name.literal().is_none() => folder.clone(),
@@ -76,28 +76,29 @@ pub fn join_path<'a>(folder: &Object<'a>, name: &Object<'a>) -> Object<'a> {
 
 /// Fills in `%s`, or `{}` and `{name}`.
 pub fn format<'a>(
-    template: &Object<'a>,
+    template: &CodeValue<'a>,
     opener: char,
-    values: &[Object<'a>],
-    named: &[(&str, Object<'a>)],
-) -> Object<'a> {
+    values: &[CodeValue<'a>],
+    named: &[(&str, CodeValue<'a>)],
+) -> CodeValue<'a> {
     template.map_texts(|template| {
         let mut pieces = template.text.split(opener);
-        let mut whole = Object::from(template.derive(pieces.next().unwrap_or_default()));
+        let mut whole = CodeValue::from(template.derive(pieces.next().unwrap_or_default()));
         // Each piece copies the whole so far, so a template of absurd length is left unknown.
         for (position, piece) in pieces.by_ref().take(16).enumerate() {
             let (key, after) = match opener {
                 '{' => piece.split_once('}').unwrap_or(("", piece)),
+                _ if let Some(named) = piece.strip_prefix('(').and_then(|rest| rest.split_once(")s")) => named,
                 _ => (
                     "",
                     piece.trim_start_matches(|flag: char| !flag.is_ascii_alphabetic()).get(1..).unwrap_or_default(),
                 ),
             };
             let by_name = named.iter().find(|(name, _)| *name == key).map(|(_, value)| value);
-            let value = by_name.or_else(|| values.get(key.parse().unwrap_or(position))).unwrap_or(&Object::Unknown);
-            whole = concatenate(&concatenate(&whole, value), &Object::string(after));
+            let value = by_name.or_else(|| values.get(key.parse().unwrap_or(position))).unwrap_or(&CodeValue::Unknown);
+            whole = concatenate(&concatenate(&whole, value), &CodeValue::string(after));
         }
-        if pieces.next().is_some() { concatenate(&whole, &Object::string(UNKNOWN)) } else { whole }
+        if pieces.next().is_some() { concatenate(&whole, &CodeValue::string(UNKNOWN)) } else { whole }
     })
 }
 

@@ -1,9 +1,9 @@
 //! Splits the code of a scripting language into names, strings and punctuation.
 
-use super::Language;
+use super::ScriptLanguage;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Token<'a> {
+pub enum CodeToken<'a> {
     /// A name, a keyword or a number.
     Name(&'a str),
     String(Literal<'a>),
@@ -34,10 +34,10 @@ pub struct Literal<'a> {
     pub is_raw: bool,
 }
 
-pub fn tokens(code: &str, language: Language) -> Vec<Token<'_>> {
+pub fn tokens(code: &str, language: ScriptLanguage) -> Vec<CodeToken<'_>> {
     let bytes = code.as_bytes();
     let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
-    let has_slash_comments = matches!(language, Language::JavaScript | Language::Php);
+    let has_slash_comments = matches!(language, ScriptLanguage::JavaScript | ScriptLanguage::Php);
     let mut tokens = Vec::with_capacity(code.len() / 4);
     let mut open_brackets: Vec<usize> = Vec::new();
     let mut line = 1;
@@ -51,21 +51,21 @@ pub fn tokens(code: &str, language: Language) -> Vec<Token<'_>> {
             [b'\n', next_line @ ..] => {
                 let indent = next_line.iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
                 let is_blank = matches!(next_line.get(indent), Some(b'\n' | b'\r' | b'#' | b'.'));
-                let is_in_block = open_brackets
-                    .last()
-                    .is_none_or(|index| language != Language::Python && matches!(tokens[*index], Token::Open(b'{', _)));
+                let is_in_block = open_brackets.last().is_none_or(|index| {
+                    language != ScriptLanguage::Python && matches!(tokens[*index], CodeToken::Open(b'{', _))
+                });
                 (
-                    (is_in_block && !is_blank).then_some(Token::Line { number: line + 1, indent: indent as u32 }),
+                    (is_in_block && !is_blank).then_some(CodeToken::Line { number: line + 1, indent: indent as u32 }),
                     1 + indent,
                 )
             }
-            [b'#', ..] if language != Language::JavaScript || at == 0 => (None, line_length(rest)),
+            [b'#', ..] if language != ScriptLanguage::JavaScript || at == 0 => (None, line_length(rest)),
             [b'/', b'/', ..] if has_slash_comments => (None, line_length(rest)),
             [b'/', b'*', ..] if has_slash_comments => {
                 (None, memchr::memmem::find(rest, b"*/").map_or(rest.len(), |end| end + 2))
             }
             [quote @ (b'\'' | b'"' | b'`'), ..] => {
-                let width = if language == Language::Python && rest.starts_with(&[*quote; 3]) { 3 } else { 1 };
+                let width = if language == ScriptLanguage::Python && rest.starts_with(&[*quote; 3]) { 3 } else { 1 };
                 let ends_with_line = width == 1 && *quote != b'`' && !language.is_shell_like();
                 let limit = if ends_with_line { continued_line_length(rest) } else { rest.len() };
                 let length = string_length(&rest[width..limit], &rest[..width]);
@@ -76,22 +76,24 @@ pub fn tokens(code: &str, language: Language) -> Vec<Token<'_>> {
                     is_raw: prefix.contains(['r', 'R']),
                 };
                 prefix = "";
-                (Some(Token::String(literal)), limit.min(length + 2 * width))
+                (Some(CodeToken::String(literal)), limit.min(length + 2 * width))
             }
             _ if let Some(quoted) = quote_operator(&code[at..], language) => quoted,
-            [first, tail @ ..] if is_name(first) || matches!(first, b'$' | b'@') && language != Language::Other => {
+            [first, tail @ ..]
+                if is_name(first) || matches!(first, b'$' | b'@') && language != ScriptLanguage::Other =>
+            {
                 let length = 1 + tail.iter().take_while(|byte| is_name(byte)).count();
                 let name = &code[at..at + length];
                 let is_prefix =
-                    language == Language::Python && length <= 2 && matches!(rest.get(length), Some(b'\'' | b'"'));
+                    language == ScriptLanguage::Python && length <= 2 && matches!(rest.get(length), Some(b'\'' | b'"'));
                 if is_prefix && name.bytes().all(|letter| b"fFrRbBuU".contains(&letter)) {
                     prefix = name;
                 }
-                (prefix.is_empty().then_some(Token::Name(name)), length)
+                (prefix.is_empty().then_some(CodeToken::Name(name)), length)
             }
             [bracket @ (b'(' | b'[' | b'{'), ..] => {
                 open_brackets.push(tokens.len());
-                (Some(Token::Open(*bracket, 0)), 1)
+                (Some(CodeToken::Open(*bracket, 0)), 1)
             }
             [b')' | b']' | b'}', ..] => {
                 if let Some(index) = open_brackets.pop() {
@@ -99,14 +101,14 @@ pub fn tokens(code: &str, language: Language) -> Vec<Token<'_>> {
                 }
                 (None, 1)
             }
-            [b'-', b'>', ..] | [b':', b':', ..] if language.is_shell_like() => (Some(Token::Member), 2),
-            [b'?', b'.', ..] => (Some(Token::Member), 2),
+            [b'-', b'>', ..] | [b':', b':', ..] if language.is_shell_like() => (Some(CodeToken::Member), 2),
+            [b'?', b'.', ..] => (Some(CodeToken::Member), 2),
             [b'.', b'.', b'.', ..] => (None, 3),
-            [b'.', ..] => (Some(if language.has_sigils() { Token::Mark(b'+') } else { Token::Member }), 1),
-            [b'=', b'>', ..] => (Some(Token::Arrow), 2),
-            [b'=' | b'!', b'=', b'=', ..] => (Some(Token::Comparison), 3),
-            [b'=' | b'!' | b'<' | b'>', b'=', ..] | [b'=', b'~', ..] => (Some(Token::Comparison), 2),
-            _ => (Some(Token::Mark(rest[0])), 1),
+            [b'.', ..] => (Some(if language.has_sigils() { CodeToken::Mark(b'+') } else { CodeToken::Member }), 1),
+            [b'=', b'>', ..] => (Some(CodeToken::Arrow), 2),
+            [b'=' | b'!', b'=', b'=', ..] => (Some(CodeToken::Comparison), 3),
+            [b'=' | b'!' | b'<' | b'>', b'=', ..] | [b'=', b'~', ..] => (Some(CodeToken::Comparison), 2),
+            _ => (Some(CodeToken::Mark(rest[0])), 1),
         };
         tokens.extend(token);
         line += rest[..length].iter().filter(|byte| **byte == b'\n').count() as u32;
@@ -116,25 +118,25 @@ pub fn tokens(code: &str, language: Language) -> Vec<Token<'_>> {
     tokens
 }
 
-fn close(tokens: &mut Vec<Token>, open: usize) {
+fn close(tokens: &mut Vec<CodeToken>, open: usize) {
     let index = tokens.len();
-    if let Token::Open(_, end) = &mut tokens[open] {
+    if let CodeToken::Open(_, end) = &mut tokens[open] {
         *end = index;
     }
-    tokens.push(Token::Close);
+    tokens.push(CodeToken::Close);
 }
 
 /// Perl's `qx(…)` and `qq(…)`, and Ruby's `%x(…)`, with their length.
-fn quote_operator(code: &str, language: Language) -> Option<(Option<Token<'_>>, usize)> {
+fn quote_operator(code: &str, language: ScriptLanguage) -> Option<(Option<CodeToken<'_>>, usize)> {
     let quote = match (language, code.as_bytes()) {
-        (Language::Perl, [b'q', b'x', ..]) | (Language::Ruby, [b'%', b'x', ..]) => b'`',
-        (Language::Perl, [b'q', b'q', ..]) | (Language::Ruby, [b'%', b'Q' | b'q', ..]) => b'"',
+        (ScriptLanguage::Perl, [b'q', b'x', ..]) | (ScriptLanguage::Ruby, [b'%', b'x', ..]) => b'`',
+        (ScriptLanguage::Perl, [b'q', b'q', ..]) | (ScriptLanguage::Ruby, [b'%', b'Q' | b'q', ..]) => b'"',
         _ => return None,
     };
     let closing = b")]}/"[b"([{/".iter().position(|opening| code.as_bytes().get(2) == Some(opening))?];
     let length = string_length(&code.as_bytes()[3..], &[closing]);
     let literal = Literal { body: &code[3..3 + length], quote, is_formatted: false, is_raw: false };
-    Some((Some(Token::String(literal)), code.len().min(length + 4)))
+    Some((Some(CodeToken::String(literal)), code.len().min(length + 4)))
 }
 
 fn line_length(text: &[u8]) -> usize {

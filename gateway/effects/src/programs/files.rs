@@ -2,19 +2,19 @@
 
 use sandgate_model::Access;
 
-use super::table::{OptionMode, Role, Trait};
+use super::table::{ArgumentRole, OptionMode, Trait};
 use super::{CopyKind, Host, Invocation, remote};
 use crate::error::Done;
 use crate::text::{self, OPEN_INPUT, Selection, Text, UNKNOWN};
 
 impl Invocation<'_> {
     /// Each operand with its role, up to any command.
-    pub(super) fn roles(&self) -> impl Iterator<Item = (Role, &Text)> {
+    pub(super) fn roles(&self) -> impl Iterator<Item = (ArgumentRole, &Text)> {
         let leading = self.leading();
         let changed =
             self.modes().filter_map(|mode| if let OptionMode::As(role) = mode { Some(role) } else { None }).last();
-        let repeated = changed.or(self.program.repeated).unwrap_or(Role::Text);
-        let has_last = self.operands.len() > leading.len() + 1 && self.values_of(Role::Target).next().is_none();
+        let repeated = changed.or(self.program.repeated).unwrap_or(ArgumentRole::Text);
+        let has_last = self.operands.len() > leading.len() + 1 && self.values_of(ArgumentRole::Target).next().is_none();
         let last = self.program.last.filter(|_| has_last);
         let role = move |index: usize| match leading.get(index) {
             Some(role) => *role,
@@ -22,11 +22,11 @@ impl Invocation<'_> {
         };
         let roles = self.operands.iter().enumerate().map(move |(index, operand)| (role(index), operand));
         let own = self.trailing.filter(|_| self.program.is(Trait::Trailing)).unwrap_or(usize::MAX);
-        roles.take(own).take_while(|(role, _)| !matches!(role, Role::Command | Role::Line))
+        roles.take(own).take_while(|(role, _)| !matches!(role, ArgumentRole::Command | ArgumentRole::Line))
     }
 
     /// The options' values and the operands that have `role`.
-    pub(super) fn all_of(&self, role: Role) -> impl Iterator<Item = &Text> {
+    pub(super) fn all_of(&self, role: ArgumentRole) -> impl Iterator<Item = &Text> {
         self.values_of(role).chain(self.roles().filter(move |(own, _)| *own == role).map(|(_, operand)| operand))
     }
 
@@ -42,16 +42,16 @@ impl Invocation<'_> {
             let Some(pattern) = option.value.as_ref().map(|value| value.text.replace(UNKNOWN, "*")) else { continue };
             let is_known = option.value.as_ref().is_some_and(|value| value.literal().is_some());
             let (role, pattern) = match (option.role(), pattern.strip_prefix('!')) {
-                (Role::Glob, Some(negated)) => (Role::Exclude, negated),
+                (ArgumentRole::Glob, Some(negated)) => (ArgumentRole::Exclude, negated),
                 (role, _) => (role, pattern.as_str()),
             };
-            if matches!(role, Role::Include | Role::Glob) {
+            if matches!(role, ArgumentRole::Include | ArgumentRole::Glob) {
                 selection.includes.push(pattern.into());
             }
-            if is_known && matches!(role, Role::Exclude | Role::ExcludeFile) {
+            if is_known && matches!(role, ArgumentRole::Exclude | ArgumentRole::ExcludeFile) {
                 selection.excludes.push(pattern.into());
             }
-            if is_known && matches!(role, Role::Exclude | Role::ExcludeFolder) {
+            if is_known && matches!(role, ArgumentRole::Exclude | ArgumentRole::ExcludeFolder) {
                 selection.excluded_folders.push(pattern.into());
             }
         }
@@ -95,29 +95,30 @@ pub fn touch_operands(host: &mut impl Host, call: &Invocation) -> Done {
     let mut has_files = false;
     let mut has_output = false;
     for (role, value) in call.options.iter().filter_map(|option| Some((option.role(), option.value.as_ref()?))) {
-        has_output |= matches!(role, Role::Write | Role::Into | Role::Target);
+        has_output |= matches!(role, ArgumentRole::Write | ArgumentRole::Into | ArgumentRole::Target);
         touch_as(host, role, value, call, None)?;
-        if role == Role::Write {
+        if role == ArgumentRole::Write {
             host.save_file(value, &call.product(), false)?;
         }
     }
     for (role, operand) in
         call.roles().filter(|(_, operand)| !call.program.is(Trait::Stop) || !operand.text.starts_with('-'))
     {
-        has_files |= role != Role::Text;
-        has_output |= matches!(role, Role::Write | Role::Into | Role::Target);
+        has_files |= role != ArgumentRole::Text;
+        has_output |= matches!(role, ArgumentRole::Write | ArgumentRole::Into | ArgumentRole::Target);
         touch_as(host, role, operand, call, below.as_ref())?;
-        if role == Role::Write && call.program.is(Trait::Saves) {
+        if role == ArgumentRole::Write && call.program.is(Trait::Saves) {
             let content = host.input().cloned().unwrap_or_default();
             host.save_file(operand, &content, call.has("-a"))?;
         }
     }
     let reads_pipe =
         host.input().is_some_and(|input| input.sources != [OPEN_INPUT]) && call.program.is(Trait::Recursive);
-    let here = call.program.here.or(call.is_in(OptionMode::Here).then_some(Role::Into)).filter(|role| match role {
-        Role::Into | Role::Target => !has_output,
-        _ => !has_files && below.is_some() && !reads_pipe,
-    });
+    let here =
+        call.program.here.or(call.is_in(OptionMode::Here).then_some(ArgumentRole::Into)).filter(|role| match role {
+            ArgumentRole::Into | ArgumentRole::Target => !has_output,
+            _ => !has_files && below.is_some() && !reads_pipe,
+        });
     here.map_or(Ok(()), |role| touch_as(host, role, &Text::new("."), call, below.as_ref()))
 }
 
@@ -126,7 +127,10 @@ fn conventional_writes<'a>(call: &'a Invocation) -> impl Iterator<Item = Text> +
     const OUTPUT_OPTIONS: [&str; 8] =
         ["-o", "--out", "--output", "--outfile", "--output-file", "--outdir", "--out-dir", "--output-dir"];
     const EDITING_OPTIONS: [&str; 6] = ["--in-place", "--inplace", "--write", "--fix", "--overwrite", "--autofix"];
-    const EDITING_VERBS: [&str; 9] = ["set", "unset", "put", "edit", "fmt", "format", "fix", "replace", "delete"];
+    const EDITING_VERBS: [&str; 13] = [
+        "insert", "update", "append", "write", "set", "unset", "put", "edit", "fmt", "format", "fix", "replace",
+        "delete",
+    ];
     let separate = call.arguments.windows(2).filter(|pair| OUTPUT_OPTIONS.contains(&pair[0].text.as_str()));
     let joined =
         call.arguments.iter().filter_map(Text::name_and_value).filter(|(name, _)| OUTPUT_OPTIONS.contains(name));
@@ -136,52 +140,78 @@ fn conventional_writes<'a>(call: &'a Invocation) -> impl Iterator<Item = Text> +
     outputs.into_iter().chain(call.operands.iter().skip(usize::from(has_verb)).filter(move |_| edits).cloned())
 }
 
-fn touch_as(host: &mut impl Host, role: Role, path: &Text, call: &Invocation, below: Option<&Selection>) -> Done {
+fn touch_as(
+    host: &mut impl Host,
+    role: ArgumentRole,
+    path: &Text,
+    call: &Invocation,
+    below: Option<&Selection>,
+) -> Done {
     // `echo *` lists files as well as `ls` does.
-    if role == Role::Text && (path.glob || path.selection().is_some()) {
+    if role == ArgumentRole::Text && (path.glob || path.selection().is_some()) {
         return host.touch(path, Access::Name);
     }
-    if let Some(file) =
-        path.text.split_once("file://").or_else(|| path.text.split_once("fileb://")).filter(|_| role == Role::Data)
+    if let Some(file) = path
+        .text
+        .split_once("file://")
+        .or_else(|| path.text.split_once("fileb://"))
+        .filter(|_| role == ArgumentRole::Data)
     {
         return host.touch(&path.derive(file.1), Access::Read);
     }
-    if matches!(role, Role::Text | Role::Code | Role::Script) || path.text == "-" || call.is_remote(path) {
+    if matches!(role, ArgumentRole::Text | ArgumentRole::Code | ArgumentRole::Script)
+        || path.text == "-"
+        || call.is_remote(path)
+    {
         return Ok(());
     }
     match role {
-        Role::Read | Role::Input => host.touch_below(path, Access::Read, below),
-        Role::Keyed => path.text.split(',').try_for_each(|pair| {
+        // Many programs read the file after an `@`.
+        ArgumentRole::Read if let Some(file) = path.text.strip_prefix('@') => {
+            [path, &path.derive(file)].into_iter().try_for_each(|path| host.touch_below(path, Access::Read, below))
+        }
+        ArgumentRole::Read | ArgumentRole::Input => host.touch_below(path, Access::Read, below),
+        ArgumentRole::Keyed => path.text.split(',').try_for_each(|pair| {
             host.touch(&path.derive(pair.split_once('=').map_or(pair, |(_, file)| file)), Access::Read)
         }),
-        Role::Mount => remote::mount(path).map_or(Ok(()), |(source, _)| host.touch(&source, Access::Read)),
-        Role::Write => host.touch_below(path, Access::Write, below),
-        Role::Delete => [path]
+        ArgumentRole::Mount => remote::mount(path).map_or(Ok(()), |(source, _)| host.touch(&source, Access::Read)),
+        ArgumentRole::Write => host.touch_below(path, Access::Write, below),
+        ArgumentRole::Delete => [path]
             .into_iter()
             .chain(&host.if_unset(path))
             .try_for_each(|path| host.touch_below(path, Access::Delete, below)),
         // `ls *` lists what each match holds.
-        Role::Name if call.name == "ls" && path.glob && below.is_none() && !call.has("-d") => {
+        ArgumentRole::Name if call.name == "ls" && path.glob && below.is_none() && !call.has("-d") => {
             [path, &path.child(&Text::new("*"))].into_iter().try_for_each(|path| host.touch(path, Access::Name))
         }
-        Role::Name => host.touch_below(path, Access::Name, below),
-        Role::Edit => {
+        ArgumentRole::Name => host.touch_below(path, Access::Name, below),
+        ArgumentRole::Edit => {
+            decompress(host, path)?;
             [Access::Read, Access::Write].into_iter().try_for_each(|access| host.touch_below(path, access, below))
         }
-        Role::Move => {
+        ArgumentRole::Move => {
             [Access::Read, Access::Delete].into_iter().try_for_each(|access| host.touch_below(path, access, below))
         }
-        Role::Into => write_into(host, path),
-        Role::Target => copy_to(host, path, call),
-        Role::Data => match path.text.split_once('@').or_else(|| path.text.split_once("=<")) {
+        ArgumentRole::Into => write_into(host, path),
+        ArgumentRole::Target => copy_to(host, path, call),
+        ArgumentRole::Data => match path.text.split_once('@').or_else(|| path.text.split_once("=<")) {
             Some((name, file)) if !name.contains(['{', ' ', ':']) && !name.trim_end_matches('=').contains('=') => {
-                touch_as(host, Role::Read, &path.derive(file.split(';').next().unwrap_or_default()), call, None)
+                touch_as(host, ArgumentRole::Read, &path.derive(file.split(';').next().unwrap_or_default()), call, None)
             }
             _ => Ok(()),
         },
-        Role::Object => host.touch(&path.derive(path.text.rsplit(':').next().unwrap_or_default()), Access::Read),
+        ArgumentRole::Object => {
+            host.touch(&path.derive(path.text.rsplit(':').next().unwrap_or_default()), Access::Read)
+        }
         _ => Ok(()),
     }
+}
+
+/// What a compressed download turns into is a download too.
+fn decompress(host: &mut impl Host, path: &Text) -> Done {
+    let Some((stem, "gz" | "bz2" | "xz" | "zst")) = path.text.rsplit_once('.') else { return Ok(()) };
+    let content = host.read_file(path)?.unknown_derivative();
+    host.save_file(&path.derive(stem), &content, false)
 }
 
 pub fn write_into(host: &mut impl Host, folder: &Text) -> Done {
@@ -197,13 +227,13 @@ fn copy_to(host: &mut impl Host, target: &Text, call: &Invocation) -> Done {
     let is_folder = !call.is_in(OptionMode::Exact)
         && (call.has("--target-directory") || call.operands.len() > 2 || host.is_folder(target));
     let kind = match call.name {
-        "ln" | "cp" if call.has("-s") => CopyKind::SymbolicLink,
+        "ln" | "cp" if call.has("-s") && !call.has("-r") => CopyKind::SymbolicLink,
         "ln" => CopyKind::HardLink,
         "cp" if call.has("-l") => CopyKind::HardLink,
         _ => CopyKind::Copy,
     };
     let mirrored = call.is_in(OptionMode::Mirror).then(|| call.filters());
-    for (_, source) in call.roles().filter(|(role, _)| *role != Role::Target) {
+    for (_, source) in call.roles().filter(|(role, _)| *role != ArgumentRole::Target) {
         let is_contents = call.is_in(OptionMode::Exact) || call.program.is(Trait::Remote) && source.text.ends_with('/');
         let name = match text::base_name(&source.text) {
             _ if is_contents => ".",
@@ -234,5 +264,12 @@ fn copy_to(host: &mut impl Host, target: &Text, call: &Invocation) -> Done {
 /// the files get in another folder.
 fn is_indiscriminate(path: &Text) -> bool {
     let name = text::base_name(&path.text);
-    path.glob && text::has_glob(name) && !name.contains(char::is_alphanumeric) && !path.text.ends_with('/')
+    let mut outside_brackets = name
+        .split('[')
+        .enumerate()
+        .map(|(index, part)| if index == 0 { part } else { part.split_once(']').map_or("", |(_, after)| after) });
+    path.glob
+        && text::has_glob(name)
+        && !outside_brackets.any(|part| part.contains(char::is_alphanumeric))
+        && !path.text.ends_with('/')
 }

@@ -45,7 +45,7 @@ enum FindAction<'a> {
 
 /// The tests of one alternative of an expression, as far as they have been read.
 #[derive(Default)]
-struct Search<'a> {
+struct FindExpression<'a> {
     selection: Selection,
     /// The name patterns since the last `-o`, which a `-prune` turns into exclusions.
     recent: Vec<String>,
@@ -54,7 +54,7 @@ struct Search<'a> {
     only_files: bool,
 }
 
-impl<'a> Search<'a> {
+impl<'a> FindExpression<'a> {
     fn read(mut words: &'a [Text]) -> Self {
         while let [option, rest @ ..] = words
             && (matches!(option.text.as_str(), "-H" | "-L" | "-P" | "--") || option.text.starts_with("-O"))
@@ -165,7 +165,7 @@ impl<'a> Search<'a> {
 
 /// What `find` prints, if that is only names.
 pub(super) fn listing(call: &Invocation) -> Option<Text> {
-    let search = Search::read(call.arguments);
+    let search = FindExpression::read(call.arguments);
     let mut selection = search.selected();
     // Unlike `ls`, `find .` prints a folder before each name.
     selection.roots.iter_mut().filter(|root| root.text == ".").for_each(|root| root.push_str("/"));
@@ -176,7 +176,7 @@ pub fn find(host: &mut impl Host, call: &Invocation) -> Done {
     // Each action keeps a copy of the tests before it.
     let actions = call.arguments.iter().filter(|word| word.text.starts_with(['-'])).count();
     host.spend(actions * call.arguments.iter().map(|word| 1 + word.text.len()).sum::<usize>())?;
-    let search = Search::read(call.arguments);
+    let search = FindExpression::read(call.arguments);
     let prints = search.actions.iter().all(|(action, _)| matches!(action, FindAction::Format | FindAction::Write(_)));
     // Any file may pass the tests that go by more than names.
     let listed = (prints && !search.shallow).then(|| Selection { partial: false, ..search.selected() });

@@ -6,8 +6,8 @@ use super::Invocation;
 use crate::budget::WorkBudget;
 use crate::error::{Done, Error};
 use crate::paths::{ResolvedPath, Site};
-use crate::recorder::{CodeLocation, Recorder, Remote};
-use crate::streams::Streams;
+use crate::recorder::{CodeLocation, Recorder, RemoteHost};
+use crate::streams::StandardStreams;
 use crate::text::{Selection, Text};
 
 /// How a new shell is started. The default is a plain `sh`.
@@ -42,7 +42,7 @@ pub trait Host: Sized {
     fn site(&self) -> Site<'_>;
     fn budget(&mut self) -> &mut WorkBudget;
     fn recorder(&mut self) -> &mut Recorder;
-    fn streams(&mut self) -> &mut Streams;
+    fn streams(&mut self) -> &mut StandardStreams;
     /// The runs that have been recorded so far.
     fn runs(&self) -> &[Run];
     /// What the current command can read, if anything.
@@ -91,7 +91,7 @@ pub trait Host: Sized {
     /// Runs `inner`, and then forgets what it changed in the shell.
     fn subshell(&mut self, inner: impl FnOnce(&mut Self) -> Done) -> Done;
     /// Runs `inner` outside the sandbox, with none of the shell's variables.
-    fn remotely(&mut self, remote: Remote, inner: impl FnOnce(&mut Self) -> Done) -> Done;
+    fn remotely(&mut self, remote: RemoteHost, inner: impl FnOnce(&mut Self) -> Done) -> Done;
     /// Runs `inner` in a subshell, and gives what it writes.
     fn capture(&mut self, inner: impl FnOnce(&mut Self) -> Done) -> Result<Text, Error>;
 

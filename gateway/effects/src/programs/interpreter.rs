@@ -2,11 +2,11 @@
 
 use sandgate_model::{Access, Certainty};
 
-use super::table::{self, Role, Trait};
+use super::table::{self, ArgumentRole, Trait};
 use super::{Host, Invocation, files, launch};
 use crate::error::{Done, unless_unparsable};
 use crate::escapes::{Style, unescape};
-use crate::inline::{self, Language, ProcessInputs, Step};
+use crate::inline::{self, ProcessInputs, ScriptLanguage, Step};
 use crate::recorder::CodeLocation;
 use crate::text::{NETWORK, PLAIN, Selection, Text, UNKNOWN};
 
@@ -23,10 +23,10 @@ pub fn follow(host: &mut impl Host, call: &Invocation) -> Done {
     if call.values("--require").any(|module| module.text.starts_with("dotenv")) {
         host.touch(&Text::new(".env"), Access::Read)?;
     }
-    if let Some(module) = call.values_of(Role::Module).next() {
+    if let Some(module) = call.values_of(ArgumentRole::Module).next() {
         return run_module(host, module, &call.operands);
     }
-    let inline_code: Vec<_> = call.all_of(Role::Code).cloned().collect();
+    let inline_code: Vec<_> = call.all_of(ArgumentRole::Code).cloned().collect();
     let (code, arguments) = match call.operands.split_first() {
         _ if !inline_code.is_empty() => (Some(Text::join(&inline_code, "\n")), call.operands.as_slice()),
         _ if call.name == "php" && call.trailing == Some(0) => (host.streams().input.take(), &[][..]),
@@ -54,7 +54,7 @@ fn run_module(host: &mut impl Host, module: &Text, arguments: &[Text]) -> Done {
 }
 
 /// Unknown code is like a script file that has not been read, unless it comes from outside the sandbox.
-fn follow_code(host: &mut impl Host, code: &Text, program: &str, arguments: &[Text]) -> Done {
+pub fn follow_code(host: &mut impl Host, code: &Text, program: &str, arguments: &[Text]) -> Done {
     if code.is_computed {
         host.recorder().hide_if_external(DOWNLOADED_CODE, code);
     }
@@ -68,7 +68,7 @@ fn follow_code(host: &mut impl Host, code: &Text, program: &str, arguments: &[Te
         (value.certainty == Certainty::Literal).then(|| Text::new(&value.text))
     };
     let inputs = ProcessInputs {
-        language: Language::of_program(program),
+        language: ScriptLanguage::of_program(program),
         arguments,
         input: host.input().cloned(),
         home: &home,

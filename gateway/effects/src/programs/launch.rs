@@ -2,7 +2,7 @@
 
 use sandgate_model::{Access, Run};
 
-use super::table::{OptionMode, Role, Trait};
+use super::table::{ArgumentRole, OptionMode, Trait};
 use super::{Host, Invocation, ScriptStart, Startup};
 use crate::budget::STEP;
 use crate::error::{Done, Error};
@@ -26,12 +26,12 @@ pub fn start_script(host: &mut impl Host, code: &Text) -> Done {
 /// Follows the scripts and the command that the table finds among the arguments, and says whether there were any.
 pub fn launch(host: &mut impl Host, call: &Invocation) -> Result<bool, Error> {
     let mut started = false;
-    for script in call.all_of(Role::Script) {
+    for script in call.all_of(ArgumentRole::Script) {
         host.conditionally(|host| start_script(host, script))?;
         started = true;
     }
     let (own, command) = call.operands.split_at(call.roles().count());
-    let wraps = call.leading().iter().any(|role| matches!(role, Role::Command | Role::Line));
+    let wraps = call.leading().iter().any(|role| matches!(role, ArgumentRole::Command | ArgumentRole::Line));
     let values = call.options.iter().filter_map(|option| option.value.as_ref());
     if let Some(word) = own.iter().chain(values).find(|word| wraps && word.is_computed && word.may_split) {
         host.recorder().hide("the program name is computed", word);
@@ -44,7 +44,7 @@ pub fn launch(host: &mut impl Host, call: &Invocation) -> Result<bool, Error> {
         return Ok(started);
     }
     host.spend(2 * STEP * command.len())?;
-    if call.leading().contains(&Role::Line) && !call.is_in(OptionMode::Exact) {
+    if call.leading().contains(&ArgumentRole::Line) && !call.is_in(OptionMode::Exact) {
         host.conditionally(|host| start_script(host, &Text::join(command, " ")))?;
     } else if call.program.is(Trait::Builtin) {
         host.nested(|host| super::run(host, command))?;
@@ -127,7 +127,7 @@ pub fn start_shell(host: &mut impl Host, call: &Invocation) -> Result<bool, Erro
     if !call.has("-c") && (startup.is_interactive || !host.values("BASH_ENV").is_empty()) {
         host.child_shell(&Text::default(), &[], startup, COMPUTED_SCRIPT)?;
     }
-    for file in call.values("--rcfile").chain(call.values_of(Role::Input)) {
+    for file in call.values("--rcfile").chain(call.values_of(ArgumentRole::Input)) {
         shell_on_file(host, file, &[], startup)?;
     }
     match call.operands.as_slice() {

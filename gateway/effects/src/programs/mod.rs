@@ -24,7 +24,7 @@ use crate::budget::STEP;
 use crate::error::{Done, Error};
 use crate::paths::{self, ResolvedPath};
 use crate::text::{self, Text};
-use table::{Handler, OptionMode, Prints, Role, Trait};
+use table::{ArgumentRole, OptionMode, Prints, ProgramHandler, Trait};
 
 pub use host::{CopyKind, Host, ScriptStart, Startup};
 pub use launch::{PIPED_SCRIPT, streamed_script};
@@ -46,7 +46,7 @@ pub fn run(host: &mut impl Host, words: &[Text]) -> Done {
     let is_path = first.text.contains('/');
     // As in `$(pg_config --bindir)/initdb`, unknown text before a slash is taken for a folder.
     if !is_known || first.may_split && first.is_computed && !is_path {
-        if !is_own_program(host, first) {
+        if !is_own_program(host, first) && !is_built_program(host, first)? {
             host.recorder().hide("the program name is computed", first);
         }
         host.run_file(first, arguments, ScriptStart::Executed)?;
@@ -68,7 +68,7 @@ pub fn run(host: &mut impl Host, words: &[Text]) -> Done {
     };
     let mut program =
         table::look_up(if name == "sg" && arguments.first().is_some_and(is_ast_grep) { "ast-grep" } else { name });
-    if is_path && program.handler == Some(Handler::Builtin) {
+    if is_path && program.handler == Some(ProgramHandler::Builtin) {
         program = table::look_up("");
     }
     let mut call = Invocation::parse(program.names.first().unwrap_or(&name), program, arguments);
@@ -78,10 +78,15 @@ pub fn run(host: &mut impl Host, words: &[Text]) -> Done {
     } else if is_path && program.names.is_empty() {
         host.touch(first, Access::Read)?;
     }
-    if program.handler != Some(Handler::Builtin) {
+    if program.handler != Some(ProgramHandler::Builtin) {
         host.run_file(first, arguments, ScriptStart::Executed)?;
     }
-    let started = match call.values_of(Role::Directory).next() {
+    // As in `uv run a.py`.
+    if !is_path && name.ends_with(".py") {
+        let code = host.read_file(first)?;
+        interpreter::follow_code(host, &code, "python", arguments)?;
+    }
+    let started = match call.values_of(ArgumentRole::Directory).next() {
         Some(_) => act_in_directory(host, &call)?,
         None => act(host, &call)?,
     };
@@ -118,9 +123,18 @@ fn is_own_program(host: &impl Host, name: &Text) -> bool {
     }
 }
 
+/// Whether the command has just written the file, or a build tool has printed its name.
+fn is_built_program(host: &mut impl Host, name: &Text) -> Result<bool, Error> {
+    let first_source = name.sources.first().and_then(|index| host.runs().get(*index as usize));
+    if first_source.is_some_and(|run| table::look_up(&run.program).is(Trait::Builds)) {
+        return Ok(true);
+    }
+    Ok((!name.is_computed || name.text.contains('/')) && !host.read_file(name)?.sources.is_empty())
+}
+
 fn record_call(host: &mut impl Host, call: &Invocation) -> Result<u32, Error> {
     let words = |texts: &[Text]| texts.iter().map(Text::to_word).collect();
-    let is_builtin = call.program.handler == Some(Handler::Builtin);
+    let is_builtin = call.program.handler == Some(ProgramHandler::Builtin);
     let inputs = if is_builtin { Vec::new() } else { patch::inputs(host, call)? };
     let mut run = Run {
         input: inputs.iter().map(Text::shown).reduce(|all, next| all + "\n" + &next),
@@ -157,7 +171,7 @@ fn record_call(host: &mut impl Host, call: &Invocation) -> Result<u32, Error> {
 fn act_in_directory(host: &mut impl Host, call: &Invocation) -> Result<bool, Error> {
     let mut started = false;
     host.subshell(|host| {
-        call.values_of(Role::Directory).try_for_each(|directory| host.change_directory(directory))?;
+        call.values_of(ArgumentRole::Directory).try_for_each(|directory| host.change_directory(directory))?;
         started = act(host, call)?;
         Ok(())
     })?;
@@ -179,25 +193,25 @@ fn act(host: &mut impl Host, call: &Invocation) -> Result<bool, Error> {
             host.capture(|host| launch::launch(host, call).map(drop)).map(drop)
         }),
         None => return launch::launch(host, call),
-        Some(Handler::InPlace) => tools::in_place(host, call),
-        Some(Handler::Make) => make::make(host, call),
-        Some(Handler::Patch) => patch::apply(host, call),
-        Some(Handler::Env) => return launch::env(host, call),
-        Some(Handler::Shell) => return launch::start_shell(host, call),
-        Some(Handler::Xargs) => return xargs::xargs(host, call).map(|()| true),
-        Some(Handler::Builtin) => host.builtin(call),
-        Some(Handler::Interpreter) => interpreter::follow(host, call),
-        Some(Handler::Awk) => awk::awk(host, call),
-        Some(Handler::Find) => find::find(host, call),
-        Some(Handler::Fd) => find::fd(host, call),
-        Some(Handler::Parallel) => xargs::parallel(host, call),
-        Some(Handler::Tar) => tools::tar(host, call),
-        Some(Handler::Dd) => tools::dd(host, call),
-        Some(Handler::Sqlite) => tools::sqlite(host, call),
-        Some(Handler::Sed) => sed::sed(host, call),
-        Some(Handler::Expect) => tools::expect(host, call),
-        Some(Handler::Download) => tools::download(host, call),
-        Some(Handler::Forward) => launch::start(host, &[call.subcommand.as_slice(), &call.operands].concat()),
+        Some(ProgramHandler::InPlace) => tools::in_place(host, call),
+        Some(ProgramHandler::Make) => make::make(host, call),
+        Some(ProgramHandler::Patch) => patch::apply(host, call),
+        Some(ProgramHandler::Env) => return launch::env(host, call),
+        Some(ProgramHandler::Shell) => return launch::start_shell(host, call),
+        Some(ProgramHandler::Xargs) => return xargs::xargs(host, call).map(|()| true),
+        Some(ProgramHandler::Builtin) => host.builtin(call),
+        Some(ProgramHandler::Interpreter) => interpreter::follow(host, call),
+        Some(ProgramHandler::Awk) => awk::awk(host, call),
+        Some(ProgramHandler::Find) => find::find(host, call),
+        Some(ProgramHandler::Fd) => find::fd(host, call),
+        Some(ProgramHandler::Parallel) => xargs::parallel(host, call),
+        Some(ProgramHandler::Tar) => tools::tar(host, call),
+        Some(ProgramHandler::Dd) => tools::dd(host, call),
+        Some(ProgramHandler::Sqlite) => tools::sqlite(host, call),
+        Some(ProgramHandler::Sed) => sed::sed(host, call),
+        Some(ProgramHandler::Expect) => tools::expect(host, call),
+        Some(ProgramHandler::Download) => tools::download(host, call),
+        Some(ProgramHandler::Forward) => launch::start(host, &[call.subcommand.as_slice(), &call.operands].concat()),
     }
     .map(|()| false)
 }

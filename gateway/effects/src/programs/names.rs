@@ -1,7 +1,7 @@
 //! Recognises the calls that print only names, such as branches, commits and URLs. A name is taken to be no option.
 
 use super::Invocation;
-use super::table::Role;
+use super::table::ArgumentRole;
 use crate::text::Text;
 
 /// The last parts of the JSON fields that hold such names in a code host's responses.
@@ -28,10 +28,13 @@ pub fn prints_names(call: &Invocation) -> bool {
         }
         (
             "git",
-            ["remote"] | ["remote", "get-url"] | ["ls-remote" | "show-ref" | "name-rev" | "describe" | "subtree"],
+            ["remote"]
+            | ["remote", "get-url"]
+            | ["ls-remote" | "show-ref" | "name-rev" | "merge-base" | "describe" | "subtree"],
         ) => true,
         ("git", ["hash-object" | "write-tree" | "commit-tree"] | ["stash", "create"]) => true,
         ("git", ["config"]) => call.operands.last().is_some_and(|key| ends_in(key, &NAME_SETTINGS)),
+        ("gh" | "glab", ["browse"] | [_, "create"]) => true,
         ("gh" | "glab", _) => call.values("--jq").next().is_some_and(|query| selects_names(query, &ends_in)),
         ("jq" | "yq", _) => call.operands.first().is_some_and(|query| selects_names(query, &ends_in)),
         _ => false,
@@ -63,5 +66,5 @@ pub fn keeps_names(call: &Invocation) -> bool {
     let adds_nothing =
         |word: &Text| word.literal().is_some_and(|text| !text.contains(['+', '-']) && !text.contains("\\0"));
     let only_removes = call.name == "cut" || call.name == "tr" && call.has("-d");
-    only_removes || call.operands.iter().chain(call.values_of(Role::Code)).all(adds_nothing)
+    only_removes || call.operands.iter().chain(call.values_of(ArgumentRole::Code)).all(adds_nothing)
 }

@@ -2,7 +2,7 @@
 
 use sandgate_model::Flag;
 
-use super::table::{self, Arity, OptionMode, OptionSpec, Program, Role, Trait};
+use super::table::{self, ArgumentRole, Arity, OptionMode, OptionSpec, Program, Trait};
 use crate::text::Text;
 
 /// A program with its arguments sorted out.
@@ -39,11 +39,11 @@ impl ParsedOption {
     }
 
     /// The value of an unknown option may well be a file.
-    pub(super) fn role(&self) -> Role {
+    pub(super) fn role(&self) -> ArgumentRole {
         match &self.spec {
             Ok(spec) => spec.role,
-            Err(name) if is_filter(name) => Role::Text,
-            Err(_) => Role::Read,
+            Err(name) if is_filter(name) => ArgumentRole::Text,
+            Err(_) => ArgumentRole::Read,
         }
     }
 
@@ -62,15 +62,14 @@ impl ParsedOption {
 
 impl<'a> Invocation<'a> {
     pub(super) fn parse(name: &'a str, root: &'static Program, arguments: &'a [Text]) -> Self {
-        let (subcommand, options, operands) = Default::default();
         let call = Self {
             name,
             arguments,
             root,
             program: root,
-            subcommand,
-            options,
-            operands,
+            subcommand: Vec::new(),
+            options: Vec::new(),
+            operands: Vec::new(),
             trailing: None,
             subcommand_at: 0,
             run_index: 0,
@@ -99,7 +98,7 @@ impl<'a> Invocation<'a> {
         self.options.iter().filter(move |option| option.is(name)).filter_map(|option| option.value.as_ref())
     }
 
-    pub(super) fn values_of(&self, role: Role) -> impl Iterator<Item = &Text> {
+    pub(super) fn values_of(&self, role: ArgumentRole) -> impl Iterator<Item = &Text> {
         self.options.iter().filter(move |option| option.role() == role).filter_map(|option| option.value.as_ref())
     }
 
@@ -112,7 +111,7 @@ impl<'a> Invocation<'a> {
     }
 
     /// The roles of the first operands, less one that an option stands in for.
-    pub(super) fn leading(&self) -> &'static [Role] {
+    pub(super) fn leading(&self) -> &'static [ArgumentRole] {
         let all = &self.program.leading;
         &all[all.len().min(usize::from(self.is_in(OptionMode::Given)))..]
     }
@@ -248,7 +247,7 @@ impl<'a> OptionParser<'a> {
         let program = self.call.program;
         let role = self.call.operands.len() < program.leading.len() || self.call.operands.is_empty();
         let role = if role { self.call.leading().get(self.call.operands.len()) } else { None };
-        self.open &= !program.is(Trait::Stop) && !matches!(role, Some(Role::Command | Role::Line));
+        self.open &= !program.is(Trait::Stop) && !matches!(role, Some(ArgumentRole::Command | ArgumentRole::Line));
         self.call.operands.push(word.clone());
     }
 

@@ -2,7 +2,7 @@
 
 use sandgate_model::Access;
 
-use super::table::{Handler, OptionMode, Prints, Role};
+use super::table::{ArgumentRole, OptionMode, Prints, ProgramHandler};
 use super::{Host, Invocation, find, names};
 use crate::error::{Done, Error};
 use crate::escapes::{Style, unescape};
@@ -12,17 +12,19 @@ use crate::text::{self, GUESS, PLAIN, Selection, Text, UNKNOWN};
 /// Adds the output of a run.
 pub fn print(host: &mut impl Host, call: &Invocation) -> Done {
     if call.name == "printf"
-        && let [option, name, arguments @ ..] = call.arguments
-        && option.text == "-v"
+        && let [option, rest @ ..] = call.arguments
+        && let Some(joined) = option.text.strip_prefix("-v")
     {
+        let mut arguments = rest;
+        let name = if joined.is_empty() { arguments.split_off_first().cloned() } else { Some(option.derive(joined)) };
         let value = printf(host, arguments)?.unwrap_or_else(Text::computed);
-        return host.assign(name, value);
+        return name.map_or(Ok(()), |name| host.assign(&name, value));
     }
     if host.streams().output.is_none() {
         return Ok(());
     }
     let input = host.input().filter(|_| !matches!(call.name, "echo" | "printf"));
-    let filters_input = call.roles().all(|(role, _)| matches!(role, Role::Text | Role::Code));
+    let filters_input = call.roles().all(|(role, _)| matches!(role, ArgumentRole::Text | ArgumentRole::Code));
     let filters_names = filters_input && input.is_some_and(Text::is_plain);
     let mut sources: Vec<_> =
         call.arguments.iter().chain(input).flat_map(|text| &text.sources).copied().chain([call.run_index]).collect();
@@ -52,7 +54,7 @@ pub fn print(host: &mut impl Host, call: &Invocation) -> Done {
         Prints::Known => known_output(host, call)?,
     };
     let mut output = known.unwrap_or_else(|| Text::default().unknown_derivative());
-    for file in call.all_of(Role::Read).filter(|_| output.is_computed) {
+    for file in call.all_of(ArgumentRole::Read).filter(|_| output.is_computed) {
         sources.extend(host.read_file(file)?.sources);
     }
     output.add_sources(&sources);
@@ -64,7 +66,7 @@ pub fn print(host: &mut impl Host, call: &Invocation) -> Done {
 fn known_output(host: &mut impl Host, call: &Invocation) -> Result<Option<Text>, Error> {
     let input = || host.input().cloned().filter(|_| call.operands.iter().all(|operand| operand.text == "-"));
     let mut line = match (call.name, call.operands.as_slice()) {
-        _ if call.program.handler == Some(Handler::Find) => return Ok(find::listing(call)),
+        _ if call.program.handler == Some(ProgramHandler::Find) => return Ok(find::listing(call)),
         ("echo", _) => return Ok(Some(echo(call.arguments, host.is_bash()))),
         ("printf", _) => return printf(host, call.arguments),
         ("tee", _) => return Ok(host.input().cloned().map(passed_on)),
@@ -223,7 +225,7 @@ fn plain(call: &Invocation) -> bool {
 
 /// Some of the files below the operands, or below the working directory.
 fn listing(call: &Invocation) -> Text {
-    let operands = call.roles().filter(|(role, _)| *role != Role::Text).map(|(_, operand)| operand);
+    let operands = call.roles().filter(|(role, _)| *role != ArgumentRole::Text).map(|(_, operand)| operand);
     // `ls folder` prints names without their folder.
     let mut roots: Vec<_> =
         operands.filter(|operand| call.name != "ls" || operand.glob || call.has("-d")).cloned().collect();

@@ -2,7 +2,7 @@
 
 use sandgate_model::Access;
 
-use super::table::Role;
+use super::table::ArgumentRole;
 use super::{Host, Invocation, launch};
 use crate::error::{Done, Error};
 use crate::text::Text;
@@ -10,11 +10,11 @@ use crate::text::Text;
 /// Follows `patch`, `git apply`, `git am` and `apply_patch`.
 pub fn apply(host: &mut impl Host, call: &Invocation) -> Done {
     // Then `patch` changes the named file, whatever the headers say.
-    if call.roles().any(|(role, _)| role == Role::Edit) || call.has("--output") || call.has("--cached") {
+    if call.roles().any(|(role, _)| role == ArgumentRole::Edit) || call.has("--output") || call.has("--cached") {
         return Ok(());
     }
     let mut patches = inputs(host, call)?;
-    patches.extend(call.all_of(Role::Code).cloned());
+    patches.extend(call.all_of(ArgumentRole::Code).cloned());
     let given = call.values("-p").next().and_then(|count| count.text.parse().ok());
     let stripped = given.unwrap_or(usize::from(call.name == "git"));
     let folder = call.values("--directory").next().filter(|_| call.name == "git");
@@ -32,7 +32,7 @@ pub fn apply(host: &mut impl Host, call: &Invocation) -> Done {
 /// The known parts of what a program reads as its input: the files with that role, or else its standard input.
 pub fn inputs(host: &mut impl Host, call: &Invocation) -> Result<Vec<Text>, Error> {
     let mut inputs = Vec::new();
-    for file in call.all_of(Role::Input).filter(|file| file.text != "-") {
+    for file in call.all_of(ArgumentRole::Input).filter(|file| file.text != "-") {
         inputs.push(match launch::streamed_script(host, file) {
             Some(content) => content,
             None => host.read_file(file)?,

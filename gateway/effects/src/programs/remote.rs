@@ -1,19 +1,19 @@
 //! Programs that run a command on another host or in a container.
 
-use super::table::Role;
+use super::table::ArgumentRole;
 use super::{Host, Invocation};
 use crate::error::Done;
-use crate::recorder::Remote;
+use crate::recorder::RemoteHost;
 use crate::text::Text;
 
 /// Runs `inner` in the place that the call reaches.
 pub fn follow<H: Host>(host: &mut H, call: &Invocation, inner: impl FnOnce(&mut H) -> Done) -> Done {
     let names: Vec<_> = [call.name].into_iter().chain(call.subcommand.iter().map(|word| word.prefix())).collect();
     let mut mounts = Vec::new();
-    for (outer, inner) in call.values_of(Role::Mount).filter_map(mount) {
+    for (outer, inner) in call.values_of(ArgumentRole::Mount).filter_map(mount) {
         mounts.extend(host.locate(&outer).into_iter().next().map(|place| (inner.to_path("/"), place.path)));
     }
-    host.remotely(Remote { command: names.join(" "), mounts }, |host| {
+    host.remotely(RemoteHost { command: names.join(" "), mounts }, |host| {
         call.values("--workdir").try_for_each(|directory| host.change_directory(directory))?;
         inner(host)
     })

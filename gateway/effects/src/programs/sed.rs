@@ -2,12 +2,12 @@
 
 use sandgate_model::Access;
 
-use super::table::Role;
+use super::table::ArgumentRole;
 use super::{Host, Invocation, launch};
 use crate::error::{Done, unless_unparsable};
 
 pub fn sed(host: &mut impl Host, call: &Invocation) -> Done {
-    for script in call.all_of(Role::Code) {
+    for script in call.all_of(ArgumentRole::Code) {
         let mut rest = script.text.as_str();
         while let Some((command, argument, after)) = sed_command(rest) {
             let argument = script.derive(argument.trim_start().trim_end_matches('\\'));

@@ -23,7 +23,7 @@ const TABLES: [&str; 8] = [
 /// What an operand or an option's value is.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Role {
+pub enum ArgumentRole {
     Text,
     Read,
     Write,
@@ -92,7 +92,7 @@ pub enum OptionMode {
     Exact,
     /// The repeated operands have this role.
     #[serde(untagged)]
-    As(Role),
+    As(ArgumentRole),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -139,12 +139,14 @@ pub enum Trait {
     Saves,
     /// An operand with a fixed start, such as `v$(cat VERSION)`, is one name.
     Refs,
+    /// It builds the project, so a program whose path it prints is the project's own.
+    Builds,
 }
 
 /// A program that needs code of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Handler {
+pub enum ProgramHandler {
     Builtin,
     Shell,
     Interpreter,
@@ -200,7 +202,7 @@ pub enum Arity {
 pub struct OptionSpec {
     pub names: Vec<&'static str>,
     pub arity: Arity,
-    pub role: Role,
+    pub role: ArgumentRole,
     pub modes: Vec<OptionMode>,
 }
 
@@ -212,15 +214,15 @@ pub struct Program {
     /// Each spelling's index among the options. A later entry overrides an earlier one.
     spellings: HashMap<&'static [u8], usize>,
     /// The roles of the first operands, of any number after them, and of the last.
-    pub leading: Vec<Role>,
-    pub repeated: Option<Role>,
-    pub last: Option<Role>,
+    pub leading: Vec<ArgumentRole>,
+    pub repeated: Option<ArgumentRole>,
+    pub last: Option<ArgumentRole>,
     /// The role of the working directory when no operand has it.
-    pub here: Option<Role>,
+    pub here: Option<ArgumentRole>,
     /// The files that it reads and may print without being given their names.
     pub reads: Vec<&'static str>,
     pub traits: Vec<Trait>,
-    pub handler: Option<Handler>,
+    pub handler: Option<ProgramHandler>,
     pub prints: Prints,
     pub subcommands: Vec<Program>,
     /// How many words select what it does, where `subcommands` does not say.
@@ -286,7 +288,7 @@ fn option(fact: &'static str) -> OptionSpec {
         Some((names, role)) if role.starts_with('=') => (names, Arity::Two, &role[1..]),
         Some((names, role)) => (names, Arity::One, role),
     };
-    let role = if role.is_empty() { Role::Text } else { named(role) };
+    let role = if role.is_empty() { ArgumentRole::Text } else { named(role) };
     OptionSpec { names: names.split(',').collect(), arity, role, modes: parts.map(named).collect() }
 }
 
@@ -316,7 +318,8 @@ static PROGRAMS: LazyLock<HashMap<&'static str, &'static Program>> = LazyLock::n
     all.subcommands.iter().flat_map(|program| program.names.iter().map(move |name| (*name, program))).collect()
 });
 
-static UNKNOWN: LazyLock<Program> = LazyLock::new(|| Program { repeated: Some(Role::Read), ..Program::default() });
+static UNKNOWN: LazyLock<Program> =
+    LazyLock::new(|| Program { repeated: Some(ArgumentRole::Read), ..Program::default() });
 
 pub fn is_in_tables(name: &str) -> bool {
     !look_up(name).names.is_empty()
@@ -328,7 +331,7 @@ pub fn matches_any(pattern: &str) -> bool {
 }
 
 pub fn is_shell(name: &str) -> bool {
-    look_up(name).handler == Some(Handler::Shell)
+    look_up(name).handler == Some(ProgramHandler::Shell)
 }
 
 /// The entry for a file name such as `pip3.12`. A program without one is taken to read its operands.

@@ -2,7 +2,7 @@
 
 use sandgate_model::Access;
 
-use super::table::Role;
+use super::table::ArgumentRole;
 use super::{Host, Invocation, files, interpreter, launch};
 use crate::error::Done;
 use crate::text::{self, Text};
@@ -92,7 +92,7 @@ fn save_download(host: &mut impl Host, path: &Text, call: &Invocation) -> Done {
 /// Of expect's Tcl, only the commands that start a program are followed.
 pub fn expect(host: &mut impl Host, call: &Invocation) -> Done {
     let input = host.input().cloned().filter(|_| call.roles().all(|(_, file)| file.text == "-"));
-    for code in call.values_of(Role::Code).chain(&input) {
+    for code in call.values_of(ArgumentRole::Code).chain(&input) {
         for command in code.text.split([';', '\n']) {
             if let Some(("spawn" | "exec" | "system", line)) = command.trim_start().split_once(' ') {
                 interpreter::script_of_code(host, line.trim_start().trim_start_matches("-noecho"))?;

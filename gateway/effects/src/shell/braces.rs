@@ -57,9 +57,20 @@ fn first_group(word: &str, words_so_far: u64) -> Option<Group<'_>> {
     let (marks, sequence) = best?;
     let middles = match sequence {
         Some(sequence) => sequence.items(words_so_far),
-        None => marks.windows(2).map(|pair| word[pair[0] + 1..pair[1]].to_owned()).collect(),
+        None => summarised(marks.windows(2).map(|pair| word[pair[0] + 1..pair[1]].to_owned()).collect(), words_so_far),
     };
     Some((&word[..marks[0]], middles, &word[marks[marks.len() - 1] + 1..]))
+}
+
+/// A list of digits such as `{0,1}`, or an alphabet such as `{A,C,G,T}`, is summarised like a range of numbers.
+fn summarised(items: Vec<String>, words_so_far: u64) -> Vec<String> {
+    let are_all =
+        |is_wanted: fn(&u8) -> bool| items.iter().all(|item| matches!(item.as_bytes(), [only] if is_wanted(only)));
+    match words_so_far >= MAX_LISTED_WORDS {
+        true if are_all(u8::is_ascii_digit) => vec![NUMBER.into()],
+        true if items.len() > 2 && are_all(u8::is_ascii_alphabetic) => vec![PLAIN.into()],
+        _ => items,
+    }
 }
 
 struct Sequence {

@@ -6,7 +6,6 @@ use sandgate_model::{Access, Command, Stdin};
 
 use super::state::{self, Binding};
 use super::{Shell, dash, flow, functions, readers, script_files, variables};
-use crate::budget::STEP;
 use crate::error::{Done, Error, unless_unparsable};
 use crate::programs::{self, Host, ScriptStart, Startup};
 use crate::syntax;
@@ -43,8 +42,7 @@ pub fn script(shell: &mut Shell, source: &str) -> Done {
 
 /// As [`script`]. The effects of a file's commands get their line numbers.
 pub fn follow_source(shell: &mut Shell, source: &str, is_file: bool) -> Done {
-    shell.spend(4 * STEP + source.len())?;
-    let tree = syntax::parse(source, shell.budget.depth_left(), is_file);
+    let tree = syntax::parse(source, shell.budget, is_file)?;
     match tree.error {
         // A shell runs the commands before the error.
         Some(Error::Unparsable(_)) if shell.recorder.location.allows_unknown_code => {}

@@ -4,7 +4,6 @@ use std::mem;
 
 use super::state::ShellState;
 use super::{Shell, code};
-use crate::budget::STEP;
 use crate::error::{Done, Error};
 use crate::programs::Host;
 use crate::syntax;
@@ -64,10 +63,8 @@ pub fn dash_expression(shell: &mut Shell, source: &str) -> Done {
     }
     // dash runs nothing of a command that it cannot parse, but it has run the lines before.
     let mut lines = source;
-    while lines.contains('\n')
-        && matches!(syntax::parse(lines, shell.budget.depth_left(), false).error, Some(Error::Unparsable(_)))
+    while lines.contains('\n') && matches!(syntax::parse(lines, shell.budget, false)?.error, Some(Error::Unparsable(_)))
     {
-        shell.spend(4 * STEP + lines.len())?;
         lines = lines.rsplit_once('\n').unwrap_or_default().0;
     }
     let outer = mem::replace(&mut shell.control.dash.in_expression, true);

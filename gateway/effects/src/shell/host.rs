@@ -11,8 +11,8 @@ use crate::budget::WorkBudget;
 use crate::error::{Done, Error};
 use crate::paths::{ResolvedPath, Site};
 use crate::programs::{CopyKind, Host, Invocation, ScriptStart, Startup};
-use crate::recorder::{Recorder, Remote};
-use crate::streams::Streams;
+use crate::recorder::{Recorder, RemoteHost};
+use crate::streams::StandardStreams;
 use crate::text::{ENVIRONMENT, Selection, Text, UNKNOWN};
 
 impl Host for Shell<'_> {
@@ -28,7 +28,7 @@ impl Host for Shell<'_> {
         &mut self.recorder
     }
 
-    fn streams(&mut self) -> &mut Streams {
+    fn streams(&mut self) -> &mut StandardStreams {
         &mut self.streams
     }
 
@@ -144,12 +144,12 @@ impl Host for Shell<'_> {
         result
     }
 
-    fn remotely(&mut self, remote: Remote, inner: impl FnOnce(&mut Self) -> Done) -> Done {
+    fn remotely(&mut self, remote: RemoteHost, inner: impl FnOnce(&mut Self) -> Done) -> Done {
         let mut location = self.recorder.location.clone();
         location.allows_unknown_code = true;
         // A host that is reached through another host shows none of the sandbox's files.
         let mounts = if location.remote.is_some() { Vec::new() } else { remote.mounts };
-        location.remote = Some(Rc::new(Remote { mounts, ..remote }));
+        location.remote = Some(Rc::new(RemoteHost { mounts, ..remote }));
         let options = mem::take(&mut self.options);
         let result = self.at_location(location, |shell| {
             shell.subshell(|shell| {

@@ -31,12 +31,12 @@ use crate::error::{Done, Error};
 use crate::paths::Site;
 use crate::recorder::Recorder;
 use crate::stored::{StoredFiles, StoredScripts};
-use crate::streams::Streams;
+use crate::streams::StandardStreams;
 use crate::written::WrittenFiles;
 use control::ControlState;
 use directory::WorkingDirectory;
 use state::ShellState;
-use variables::Variables;
+use variables::VariableReader;
 
 pub use code::follow_command;
 
@@ -47,7 +47,7 @@ pub struct Shell<'a> {
     pub recorder: Recorder,
     pub stored: StoredScripts<'a>,
     written: WrittenFiles,
-    streams: Streams,
+    streams: StandardStreams,
     state: ShellState,
     options: ShellOptions,
     control: ControlState,
@@ -76,16 +76,16 @@ impl<'a> Shell<'a> {
             recorder: Recorder::default(),
             stored: StoredScripts::new(stored),
             written: WrittenFiles::default(),
-            streams: Streams::default(),
+            streams: StandardStreams::default(),
             state: ShellState::default(),
             options: ShellOptions::default(),
             control: ControlState::default(),
         }
     }
 
-    fn variables(&self) -> Variables<'_> {
+    fn variables(&self) -> VariableReader<'_> {
         let last_made = self.written.last_folder();
-        Variables { state: &self.state, options: self.options, site: self.site, last_made }
+        VariableReader { state: &self.state, options: self.options, site: self.site, last_made }
     }
 
     fn directory(&self) -> WorkingDirectory<'_> {

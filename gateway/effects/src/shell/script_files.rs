@@ -136,7 +136,8 @@ fn is_installed_program(path: &str) -> bool {
 /// The text of a file in the sandbox, if it has been read and is a shell script.
 fn stored_script(shell: &mut Shell, path: &str, is_executed: bool) -> Option<String> {
     let extension = text::base_name(path).rsplit_once('.').map_or("", |(_, extension)| extension);
-    if path.contains(paths::UNKNOWN) || is_executed && OTHER_EXTENSIONS.contains(&extension) {
+    let is_device = paths::holds("/dev", path) && !paths::holds("/dev/shm", path) || paths::holds("/proc", path);
+    if is_device || path.contains(paths::UNKNOWN) || is_executed && OTHER_EXTENSIONS.contains(&extension) {
         return None;
     }
     let content = shell.stored.content(path)?;
@@ -183,13 +184,14 @@ fn follow_stored(shell: &mut Shell, path: &str, source: &str) -> Done {
     // dash's reading of bash's syntax is never what the script's author meant.
     shell.options.is_bash = true;
     let mut commands = Vec::new();
-    with_stored_budget(shell, |shell| {
-        shell.spend(source.len())?;
-        commands = syntax::parse(source, shell.budget.depth_left(), true).commands;
+    with_stored_budget(shell, 0, |shell| {
+        commands = syntax::parse(source, shell.budget, true)?.commands;
         Ok(())
     });
     shell.at_location(location, |shell| {
-        commands.iter().for_each(|command| with_stored_budget(shell, |shell| flow::follow(shell, command)));
+        for (parts_after, command) in (0..commands.len()).rev().zip(&commands) {
+            with_stored_budget(shell, parts_after, |shell| flow::follow(shell, command));
+        }
         Ok(())
     })?;
     shell.options = options;
@@ -210,11 +212,12 @@ pub fn forget_uncertain_values(shell: &mut Shell, before: &ShellState) {
     }
 }
 
-/// Runs a part of a stored script with half of the work that is left for such scripts, so that one costly part does not
-/// hide the rest. If the part fails, the effects that it has found stay and its other changes are undone.
-pub fn with_stored_budget<'a>(shell: &mut Shell<'a>, inner: impl FnOnce(&mut Shell<'a>) -> Done) {
+/// Runs a part of a stored script with a share of the work that is left for such scripts, so that one costly part does
+/// not hide the parts after it. If the part fails, the effects that it has found stay and its other changes are undone.
+pub fn with_stored_budget<'a>(shell: &mut Shell<'a>, parts_after: usize, inner: impl FnOnce(&mut Shell<'a>) -> Done) {
     let is_nested = shell.control.uses_stored_budget;
-    let allowance = if is_nested { shell.budget.work_left() } else { shell.stored.work_left } / 2;
+    let work_left = if is_nested { shell.budget.work_left() } else { shell.stored.work_left };
+    let allowance = work_left / (2 + parts_after / 16);
     if allowance < STEP {
         return;
     }

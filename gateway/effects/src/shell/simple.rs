@@ -102,7 +102,7 @@ fn function_or_program(shell: &mut Shell, words: &[Text]) -> Done {
             let before = shell.state.clone();
             let options = shell.options;
             shell.options.is_bash = true;
-            script_files::with_stored_budget(shell, |shell| functions::call(shell, function, words[1..].to_vec()));
+            script_files::with_stored_budget(shell, 0, |shell| functions::call(shell, function, words[1..].to_vec()));
             shell.options = options;
             script_files::forget_uncertain_values(shell, &before);
             programs::run(shell, words)

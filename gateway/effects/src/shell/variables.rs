@@ -74,7 +74,7 @@ impl<'a> Assignment<'a> {
 }
 
 /// Reads the variables of a shell.
-pub(super) struct Variables<'a> {
+pub(super) struct VariableReader<'a> {
     pub state: &'a ShellState,
     pub options: ShellOptions,
     pub site: Site<'a>,
@@ -82,7 +82,7 @@ pub(super) struct Variables<'a> {
     pub last_made: Option<&'a Text>,
 }
 
-impl<'a> Variables<'a> {
+impl<'a> VariableReader<'a> {
     /// The words that a variable holds, or `None` if they are the sandbox's own.
     pub fn get(&self, name: &str) -> Option<Cow<'a, [Text]>> {
         let text = match (self.state.get(name), name) {

@@ -9,18 +9,20 @@ use std::rc::Rc;
 use super::lexical::Fault;
 use super::tokens::{Token, Tokens, tokenize};
 use super::{Case, Node, Redirect, RedirectKind, Simple, SyntaxTree};
+use crate::budget::WorkBudget;
 use crate::error::Error;
 
 type Parsed<T = Node> = Result<T, Error>;
 
-/// Parses `source` with at most `depth` levels of nesting. The commands of a file get their line numbers.
-pub fn parse(source: &str, depth: usize, is_file: bool) -> SyntaxTree {
-    let Tokens { list, fault } = tokenize(source);
+/// Parses `source`, and fails only if the budget runs out. The commands of a file get their line numbers.
+pub fn parse(source: &str, budget: &mut WorkBudget, is_file: bool) -> Result<SyntaxTree, Error> {
+    let Tokens { list, fault } = tokenize(source, budget)?;
+    let depth = budget.depth_left();
     let line = is_file.then_some(LineCounter { offset: 0, number: 1 });
     let mut parser = Parser { source, tokens: list, next: 0, fault, depth, line, is_ambiguous: false };
     let mut commands = Vec::new();
     let error = parser.script(&mut commands).err();
-    SyntaxTree { commands, error, is_ambiguous: parser.is_ambiguous }
+    Ok(SyntaxTree { commands, error, is_ambiguous: parser.is_ambiguous })
 }
 
 /// The number of the line that holds an offset.

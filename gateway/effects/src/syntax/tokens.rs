@@ -3,6 +3,8 @@
 use super::heredoc::HereDocument;
 use super::lexical::{self, Fault};
 use super::{Connector, RedirectKind};
+use crate::budget::{STEP, WorkBudget};
+use crate::error::Error;
 
 #[derive(Debug, PartialEq)]
 pub enum Token<'a> {
@@ -42,17 +44,20 @@ pub struct Tokens<'a> {
     pub fault: Option<(Fault, usize)>,
 }
 
-pub fn tokenize(source: &str) -> Tokens<'_> {
+pub fn tokenize<'a>(source: &'a str, budget: &mut WorkBudget) -> Result<Tokens<'a>, Error> {
+    budget.spend(4 * STEP + source.len())?;
     let list = Vec::with_capacity(8);
     let mut tokenizer = Tokenizer { source, list, pending: Vec::new(), starts_command: true, descriptor: None };
     let mut at = 0;
     while at < source.len() {
+        let count = tokenizer.list.len();
         match tokenizer.token(at) {
             Ok(end) => at = end,
-            Err(fault) => return Tokens { list: tokenizer.list, fault: Some((fault, at)) },
+            Err(fault) => return Ok(Tokens { list: tokenizer.list, fault: Some((fault, at)) }),
         }
+        budget.spend(STEP / 2 * (tokenizer.list.len() - count))?;
     }
-    Tokens { list: tokenizer.list, fault: None }
+    Ok(Tokens { list: tokenizer.list, fault: None })
 }
 
 struct Tokenizer<'a> {
