@@ -10,9 +10,11 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
+use sandgate_model::Layer;
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
+    approvals::{ApprovalSettings, ApprovalStore, Approvals},
     audit_api::Search,
     auth::{Directory, KeysError},
     budget::Budgets,
@@ -33,20 +35,32 @@ pub struct Gateway {
 }
 
 impl Gateway {
+    /// `tenants_approve` says whose questions a tenant's approvers answer.
     pub async fn start(
         config: Arc<Config>,
         policies: Arc<Policies>,
         sandboxes: Arc<dyn Backend>,
         log: Arc<sandgate_audit::Log>,
         search: Arc<Search>,
+        approval_store: Box<dyn ApprovalStore>,
+        tenants_approve: &'static [Layer],
     ) -> Result<Arc<Self>, SettingsError> {
         let sessions = Sessions::new(sandboxes, log.clone());
         sessions.set_tenants(&config.tenants);
         log.set_tenant_count(config.tenants.len());
         let telemetry = Telemetry::start(&config.telemetry)?;
+        let approvals = Approvals::new(approval_store, tenants_approve, log.clone(), telemetry.clone());
+        approvals.configure(ApprovalSettings::load(&config)?);
         Ok(Arc::new(Self {
             settings: ArcSwap::from_pointee(Settings::new(config, None).await?),
-            pipeline: Arc::new(Pipeline { policies, sessions, audit: log, telemetry, in_flight: AtomicUsize::new(0) }),
+            pipeline: Arc::new(Pipeline {
+                policies,
+                sessions,
+                approvals,
+                audit: log,
+                telemetry,
+                in_flight: AtomicUsize::new(0),
+            }),
             search,
             stopping: AtomicBool::new(false),
         }))

@@ -3,6 +3,7 @@
 //! The public modules are those that the binary, the fuzz targets and the documentation tests need.
 
 mod api;
+mod approvals;
 mod audit_api;
 mod auth;
 mod budget;

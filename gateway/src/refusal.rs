@@ -3,6 +3,46 @@
 use http::StatusCode;
 use sandgate_audit::WriteError;
 use sandgate_model::Denial;
+use serde::Serialize;
+
+/// A denial as the caller is told it.
+#[derive(Clone, Debug, Serialize)]
+pub struct DenialNotice {
+    #[serde(flatten)]
+    pub denial: Denial,
+    /// Present when a person can approve the request, or has rejected it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<ApprovalNotice>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ApprovalNotice {
+    pub id: String,
+    pub state: String,
+    pub expires_at: jiff::Timestamp,
+}
+
+impl std::ops::Deref for DenialNotice {
+    type Target = Denial;
+
+    fn deref(&self) -> &Denial {
+        &self.denial
+    }
+}
+
+impl std::fmt::Display for DenialNotice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Denial { policy, rule, message } = &self.denial;
+        let verb = if self.approval.is_some() { "Held" } else { "Denied" };
+        write!(f, "{verb} by policy {policy} (rule {rule}): {message}")
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        Self::Denied(Box::new(DenialNotice { denial, approval: None }))
+    }
+}
 
 /// Each variant carries what the caller is told.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -13,8 +53,8 @@ pub enum Refusal {
     Unauthenticated(String),
     #[error("{0}")]
     Forbidden(String),
-    #[error("Denied by policy {} (rule {}): {}", .0.policy, .0.rule, .0.message)]
-    Denied(Box<Denial>),
+    #[error("{0}")]
+    Denied(Box<DenialNotice>),
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]

@@ -74,7 +74,7 @@ impl Denial {
 pub struct Question {
     #[serde(flatten)]
     pub reason: Denial,
-    /// Whose approvers may answer. The platform's approvers may answer every question.
+    /// Whose approvers may answer, besides those of the policy's own layer.
     pub approvers: Layer,
 }
 

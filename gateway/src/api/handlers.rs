@@ -4,9 +4,12 @@ use std::{num::NonZeroU32, str::FromStr, time::Duration};
 
 use http::{HeaderMap, StatusCode};
 use sandgate_model::{InvalidName, Operation, SessionId};
+use serde::de::DeserializeOwned;
 
 use super::{Access, ApiRequest};
 use crate::{
+    approvals::Answer,
+    gateway::Settings,
     http::{
         body::{self, Bounded, Limit},
         headers,
@@ -49,6 +52,15 @@ impl ApiRequest {
     }
 }
 
+async fn optional_json<T: DeserializeOwned>(
+    request: Request,
+    limit: Limit,
+    settings: &Settings,
+) -> Result<Option<T>, Refusal> {
+    let body = Bounded::new(request.into_body(), limit, 0, settings.body_stall())?.bytes().await?;
+    (!body.is_empty()).then(|| body::json(&body)).transpose()
+}
+
 /// Gives a session its sandbox ahead of use.
 pub async fn open_session(api: ApiRequest, request: Request) -> Handled {
     #[derive(serde::Deserialize)]
@@ -60,11 +72,10 @@ pub async fn open_session(api: ApiRequest, request: Request) -> Handled {
     let agent = api.into_agent()?;
     let call = Call::new(Target::Session(session.clone()), Operation::Open);
     agent.log.set_target(&call.target);
-    let (head, body) = request.into_parts();
+    let from_header = headers::session_ttl(request.headers())?;
     let limit = Limit { bytes: 1024, advice: "it may hold only ttl_seconds" };
-    let body = Bounded::new(body, limit, 0, agent.settings.body_stall())?.bytes().await?;
-    let json: Option<Json> = (!body.is_empty()).then(|| body::json(&body)).transpose()?;
-    let ttl_seconds = json.and_then(|json| json.ttl_seconds).map(Into::into).or(headers::session_ttl(&head.headers)?);
+    let json: Option<Json> = optional_json(request, limit, &agent.settings).await?;
+    let ttl_seconds = json.and_then(|json| json.ttl_seconds).map(Into::into).or(from_header);
     agent.authorize(Call { ttl_seconds, ..call }).await?;
     Ok(response::json(StatusCode::OK, &agent.pipeline.sessions.inspect(&agent.caller, &session).await?))
 }
@@ -104,6 +115,39 @@ pub async fn delete_policy(api: ApiRequest, _: Request) -> Handled {
 pub async fn roll_back_policy(api: ApiRequest, request: Request) -> Handled {
     let uri = request.uri().clone();
     Ok(policies::api::rollback(&api.gateway.pipeline.policies, api.caller()?, &api.name()?, uri.query()).await?)
+}
+
+pub async fn list_approvals(api: ApiRequest, _: Request) -> Handled {
+    let approvals = &api.gateway.pipeline.approvals;
+    let listed = approvals.list(&approvals.approver(&api.identity)).await?;
+    Ok(response::json(StatusCode::OK, &serde_json::json!({ "approvals": listed })))
+}
+
+pub async fn show_approval(api: ApiRequest, _: Request) -> Handled {
+    let approvals = &api.gateway.pipeline.approvals;
+    Ok(response::json(StatusCode::OK, &approvals.show(&approvals.approver(&api.identity), &api.parameter).await?))
+}
+
+pub async fn approve(api: ApiRequest, request: Request) -> Handled {
+    answer_approval(api, request, Answer::Approve).await
+}
+
+pub async fn reject(api: ApiRequest, request: Request) -> Handled {
+    answer_approval(api, request, Answer::Reject).await
+}
+
+async fn answer_approval(api: ApiRequest, request: Request, answer: Answer) -> Handled {
+    #[derive(serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Json {
+        reason: Option<String>,
+    }
+    let limit = Limit { bytes: 2048, advice: "give a shorter reason" };
+    let json: Option<Json> = optional_json(request, limit, &api.settings).await?;
+    let reason = json.and_then(|json| json.reason).filter(|reason| !reason.trim().is_empty());
+    let approvals = &api.gateway.pipeline.approvals;
+    let answered = approvals.answer(&approvals.approver(&api.identity), &api.parameter, answer, reason).await?;
+    Ok(response::json(StatusCode::OK, &answered))
 }
 
 pub async fn search_audit(api: ApiRequest, request: Request) -> Handled {

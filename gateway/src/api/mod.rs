@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 use sandgate_audit::Protocol;
 use sandgate_model::OperationKind;
 
-use self::access::Access::{self, Admin, Agent, Auditor, PlatformAuditor};
+use self::access::Access::{self, Admin, Agent, Approver, Auditor, PlatformApprover, PlatformAuditor};
 use crate::{
     auth::{Caller, Identity},
     budget::Pool,
@@ -105,6 +105,19 @@ static SECTIONS: &[Section] = &[
             PUT "/v1/policies/{name}" => put_policy,
             DELETE "/v1/policies/{name}" => delete_policy,
             POST "/v1/policies/{name}/rollback" => roll_back_policy,
+        },
+    },
+    Section {
+        name: "approvals",
+        access: &[Admin, Approver, PlatformApprover],
+        refusal: "Reading and answering approvals needs the role approver or admin",
+        pool: Pool::Admin,
+        protocol: None,
+        routes: routes! {
+            GET "/v1/approvals" => list_approvals,
+            GET "/v1/approvals/{id}" => show_approval,
+            POST "/v1/approvals/{id}/approve" => approve,
+            POST "/v1/approvals/{id}/reject" => reject,
         },
     },
     Section {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod approval;
 mod audit;
 mod check;
 mod compile;
@@ -41,6 +42,8 @@ enum Command {
     Check(check::Args),
     /// Write, test, upload and roll back policies
     Policy(policy::Args),
+    /// List, approve and reject the requests that need a person
+    Approval(approval::Args),
     /// Verify, search, report on and export audit logs
     Audit(audit::AuditArgs),
     /// Check an installation, and print the fix for each failure
@@ -66,6 +69,7 @@ pub fn main() -> ExitCode {
         Command::Key => key::run(),
         Command::Check(args) => check::run(args),
         Command::Policy(args) => policy::run(args),
+        Command::Approval(args) => approval::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Reference(args) => reference::run(args),

@@ -6,6 +6,7 @@ use anyhow::{Context, bail, ensure};
 use http::{Method, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use serde::de::DeserializeOwned;
 
 use crate::http::{client, response::Body};
 
@@ -26,6 +27,19 @@ pub struct Remote {
 }
 
 impl Remote {
+    /// Sends one request, and waits for its JSON response.
+    pub fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, Body)>,
+    ) -> anyhow::Result<T> {
+        super::block_on(async {
+            let response = self.send(method, path, body).await?;
+            Ok(serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?)
+        })
+    }
+
     /// Sends one request. An answer other than 2xx is an error that holds the gateway's reason.
     pub async fn send(
         &self,

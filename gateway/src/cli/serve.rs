@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::ensure;
+use sandgate_model::Layer;
 use sandgate_policy::Isolation;
 
 use crate::{
@@ -59,6 +60,7 @@ async fn start(config: Config, admin: SocketAddr) -> anyhow::Result<(Arc<Gateway
         Policies::start(&config, Isolation::ChildProcess, cluster::policies::store(&cluster), log.clone()).await?;
     let heads = HeadPublisher::start(&cluster, log.clone(), admin);
     let search = crate::audit_api::Search::new(log.clone(), Some(heads.clone()));
-    let gateway = Gateway::start(Arc::new(config), policies, backend, log, search).await?;
+    let approvals = Box::new(cluster::approvals::ApprovalConfigMaps::new(&cluster));
+    let gateway = Gateway::start(Arc::new(config), policies, backend, log, search, approvals, &[Layer::Tenant]).await?;
     Ok((gateway, heads))
 }

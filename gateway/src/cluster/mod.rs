@@ -1,5 +1,6 @@
 //! Everything that talks to Kubernetes.
 
+pub mod approvals;
 pub mod claims;
 mod client;
 pub mod doctor;
@@ -10,7 +11,7 @@ pub mod policies;
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
-    /// The gateway's own namespace, which holds module chunks and audit heads.
+    /// The gateway's own namespace, which holds module chunks, approvals and audit heads.
     namespace: String,
 }
 

@@ -1,5 +1,6 @@
 //! The configuration file. Doc comments here become the configuration reference.
 
+mod approvals;
 mod audit;
 mod auth;
 mod dev;
@@ -16,6 +17,7 @@ use std::{
     sync::Arc,
 };
 
+pub use approvals::*;
 pub use audit::*;
 pub use auth::*;
 pub use dev::*;
@@ -51,6 +53,8 @@ pub struct Config {
     #[serde(deserialize_with = "or_default")]
     pub limits: Limits,
     #[serde(deserialize_with = "or_default")]
+    pub approvals: PlatformApprovals,
+    #[serde(deserialize_with = "or_default")]
     pub audit: Audit,
     #[serde(deserialize_with = "or_default")]
     pub telemetry: Telemetry,
@@ -76,6 +80,7 @@ impl Default for Config {
             policies: Vec::new(),
             policy_limits: PolicyLimits::default(),
             limits: Limits::default(),
+            approvals: PlatformApprovals::default(),
             audit: Audit::default(),
             telemetry: Telemetry::default(),
             shutdown: Shutdown::default(),
@@ -96,7 +101,8 @@ impl Config {
             self.tls.iter().flat_map(|tls| [&tls.cert_file, &tls.key_file].into_iter().chain(&tls.client_ca_file));
         let keys = self.auth.issuers.iter().flat_map(|issuer| &issuer.jwks_file);
         let modules = self.policies.iter().flat_map(|policy| &policy.module).map(|module| &module.file);
-        router.chain(tls).chain(keys).chain(modules).map(|file| &**file)
+        let webhooks = self.tenants.iter().flat_map(|tenant| &tenant.approvals.webhook).chain(&self.approvals.webhook);
+        router.chain(webhooks.flat_map(Webhook::files)).chain(tls).chain(keys).chain(modules).map(|file| &**file)
     }
 
     /// The keys that differ from `running` and that a reload cannot apply.

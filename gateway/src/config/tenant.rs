@@ -9,7 +9,7 @@ use sandgate_model::{Context, Marks, Namespace, Scope, TenantName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FilePath, Member, or_default, variable};
+use super::{FilePath, Member, TenantApprovals, or_default, variable};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -61,6 +61,8 @@ pub struct Tenant {
     pub routes: Vec<Route>,
     #[serde(default, deserialize_with = "or_default")]
     pub limits: TenantLimits,
+    #[serde(default, deserialize_with = "or_default")]
+    pub approvals: TenantApprovals,
 }
 
 impl Tenant {

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use sandgate_audit::ApprovalUse;
 use sandgate_model::{Decision, Operation, Outcome};
 
-use super::{CheckedContent, RequestLog, decide};
+use super::{CheckedContent, RequestLog};
 use crate::{
+    approvals::{Approval, State},
     auth::Caller,
     config::Tenant,
     refusal::Refusal,
@@ -67,19 +69,24 @@ impl Authorized {
 /// A decision to allow that the audit log has written.
 pub(super) struct Recorded(());
 
-/// Writes the decision, and refuses the request unless it was allowed and the write succeeded.
+/// Writes the decision, and refuses the request unless it was allowed or approved, and the write succeeded.
 pub(super) async fn record(
     caller: &Caller,
     resolved: &ResolvedTarget,
     operation: &Operation,
     decision: &Decision,
+    approval: Option<&Approval>,
     log: &RequestLog,
 ) -> Result<Recorded, Refusal> {
-    log.write_decision(caller, &decide::context(caller, resolved), resolved.sandbox(), operation, decision).await?;
-    match decision.outcome() {
+    let outcome = decision.outcome();
+    let approval = approval.filter(|_| matches!(outcome, Outcome::Ask(_)));
+    let used = approval.map(|approval| ApprovalUse { id: &approval.id, granted: approval.state == State::Approved });
+    log.write_decision(caller, resolved, operation, decision, used).await?;
+    match outcome {
         Outcome::Allow => Ok(Recorded(())),
-        Outcome::Ask(question) => Err(Refusal::Denied(Box::new(question.reason.clone()))),
-        Outcome::Deny(denial) => Err(Refusal::Denied(Box::new(denial.clone()))),
+        Outcome::Ask(_) if used.is_some_and(|used| used.granted) => Ok(Recorded(())),
+        Outcome::Ask(question) => Err(super::approval::refusal(question, approval)),
+        Outcome::Deny(denial) => Err(denial.clone().into()),
     }
 }
 

@@ -12,7 +12,7 @@ use sandgate_model::Operation;
 use sha2::{Digest, Sha256};
 
 use super::{Pipeline, RequestLog, authorized};
-use crate::{auth::Caller, refusal::Refusal, session::ResolvedTarget};
+use crate::{approvals::Approval, auth::Caller, refusal::Refusal, session::ResolvedTarget};
 
 /// Content up to this size is read whole before the decision. The rest of a larger upload is checked as it streams.
 const HEAD_BYTES: usize = 1 << 20;
@@ -60,6 +60,21 @@ impl Content {
         self.rest.scanner.kinds()
     }
 
+    /// The first bytes, which are the same however the content was split in transit.
+    pub(super) fn start(&self) -> Bytes {
+        self.head.slice(..self.head.len().min(HEAD_BYTES))
+    }
+
+    pub(super) fn is_streaming(&self) -> bool {
+        self.head.len() > HEAD_BYTES
+    }
+
+    /// The SHA-256 of the whole content. Any bytes that had not been read yet are discarded.
+    pub(super) async fn read_to_end(&mut self, log: &RequestLog) -> Result<[u8; 32], Refusal> {
+        while self.rest.next(log).await?.is_some() {}
+        Ok(self.rest.sha256())
+    }
+
     /// A new kind of credential in the rest of the content has the upload decided and recorded again.
     pub(super) fn checked(
         self,
@@ -67,6 +82,7 @@ impl Content {
         caller: &Caller,
         resolved: &ResolvedTarget,
         operation: &Operation,
+        approval: Option<&Approval>,
         log: &RequestLog,
     ) -> CheckedContent {
         if self.rest.source.is_none() {
@@ -79,6 +95,7 @@ impl Content {
             caller: caller.clone(),
             resolved: resolved.clone(),
             operation: operation.clone(),
+            approval: approval.cloned(),
             log: log.clone(),
         };
         let rest =
@@ -88,6 +105,10 @@ impl Content {
 }
 
 impl Reader {
+    fn sha256(&self) -> [u8; 32] {
+        self.hash.clone().finalize().into()
+    }
+
     async fn next(&mut self, log: &RequestLog) -> Result<Option<Bytes>, Refusal> {
         let Some(source) = &mut self.source else { return Ok(None) };
         let chunk = source.try_next().await?;
@@ -99,7 +120,7 @@ impl Reader {
             }
             None => {
                 self.source = None;
-                log.set_content(self.size, self.hash.finalize_reset().into());
+                log.set_content(self.size, self.sha256());
             }
         }
         Ok(chunk)
@@ -114,20 +135,37 @@ struct Upload {
     caller: Caller,
     resolved: ResolvedTarget,
     operation: Operation,
+    approval: Option<Approval>,
     log: RequestLog,
 }
 
 impl Upload {
     async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
         let chunk = self.reader.next(&self.log).await?;
-        if chunk.is_none()
-            && let secrets = self.reader.scanner.kinds()
-            && secrets != self.allowed_secrets
-        {
-            let Self { pipeline, caller, resolved, operation, log, .. } = self;
-            let evaluation = pipeline.evaluate(caller, resolved, operation, &secrets, &StoredFiles::new(), log).await?;
-            authorized::record(caller, resolved, operation, &evaluation.decision, log).await?;
+        if chunk.is_none() {
+            self.check_whole().await?;
         }
         Ok(chunk)
+    }
+
+    async fn check_whole(&mut self) -> Result<(), Refusal> {
+        let Self { pipeline, caller, resolved, operation, approval, log, .. } = self;
+        if approval.as_ref().is_some_and(|it| it.content_sha256 != Some(hex::encode(self.reader.sha256()))) {
+            return Err(Refusal::Forbidden(
+                "The upload is not the one that was approved, so it was not written".into(),
+            ));
+        }
+        let secrets = self.reader.scanner.kinds();
+        if secrets != self.allowed_secrets {
+            let decision =
+                pipeline.evaluate(caller, resolved, operation, &secrets, &StoredFiles::new(), log).await?.decision;
+            let is_answered = |approval: &&Approval| {
+                let mut asked = decision.questions().map(|question| (&question.reason.policy, &question.reason.rule));
+                asked.all(|asked| approval.questions.iter().any(|answered| (&answered.policy, &answered.rule) == asked))
+            };
+            authorized::record(caller, resolved, operation, &decision, approval.as_ref().filter(is_answered), log)
+                .await?;
+        }
+        Ok(())
     }
 }

@@ -123,5 +123,5 @@ fn thread_cpu_time() -> Duration {
 /// Whether an enforced policy gave no verdict only because the tenant's other requests kept it waiting.
 fn is_busy(decision: &Decision) -> bool {
     let mut enforced = decision.verdicts().filter(|it| it.policy.mode == Mode::Enforce);
-    enforced.any(|it| matches!(it.verdict, Verdict::Failed(denial) if denial.rule == "busy"))
+    enforced.any(|it| matches!(it.verdict, Verdict::Failed(denial) if denial.rule == sandgate_policy::BUSY_RULE))
 }

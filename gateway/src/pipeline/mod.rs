@@ -3,6 +3,7 @@
 //! A front end turns its protocol into a [`Call`]. The pipeline gives back an [`Authorized`] operation or a refusal,
 //! and a transport carries the operation out. Nothing here knows HTTP.
 
+mod approval;
 mod authorized;
 mod content;
 mod decide;
@@ -16,15 +17,16 @@ use std::{
 };
 
 use sandgate_effects::StoredFiles;
-use sandgate_model::{Decision, Operation, Outcome};
+use sandgate_model::{Decision, Marks, Mode, Operation};
 
-use self::decide::Evaluation;
+use self::{approval::ApprovalProgress, decide::Evaluation};
 pub use self::{
     authorized::Authorized,
     content::{ByteStream, CheckedContent, Content},
     request_log::{Arrival, RequestLog},
 };
 use crate::{
+    approvals::Approvals,
     auth::Caller,
     config::Tenant,
     policies::Policies,
@@ -42,6 +44,7 @@ const MAX_MARK_CONFLICTS: u32 = 50;
 pub struct Pipeline {
     pub policies: Arc<Policies>,
     pub sessions: Arc<Sessions>,
+    pub approvals: Arc<Approvals>,
     pub audit: Arc<sandgate_audit::Log>,
     pub telemetry: Arc<Telemetry>,
     /// Requests whose last record is not written yet, including those whose caller has left.
@@ -89,6 +92,7 @@ impl Pipeline {
         log.set_target(&call.target);
         let secrets = call.content.as_ref().map(|content| content.secrets()).unwrap_or_default();
         let mut scripts = StoredFiles::new();
+        let mut progress = Option::<Box<ApprovalProgress>>::None;
         let mut conflicts = 0;
         // The uncommon steps are boxed, so that they do not enlarge the future of every request.
         let (resolved, decision) = loop {
@@ -100,26 +104,43 @@ impl Pipeline {
             let Evaluation { decision, mut unread_scripts } =
                 self.evaluate(caller, &resolved, &call.operation, &secrets, &scripts, log).await?;
             unread_scripts.truncate(MAX_SCRIPTS.saturating_sub(scripts.len()));
-            let new_marks = decision.marks.as_ref().filter(|_| decision.outcome() == Outcome::Allow);
-
-            if decision.denial().is_some() || (unread_scripts.is_empty() && new_marks.is_none()) {
+            if decision.denial().is_some() {
                 break (resolved, decision);
-            } else if resolved.needs_claim() {
+            }
+            if unread_scripts.is_empty() && decision.questions().next().is_some() {
+                let progress = progress.get_or_insert_default();
+                if Box::pin(self.seek_approval(caller, &resolved, &mut call, &scripts, &decision, progress, log))
+                    .await?
+                {
+                    // A script may have changed during the wait.
+                    scripts.clear();
+                    continue;
+                }
+                if !progress.is_granted() {
+                    break (resolved, decision);
+                }
+            }
+            if unread_scripts.is_empty() && decision.marks.is_none() {
+                break (resolved, decision);
+            }
+            // What remains needs the sandbox or its claim.
+            if resolved.needs_claim() {
                 Box::pin(self.open_session(caller, resolved, &call.target, call.ttl_seconds, log)).await?;
             } else if !unread_scripts.is_empty() {
                 let lease = Box::pin(self.sessions.open(caller, resolved, Opening::default())).await?;
                 scripts.extend(Box::pin(reader.read_scripts(&caller.tenant, &lease, &unread_scripts)).await?);
-            } else if let Some(marks) = new_marks {
-                if Box::pin(self.sessions.store_marks(&resolved, marks.clone())).await? {
-                    break (resolved, decision);
-                }
+            } else if Box::pin(self.store_marks(&resolved, &decision)).await? {
+                break (resolved, decision);
+            } else {
                 conflicts += 1;
                 back_off(conflicts).await?;
             }
         };
 
-        let content = call.content.take().map(|content| content.checked(self, caller, &resolved, &call.operation, log));
-        let recorded = authorized::record(caller, &resolved, &call.operation, &decision, log).await?;
+        let approval = progress.as_ref().and_then(|progress| progress.approval());
+        let content = call.content.take();
+        let content = content.map(|content| content.checked(self, caller, &resolved, &call.operation, approval, log));
+        let recorded = authorized::record(caller, &resolved, &call.operation, &decision, approval, log).await?;
         let lease = self.lease(caller, resolved, decision, call.ttl_seconds, log).await?;
         // The pod may have been replaced while the request was decided.
         if let Some(expected) = &call.workspace {
@@ -142,12 +163,22 @@ impl Pipeline {
         let opened = async {
             let decision =
                 self.evaluate(caller, &resolved, &Operation::Open, &[], &StoredFiles::new(), &log).await?.decision;
-            authorized::record(caller, &resolved, &Operation::Open, &decision, &log).await?;
+            authorized::record(caller, &resolved, &Operation::Open, &decision, None, &log).await?;
             self.lease(caller, resolved, decision, ttl_seconds, &log).await
         };
         let opened = opened.await.map(drop).inspect_err(|refusal| log.fail(refusal));
         log.set_delivered();
         opened
+    }
+
+    /// Stores the marks of a decision. False means that another request changed them first.
+    async fn store_marks(&self, resolved: &ResolvedTarget, decision: &Decision) -> Result<bool, Refusal> {
+        let marks = decision.marks.as_ref().unwrap_or(Marks::NONE);
+        let stored = self.sessions.store_marks(resolved, marks.clone()).await;
+        // A policy that is only monitored must never make a request fail.
+        let mut enforced = decision.policies.iter().filter(|policy| policy.mode == Mode::Enforce);
+        let is_needed = enforced.any(|policy| marks.of(policy) != resolved.marks().of(policy));
+        if is_needed { Ok(stored?) } else { Ok(stored.unwrap_or(true)) }
     }
 
     /// Makes the session's claim if it has none, and waits for its sandbox.

@@ -8,8 +8,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use sandgate_audit::{DecisionEntry, Event, LogReader, OutcomeEntry, PhaseTimes, Protocol, RefusalEntry};
-use sandgate_model::{Context, Decision, Mode, Operation, SandboxName, TenantName, Verdict};
+use sandgate_audit::{ApprovalUse, DecisionEntry, Event, LogReader, OutcomeEntry, PhaseTimes, Protocol, RefusalEntry};
+use sandgate_model::{Decision, Mode, Operation, Outcome, SandboxName, TenantName, Verdict};
+use tokio::sync::Notify;
 
 use super::Pipeline;
 use crate::{
@@ -48,6 +49,7 @@ struct Request {
     /// The request whose budget this one uses.
     parent: Option<RequestLog>,
     state: Mutex<State>,
+    waiting_for_approval: Notify,
 }
 
 #[derive(Default)]
@@ -102,6 +104,7 @@ impl RequestLog {
             share: OnceLock::new(),
             parent,
             state: Mutex::default(),
+            waiting_for_approval: Notify::new(),
         }))
     }
 
@@ -179,6 +182,15 @@ impl RequestLog {
         self.0.state.lock().target = Some(target.clone());
     }
 
+    /// Completes when the request begins to wait for a person, so that a front end can keep its caller waiting.
+    pub async fn waiting_for_approval(&self) {
+        self.0.waiting_for_approval.notified().await;
+    }
+
+    pub(super) fn set_waiting_for_approval(&self) {
+        self.0.waiting_for_approval.notify_one();
+    }
+
     pub(super) fn resolved(&self, resolved: &ResolvedTarget) {
         let mut state = self.0.state.lock();
         if let Some(Target::Sandbox(_)) = state.target {
@@ -198,27 +210,29 @@ impl RequestLog {
     pub(super) async fn write_decision(
         &self,
         caller: &Caller,
-        context: &Context<'_>,
-        sandbox: Option<&SandboxName>,
+        resolved: &ResolvedTarget,
         operation: &Operation,
         decision: &Decision,
+        approval: Option<ApprovalUse<'_>>,
     ) -> Result<(), Refusal> {
         self.0.state.lock().decided.get_or_insert_with(Instant::now);
+        let context = &super::decide::context(caller, resolved);
         let queued = self.0.pipeline.audit.decision(&DecisionEntry {
             request: self.id(),
             trace: self.trace().id(),
             principal: &caller.principal,
             peer: self.0.arrival.peer,
             context,
-            sandbox: sandbox.map(SandboxName::as_str),
+            sandbox: resolved.sandbox().map(SandboxName::as_str),
             operation,
             decision,
             protocol: self.0.arrival.protocol,
             advice: false,
-            approval: None,
+            approval,
             parent: None,
         })?;
-        self.0.state.lock().outcome = Some(decision.outcome().into());
+        let is_approved = approval.is_some_and(|approval| approval.granted);
+        self.0.state.lock().outcome = Some(if is_approved { Outcome::Allow } else { decision.outcome() }.into());
         self.share().charge_audit(queued.bytes);
         self.count_objections(context.tenant, decision);
         Ok(queued.written().await?)

@@ -56,9 +56,18 @@ impl Fixture {
         let policies =
             Policies::start(&config, sandgate_policy::Isolation::InProcess, store, audit.clone()).await.unwrap();
         let telemetry = Telemetry::start(&config.telemetry).unwrap();
+        let store = Box::new(crate::approvals::ApprovalFolder::new(folder.path().join("approvals")));
+        let approvals = Approvals::new(store, &[], audit.clone(), telemetry.clone());
         let principal = Principal { issuer: "key".into(), subject: "agent".into(), credential: None };
         Self {
-            pipeline: Arc::new(Pipeline { policies, sessions, audit, telemetry, in_flight: AtomicUsize::new(0) }),
+            pipeline: Arc::new(Pipeline {
+                policies,
+                sessions,
+                approvals,
+                audit,
+                telemetry,
+                in_flight: AtomicUsize::new(0),
+            }),
             backend,
             budgets: Budgets::new(&config.tenants, None),
             caller: Caller { tenant: config.tenants[0].clone(), principal, role: Role::Agent, scope: Arc::default() },

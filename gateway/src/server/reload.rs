@@ -13,6 +13,7 @@ use sandgate_model::text::with_causes;
 use sha2::{Digest, Sha256};
 
 use crate::{
+    approvals::ApprovalSettings,
     config::{Config, LoadError},
     gateway::{Gateway, Settings},
     http::response::BoxError,
@@ -119,7 +120,9 @@ pub(super) async fn follow(gateway: Arc<Gateway>, mut source: Source) {
 async fn apply(gateway: &Gateway, config: Arc<Config>) -> Result<(), BoxError> {
     let previous = gateway.settings.load_full();
     let settings = Settings::new(config.clone(), Some(&previous)).await?;
+    let approvals = ApprovalSettings::load(&config)?;
     gateway.pipeline.policies.reload(&config).await?;
+    gateway.pipeline.approvals.configure(approvals);
     gateway.pipeline.sessions.set_tenants(&config.tenants);
     gateway.pipeline.audit.set_tenant_count(config.tenants.len());
     gateway.settings.store(Arc::new(settings));

@@ -56,6 +56,10 @@ impl Telemetry {
         self.metrics.requests.count_objection(tenant, policy, objection);
     }
 
+    pub fn approval(&self, tenant: &TenantName, state: sandgate_audit::ApprovalState) {
+        self.metrics.requests.count_approval(tenant, state);
+    }
+
     pub fn reloaded(&self, ok: bool) {
         self.metrics.config_ok.set(ok.into());
     }

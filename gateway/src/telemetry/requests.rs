@@ -9,6 +9,7 @@ use prometheus_client::{
     encoding::{DescriptorEncoder, EncodeMetric},
     metrics::{MetricType, counter::ConstCounter, histogram::Histogram},
 };
+use sandgate_audit::ApprovalState;
 use sandgate_model::TenantName;
 use strum::VariantArray;
 
@@ -30,13 +31,14 @@ pub(super) struct Requests(DashMap<Box<str>, Series, RandomState>);
 struct Series {
     ended: HashMap<(&'static str, &'static str), u64>,
     objections: HashMap<Box<str>, [u64; Objection::VARIANTS.len()]>,
+    approvals: HashMap<ApprovalState, u64>,
     stages: [Histogram; Timings::STAGES.len()],
 }
 
 impl Default for Series {
     fn default() -> Self {
         let stages = Timings::STAGES.map(|_| Histogram::new(BUCKETS));
-        Self { ended: HashMap::default(), objections: HashMap::default(), stages }
+        Self { ended: HashMap::default(), objections: HashMap::default(), approvals: HashMap::default(), stages }
     }
 }
 
@@ -65,6 +67,10 @@ impl Requests {
         });
     }
 
+    pub fn count_approval(&self, tenant: &TenantName, state: ApprovalState) {
+        self.update(tenant.as_str(), |series| *series.approvals.entry(state).or_default() += 1);
+    }
+
     fn update(&self, tenant: &str, change: impl FnOnce(&mut Series)) {
         let mut series = self.0.get_mut(tenant).unwrap_or_else(|| self.0.entry(tenant.into()).or_default());
         change(&mut series);
@@ -90,6 +96,15 @@ impl Collector for Requests {
                     let labels = [("tenant", &**tenant.key()), ("policy", policy), ("kind", kind.into())];
                     ConstCounter::new(*count).encode(family.encode_family(&labels)?)?;
                 }
+            }
+        }
+
+        let help = "Approvals that were requested, approved, rejected, used or expired.";
+        let mut family = encoder.encode_descriptor("approvals", help, None, MetricType::Counter)?;
+        for tenant in &self.0 {
+            for (state, count) in &tenant.approvals {
+                let labels = [("tenant", &**tenant.key()), ("state", &state.to_string())];
+                ConstCounter::new(*count).encode(family.encode_family(&labels)?)?;
             }
         }
 

@@ -17,7 +17,7 @@ const SHORTEST_WORD: usize = 4;
 const KEY_LINE: usize = 32;
 
 #[derive(Default)]
-pub(crate) struct Masker<'a> {
+pub struct Masker<'a> {
     effects: Option<&'a Effects>,
     /// The names of the programs that run. They are collected when the first credential is found.
     programs: Option<foldhash::HashSet<&'a str>>,

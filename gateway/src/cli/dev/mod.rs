@@ -13,10 +13,12 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use sandgate_model::Layer;
 use sandgate_policy::Isolation;
 
 use self::state::StateFolder;
 use crate::{
+    approvals::ApprovalFolder,
     config::Config,
     gateway::Gateway,
     local,
@@ -79,7 +81,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
         let url = server.url(&config);
         let search = crate::audit_api::Search::new(log.clone(), None);
-        let gateway = Gateway::start(Arc::new(config), policies, local.backend.clone(), log, search).await?;
+        let approvals = Box::new(ApprovalFolder::new(state.folder.join("approvals")));
+        // One person is both the platform and the tenant here.
+        let approves = &[Layer::Platform, Layer::Tenant];
+        let gateway =
+            Gateway::start(Arc::new(config), policies, local.backend.clone(), log, search, approvals, approves).await?;
         print_welcome(&url, &state.folder)?;
         source.complete = Box::new(move |config: &mut Config| {
             state.complete(config, listen);

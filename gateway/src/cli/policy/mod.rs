@@ -15,7 +15,6 @@ use std::{
 };
 
 use http::Method;
-use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 
 use super::{remote::Remote, text::printable};
@@ -70,10 +69,7 @@ fn call<T: DeserializeOwned>(
     path: &str,
     body: Option<(&str, Body)>,
 ) -> anyhow::Result<T> {
-    super::block_on(async {
-        let response = remote.send(method, &format!("/v1/policies{path}"), body).await?;
-        Ok(serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?)
-    })
+    remote.call(method, &format!("/v1/policies{path}"), body)
 }
 
 /// Says what has come of a change.

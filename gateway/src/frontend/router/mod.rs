@@ -9,6 +9,7 @@ pub mod upload;
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::{HeaderMap, Method, header, request::Parts};
 use hyper::body::Incoming;
 use sandgate_model::{Operation, OperationKind};
@@ -26,7 +27,7 @@ use crate::{
     pipeline::{Call, Content},
     refusal::Refusal,
     session::Target,
-    transport::Timeouts,
+    transport::{Execution, Timeouts},
 };
 
 /// The operation whose endpoint `path` spells exactly, and the encoded file that follows it.
@@ -105,16 +106,33 @@ async fn execute(
     let json = body.read(|bytes| agent.reserve_for_body(bytes)).await?;
     let decoded = command::decode(&json, is_sdk && tenant.runtime == Runtime::Argv, &tenant.workspace)?;
     drop(json);
-    let authorized = agent.authorize(call(target, Operation::Execute(decoded.command), headers)?).await?;
-    if decoded.ignores_shell_syntax && Box::pin(agent.transport().has_shell(&authorized)).await? {
+    let call = call(target, Operation::Execute(decoded.command), headers)?;
+    let timeouts = Timeouts { wait, run: decoded.timeout };
+    let checks_shell = decoded.ignores_shell_syntax;
+    let execution = if tenant.approvals.wait_seconds == 0 {
+        start(agent, call, timeouts, checks_shell).await?
+    } else {
+        let owned = agent.clone();
+        let mut starting = async move { start(&owned, call, timeouts, checks_shell).await }.boxed();
+        tokio::select! {
+            execution = &mut starting => execution?,
+            () = agent.log.waiting_for_approval() => return Ok(result::respond_later(starting, agent.log.clone(), format)),
+        }
+    };
+    Ok(result::respond(execution, agent.log.clone(), format, if is_sdk { Head::First } else { Head::Soon }).await)
+}
+
+/// With `checks_shell`, the command would mean something else if the runtime had a shell after all.
+async fn start(agent: &Agent, call: Call, timeouts: Timeouts, checks_shell: bool) -> Result<Execution, Refusal> {
+    let authorized = agent.authorize(call).await?;
+    if checks_shell && Box::pin(agent.transport().has_shell(&authorized)).await? {
         return Err(Refusal::Misconfigured(
             "The sandbox's runtime has a shell, but the gateway is set to split commands into words, which would \
              change this command. The operator must set the tenant's runtime to shell"
                 .into(),
         ));
     }
-    let execution = agent.transport().execute(authorized, Timeouts { wait, run: decoded.timeout }).await?;
-    Ok(result::respond(execution, agent.log.clone(), format, if is_sdk { Head::First } else { Head::Soon }).await)
+    agent.transport().execute(authorized, timeouts).await
 }
 
 async fn file_operation(

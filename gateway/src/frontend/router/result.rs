@@ -3,10 +3,10 @@
 use std::{convert::Infallible, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::Instant;
@@ -59,6 +59,11 @@ impl Format {
         response
     }
 
+    /// Bytes that a client ignores.
+    fn filler(self) -> &'static str {
+        if self == Self::Json { " " } else { ":\n\n" }
+    }
+
     /// What goes before and after the JSON result.
     fn result_frame(self) -> (&'static str, &'static str) {
         if self == Self::Json { ("", "") } else { ("event: result\ndata: ", "\n\n") }
@@ -67,24 +72,33 @@ impl Format {
 
 /// Turns a refusal into a command's result where the SDKs would otherwise hide its reason from the agent.
 pub fn refused_exit(refusal: &Refusal, log: &RequestLog) -> Option<Exit> {
+    let is_for_agent = matches!(refusal, Refusal::Denied(_) | Refusal::Gone(_) | Refusal::Misconfigured(_));
+    is_for_agent.then(|| exit_of(refusal, log))
+}
+
+fn exit_of(refusal: &Refusal, log: &RequestLog) -> Exit {
     let (code, message) = match refusal {
         Refusal::Denied(_) => (126, refusal.to_string()),
-        Refusal::Gone(_) | Refusal::Misconfigured(_) => (125, format!("{refusal}. The command did not run")),
-        _ => return None,
+        _ => (125, format!("{refusal}. The command did not run")),
     };
     log.fail(refusal);
     log.set_exit_code(code);
-    Some(Exit { code, timed_out: false, failure: Some(one_line(&message)) })
+    Exit { code, timed_out: false, failure: Some(one_line(&message)) }
 }
 
 pub fn not_run(refusal: Refusal, format: Format, log: &RequestLog) -> Result<Response, Refusal> {
     let Some(exit) = refused_exit(&refusal, log) else { return Err(refusal) };
+    Ok(refused_result(&exit, refusal, format, log))
+}
+
+fn refused_result(exit: &Exit, refusal: Refusal, format: Format, log: &RequestLog) -> Response {
     let mut result = json!({ "stdout": "", "stderr": exit.failure, "exit_code": exit.code });
     if let Refusal::Denied(denial) = refusal {
         result["denial"] = json!(denial);
     }
     let (before, after) = format.result_frame();
-    Ok(format.response(response::full(format!("{before}{result}{after}"))))
+    log.set_delivered();
+    format.response(response::full(format!("{before}{result}{after}")))
 }
 
 /// One line with at most one colon: deepagents reads a line with two as a match from grep, and crashes on it.
@@ -114,6 +128,29 @@ pub async fn respond(mut execution: Execution, log: RequestLog, format: Format, 
     let rest = stream::unfold(Box::new(writer), |mut writer| async { Some((writer.next_piece().await?, writer)) });
     let frames = first.chain(rest).map(|piece| Ok::<_, Infallible>(Frame::data(piece)));
     format.response(BodyExt::boxed_unsync(StreamBody::new(frames).map_err(BoxError::from)))
+}
+
+/// The response to a command that waits for approval. Its head goes out now, so that no client sends it again.
+pub fn respond_later(
+    starting: BoxFuture<'static, Result<Execution, Refusal>>,
+    log: RequestLog,
+    format: Format,
+) -> Response {
+    log.set_streaming();
+    let responding = async move {
+        match starting.await {
+            Ok(execution) => respond(execution, log, format, Head::First).await,
+            Err(refusal) => refused_result(&exit_of(&refusal, &log), refusal, format, &log),
+        }
+    };
+    let bodies = stream::unfold(Some(responding.boxed()), move |responding| async move {
+        let mut responding = responding?;
+        Some(match tokio::time::timeout(KEEP_ALIVE, &mut responding).await {
+            Ok(response) => (response.into_body(), None),
+            Err(_) => (response::full(format.filler()), Some(responding)),
+        })
+    });
+    format.response(BodyExt::boxed_unsync(StreamBody::new(bodies.flat_map(BodyStream::new))))
 }
 
 struct Writer {
@@ -180,7 +217,7 @@ impl Writer {
         // Inside an output string, white space would be taken for output.
         let is_due = last_sent.elapsed() >= KEEP_ALIVE && self.open.is_none();
         if is_due {
-            self.buffer.extend(if self.format == Format::Json { &b" "[..] } else { b":\n\n" });
+            self.write(&[self.format.filler()]);
         }
         is_due
     }

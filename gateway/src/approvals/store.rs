@@ -1,0 +1,38 @@
+//! Where approvals are kept. Every change is a compare-and-swap, so replicas need no other coordination.
+
+use async_trait::async_trait;
+use sandgate_model::TenantName;
+
+use super::Approval;
+
+/// An approval at one version.
+#[derive(Clone, Debug)]
+pub struct StoredApproval {
+    /// The hash of the exact request that it covers, so a repeated request finds it.
+    pub key: String,
+    pub version: String,
+    pub approval: Approval,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the store of approvals cannot be used ({0})")]
+pub struct ApprovalStoreError(pub String);
+
+/// The methods that return `bool` give false, and change nothing, when another writer came first.
+#[async_trait]
+pub trait ApprovalStore: Send + Sync + 'static {
+    async fn get(&self, key: &str) -> Result<Option<StoredApproval>, ApprovalStoreError>;
+
+    /// The approvals of one tenant, or of all.
+    async fn list(&self, tenant: Option<&TenantName>) -> Result<Vec<StoredApproval>, ApprovalStoreError>;
+
+    /// `details` is what the approver is shown. It can be large, so only [`Self::details`] reads it.
+    async fn create(&self, key: &str, approval: &Approval, details: Vec<u8>) -> Result<bool, ApprovalStoreError>;
+
+    async fn details(&self, key: &str) -> Result<Option<Vec<u8>>, ApprovalStoreError>;
+
+    /// Writes the changed approval of `stored`, if the store still has that version.
+    async fn replace(&self, stored: &StoredApproval) -> Result<bool, ApprovalStoreError>;
+
+    async fn delete(&self, stored: &StoredApproval) -> Result<bool, ApprovalStoreError>;
+}

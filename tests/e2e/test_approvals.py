@@ -1,0 +1,324 @@
+"""Requests that need a person: asking, answering, and running exactly once."""
+
+import json
+import os
+import pty
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+from aiohttp import web
+from standardwebhooks import Webhook
+from test_at_most_once import open_sdk
+
+from support.server import Server
+from support.wait import until
+
+# `tee` stands for a dangerous program, because its runs can be counted.
+DEPLOY = "echo ran | tee -a runs"
+RELEASES = {"name": "releases", "readOnly": ["release"], "action": "ask", "tenantMayApprove": True}
+POLICIES = [
+    {
+        "name": "command-filter",
+        "settings": {
+            "rules": [
+                {"name": "deploy", "program": "tee", "action": "ask", "tenantMayApprove": True},
+                {"name": "production", "program": "terraform", "action": "ask"},
+            ]
+        },
+    },
+    {"name": "protected-paths", "settings": {"rules": [RELEASES]}},
+]
+
+
+def serve(lab, approvals=None, config=None, **options):
+    approver = {"issuer": "corp", "role": "approver"}
+    members = [*lab.tenant()["members"], {**approver, "subject": "approver"}]
+    config = {"policies": POLICIES, "auth": {"approvers": [{**approver, "subject": "operator"}]}, **(config or {})}
+    return lab.serve(config, {"members": members, "approvals": approvals or {}}, **options)
+
+
+@pytest.fixture(scope="module")
+def replicas(module_lab):
+    return serve(module_lab), serve(module_lab)
+
+
+@pytest.fixture
+def gateway(replicas):
+    return replicas[0]
+
+
+def ask(session, command=DEPLOY, **fields):
+    """The id of the approval that holds the command back."""
+    result = session.post("/execute", json={"command": command, **fields}).json()
+    assert (result["exit_code"], result["denial"]["approval"]["state"]) == (126, "pending"), result
+    return result["denial"]["approval"]["id"]
+
+
+def answer(gateway, id, verb="approve", subject="approver", **body):
+    return gateway.client(subject).post(f"/v1/approvals/{id}/{verb}", json=body)
+
+
+def pending(gateway, subject="approver"):
+    listed = gateway.client(subject).get("/v1/approvals").raise_for_status().json()["approvals"]
+    return [approval["id"] for approval in listed if approval["state"] == "pending"]
+
+
+def runs(session):
+    return session.run("cat runs")["stdout"].count("ran")
+
+
+def test_an_approved_command_runs_once_and_the_log_tells_the_whole_story(gateway):
+    session = gateway.session()
+    asked = session.execute(DEPLOY)
+    id = asked.json()["denial"]["approval"]["id"]
+    assert asked.headers["X-Sandgate-Decision"] == "ask"
+    assert "send exactly the same request again" in asked.json()["stderr"][:200]
+    assert ask(session) == id
+
+    assert answer(gateway, id).json()["state"] == "approved"
+    ran = session.execute(DEPLOY)
+
+    assert (ran.json()["exit_code"], ran.headers["X-Sandgate-Decision"]) == (0, "allow")
+    assert ask(session) != id
+    assert runs(session) == 1
+    steps = [record for record in gateway.wait_for_audit(3, type="approval") if record["approval"] == id]
+    assert [step["state"] for step in steps] == ["requested", "approved", "used"]
+    assert (steps[1]["subject"], steps[1]["answered_by"]["subject"]) == ("agent", "approver")
+    assert gateway.audit(type="decision", request=ran.headers["X-Request-ID"])[0]["approval"] == id
+    assert 'sandgate_approvals_total{tenant="acme",state="used"}' in gateway.metrics()
+
+
+def test_twenty_simultaneous_retries_on_two_replicas_run_it_once(replicas):
+    sessions = [replica.session("race") for replica in replicas]
+    answer(replicas[1], ask(sessions[0])).raise_for_status()
+
+    with ThreadPoolExecutor(20) as pool:
+        results = list(pool.map(lambda number: sessions[number % 2].run(DEPLOY), range(20)))
+
+    assert sorted(result["exit_code"] for result in results) == [0] + [126] * 19
+    assert len({result["denial"]["approval"]["id"] for result in results if "denial" in result}) == 1
+    assert runs(sessions[0]) == 1
+
+
+def test_a_grant_covers_no_other_command_variable_script_session_or_subject(gateway):
+    session = gateway.session("exact")
+    session.upload("deploy.sh", DEPLOY.encode())
+    id = ask(session, "sh deploy.sh", env={"STAGE": "test"})
+    answer(gateway, id).raise_for_status()
+
+    others = [gateway.session("other"), gateway.session("exact", subject="agent2")]
+    for other in others:
+        other.upload("deploy.sh", DEPLOY.encode())
+    ids = [ask(other, "sh deploy.sh", env={"STAGE": "test"}) for other in others]
+    ids.append(ask(session, "sh deploy.sh now", env={"STAGE": "test"}))
+    ids.append(ask(session, "sh deploy.sh", env={"STAGE": "production"}))
+    ids.append(ask(session, "sh deploy.sh", env={"STAGE": "test"}, cwd="/workspace/."))
+    session.upload("deploy.sh", f"{DEPLOY} more".encode())
+    ids.append(ask(session, "sh deploy.sh", env={"STAGE": "test"}))
+    assert len({id, *ids}) == 7
+
+    session.upload("deploy.sh", DEPLOY.encode())
+    assert session.post("/execute", json={"command": "sh deploy.sh", "env": {"STAGE": "test"}}).json()["exit_code"] == 0
+    assert runs(session) == 1
+
+
+@pytest.mark.parametrize("size", [10, 3 << 20])
+def test_a_grant_for_an_upload_covers_only_that_content(gateway, size):
+    session, content = gateway.session(), bytes(size)
+
+    def approve():
+        refused = session.upload("release/a", content + b"1")
+        assert refused.status_code == 403
+        answer(gateway, refused.json()["denial"]["approval"]["id"]).raise_for_status()
+
+    approve()
+    assert session.upload("release/a", content + b"2").status_code == 403
+    assert not session.exists("release/a").json()["exists"]
+    if size > 1 << 20:
+        approve()
+    assert session.upload("release/a", content + b"1").status_code == 200
+
+
+def test_only_the_right_people_can_answer(gateway):
+    id = ask(gateway.session(subject="admin"))
+    for subject in ("agent", "auditor", "platform-auditor", "admin"):
+        assert answer(gateway, id, subject=subject).status_code == 403, subject
+    assert gateway.client("agent").get("/v1/approvals").status_code == 403
+    assert gateway.session(subject="approver").execute("true").status_code == 403
+
+    platforms = ask(gateway.session(), "terraform apply")
+    for subject in ("approver", "admin"):
+        assert "platform's approvers" in answer(gateway, platforms, subject=subject).json()["detail"]
+    assert answer(gateway, platforms, subject="operator").json()["state"] == "approved"
+
+
+def test_the_platform_and_the_tenant_each_answer_their_own_question(lab):
+    gateway = serve(lab)
+    settings = lab.dir / "settings.json"
+    settings.write_text(json.dumps({"rules": [{"name": "ours", "program": ["terraform", "ls"], "action": "ask"}]}))
+    push = ["policy", "push", "command-filter", "--settings", settings, "--server", gateway.url]
+    assert lab.sandgate(*push, env={"SANDGATE_TOKEN": gateway.token("admin")}).returncode == 0
+
+    tenants_only = ask(gateway.session(), "ls")
+    assert answer(gateway, tenants_only, subject="operator").status_code == 404
+    both = ask(gateway.session(), "terraform apply")
+    assert answer(gateway, both, subject="operator").json()["state"] == "pending"
+    assert answer(gateway, both).json()["state"] == "approved"
+
+
+def test_another_tenant_sees_nothing(lab):
+    gateway = lab.serve({"policies": POLICIES, "tenants": [lab.tenant(), lab.tenant("beta", lab.new_namespace())]})
+    id = ask(gateway.session())
+
+    assert pending(gateway, "beta-admin") == []
+    assert answer(gateway, id, subject="beta-admin").status_code == 404
+
+
+def test_a_denial_beats_a_question(gateway):
+    assert "approval" not in gateway.session().run(f"{DEPLOY}; sudo id")["denial"]
+
+
+def test_the_reason_for_a_rejection_reaches_the_agent(gateway):
+    session = gateway.session()
+    answer(gateway, ask(session), "reject", reason="Not on a Friday").raise_for_status()
+
+    result = session.run(DEPLOY)
+
+    assert (result["exit_code"], result["denial"]["approval"]["state"]) == (126, "rejected")
+    assert "Not on a Friday" in result["stderr"]
+
+
+def test_an_approval_survives_a_restart_and_nothing_runs_without_the_store(lab):
+    proxy = lab.api_proxy()
+    gateway = serve(lab, kubeconfig=proxy.kubeconfig)
+    id = ask(gateway.session("s"))
+    gateway.stop()
+    gateway.start()
+    answer(gateway, id).raise_for_status()
+    session = gateway.session("s")
+
+    proxy.fail("DELETE", 500, path="sandgate-approval")
+    assert session.execute(DEPLOY).status_code == 503
+    assert lab.router.commands == []
+    assert session.run(DEPLOY)["exit_code"] == 0
+
+
+def test_pending_approvals_are_limited_and_expire(lab):
+    gateway = serve(lab, {"pending": 2})
+    session = gateway.session()
+    first = ask(session, "tee a")
+    ask(session, "tee b")
+    refused = session.execute("tee c")
+    assert (refused.status_code, "approvals.pending" in refused.json()["detail"]) == (429, True)
+
+    gateway.reconfigure(tenant={"approvals": {"ttlSeconds": 1}})
+    gateway.wait_for_log("reloaded")
+    answer(gateway, first).raise_for_status()
+
+    assert gateway.wait_for_audit(type="approval", state="expired")[0]["approval"] == first
+    assert ask(session, "tee a") != first
+
+
+def test_a_request_that_asks_nothing_makes_no_call_to_the_store(lab):
+    session = serve(lab).session()
+    assert session.run("true")["exit_code"] == 0
+
+    assert "approval" not in str(lab.api_requests(resource="configmaps"))
+
+
+def test_an_old_sdk_that_waits_for_the_answer_runs_the_command_once(open_lab):
+    with open_lab("v1alpha1") as lab:
+        lab.router = lab.new_router("python-0.3")
+        gateway = serve(lab, {"waitSeconds": 120})
+        with open_sdk(lab, "sdk-0.3.10", gateway.url, gateway.token()) as sdk:
+            sdk.start(DEPLOY)
+            [id] = until(lambda: pending(gateway))
+            assert sdk.runs("runs") == 0
+
+            answer(gateway, id).raise_for_status()
+
+            assert sdk.result()["exit_code"] == 0
+            assert sdk.runs("runs") == 1
+
+
+def test_a_waiting_request_ends_with_a_rejection_a_changed_script_or_its_time(lab):
+    gateway = serve(lab, {"waitSeconds": 6})
+    session = gateway.session()
+    session.upload("deploy.sh", DEPLOY.encode())
+    with ThreadPoolExecutor() as pool:
+        rejected = pool.submit(session.run, DEPLOY)
+        answer(gateway, until(lambda: pending(gateway))[0], "reject", reason="No").raise_for_status()
+        assert rejected.result()["denial"]["approval"]["state"] == "rejected"
+
+        changed = pool.submit(session.run, "sh deploy.sh")
+        [id] = until(lambda: pending(gateway))
+        session.upload("deploy.sh", f"{DEPLOY} more".encode())
+        answer(gateway, id).raise_for_status()
+        held = changed.result()["denial"]["approval"]
+        assert (held["state"], held["id"] == id) == ("pending", False)
+    assert runs(session) == 0
+
+
+class Receiver(Server):
+    def __init__(self):
+        self.messages = []
+        super().__init__()
+
+    async def handle(self, request):
+        self.messages.append((await request.read(), dict(request.headers)))
+        return web.Response(text="ok")
+
+
+def test_a_signed_webhook_announces_each_request_once_and_delays_nothing_when_it_is_down(lab):
+    receiver, secret = Receiver(), "whsec_" + "c2VjcmV0" * 5
+    (lab.dir / "url").write_text(f"{receiver.url}/hook\r\n")
+    (lab.dir / "secret").write_text(f"{secret}\n")
+    webhook = {"urlFile": lab.dir / "url", "secretFile": lab.dir / "secret"}
+    session = serve(lab, config={"approvals": {"webhook": webhook}}).session()
+
+    command = "echo '<!channel>' | PASSWORD=hunter2hunter2 tee a"
+    id = ask(session, command)
+    ask(session, command)
+
+    [(body, headers)] = until(lambda: receiver.messages)
+    message = Webhook(secret).verify(body, headers)
+    assert message["approval"]["id"] == id
+    assert "&lt;!channel&gt;" in message["text"]
+    assert b"hunter2" not in body
+    receiver.stop()
+    assert ask(session, "tee b") != id
+
+
+def test_the_approver_sees_everything_at_a_terminal_and_answers_with_one_key(lab):
+    gateway = lab.dev(config={"policies": POLICIES})
+    session = gateway.session()
+    session.upload("deploy.sh", b"terraform apply # \x1b[2J\necho finished\n")
+    body = {"command": "sh deploy.sh", "env": {"STAGE": "production"}}
+    id = ask(session, **body)
+    env = {"SANDGATE_SERVER": gateway.url, "SANDGATE_TOKEN": gateway.token("admin")}
+    assert id in lab.sandgate("approval", "list", env=env).stdout
+    shown = lab.sandgate("approval", "show", id, env=env).stdout
+    for part in ("production of policy command-filter", "| sh deploy.sh", "STAGE=production", r"apply # \u{1b}[2J"):
+        assert part in shown
+
+    ours, theirs = pty.openpty()
+    os.set_blocking(ours, False)
+    screen = bytearray()
+
+    def shows(text):
+        with suppress(BlockingIOError):
+            screen.extend(os.read(ours, 1 << 16))
+        return text in screen
+
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen([lab.binary, "approval", "watch"], env=lab.environment(env), **streams) as watch:
+        try:
+            until(lambda: shows(b"[a]pprove"), "the question")
+            os.write(ours, b"a")
+            until(lambda: shows(b"Approved."), "the confirmation")
+        finally:
+            watch.kill()
+    assert b"\x1b" not in screen
+    assert session.post("/execute", json=body).json()["stdout"] == "finished\n"
