@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: Sandgate
-  version: 0.1.0
+  version: 0.2.0
   description: A policy gateway for agent sandboxes. api.md explains the answers.
   license: {name: Apache-2.0, identifier: Apache-2.0}
 servers:
@@ -10,6 +10,7 @@ security: [{bearer: []}, {basic: []}, {certificate: []}]
 tags:
   - {name: sandbox, description: The sandbox router's endpoints. For the roles agent and admin.}
   - {name: sessions, description: The caller's own sessions. For the roles agent and admin.}
+  - {name: approvals, description: Requests that need a person. For the roles approver and admin.}
   - {name: policies, description: The tenant's policies. For the role admin.}
   - {name: audit, description: The audit log. For the roles admin and auditor.}
   - {name: health}
@@ -23,6 +24,7 @@ paths:
       - $ref: "#/components/parameters/SandboxNamespace"
       - $ref: "#/components/parameters/SandboxPort"
       - $ref: "#/components/parameters/SandboxTimeout"
+      - $ref: "#/components/parameters/Workspace"
       - $ref: "#/components/parameters/ScopeUser"
     post:
       operationId: execute
@@ -35,9 +37,13 @@ paths:
             schema:
               type: object
               required: [command]
+              additionalProperties: false
               properties:
                 command: {type: string, description: Under 128 KiB once quoted for the shell.}
-                timeout_seconds: {type: number, description: Passed on to the runtime.}
+                cwd: {type: string, description: "The working directory, absolute or relative to the workspace."}
+                env: {type: object, additionalProperties: {type: string}}
+                stdin: {type: string}
+                timeout_seconds: {type: number, exclusiveMinimum: 0, description: How long the command may run.}
       responses:
         "200":
           description: The command ran, was denied, or was lost on the way. `exit_code` says which.
@@ -48,10 +54,12 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Result"}
+            text/event-stream: {}
         "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "429": {$ref: "#/components/responses/OverQuota"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -103,6 +111,11 @@ paths:
       responses:
         "200":
           description: The file.
+          headers: *decided
+          content:
+            application/octet-stream: {}
+        "206":
+          description: The part of the file that `Range` asked for.
           headers: *decided
           content:
             application/octet-stream: {}
@@ -239,6 +252,63 @@ paths:
         "403": {$ref: "#/components/responses/Forbidden"}
         "429": {$ref: "#/components/responses/OverQuota"}
         "503": {$ref: "#/components/responses/Unavailable"}
+
+  /v1/approvals:
+    get:
+      operationId: listApprovals
+      tags: [approvals]
+      summary: List the pending approvals, and the answers that have not been used
+      responses:
+        "200":
+          description: The oldest comes first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [approvals]
+                properties:
+                  approvals: {type: array, items: {$ref: "#/components/schemas/Approval"}}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /v1/approvals/{id}:
+    parameters: &approvalId [{name: id, in: path, required: true, schema: {type: string}}]
+    get:
+      operationId: showApproval
+      tags: [approvals]
+      summary: Show one approval with its details
+      responses: &approvalResponses
+        "200":
+          description: The approval.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Approval"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /v1/approvals/{id}/approve:
+    parameters: *approvalId
+    post:
+      operationId: approve
+      tags: [approvals]
+      summary: Let the request run once
+      requestBody: &reason
+        content:
+          application/json:
+            schema: {type: object, additionalProperties: false, properties: {reason: {type: [string, "null"]}}}
+      responses: *approvalResponses
+
+  /v1/approvals/{id}/reject:
+    parameters: *approvalId
+    post:
+      operationId: reject
+      tags: [approvals]
+      summary: Refuse the request, and tell the agent the reason
+      requestBody: *reason
+      responses: *approvalResponses
 
   /v1/policies:
     get:
@@ -492,8 +562,13 @@ components:
     SandboxTimeout:
       name: X-Sandbox-Timeout
       in: header
-      description: Seconds to wait for the sandbox's answer. By default the gateway sets no limit.
+      description: Seconds to wait for the sandbox's answer. The default and the maximum is `limits.commandSeconds`.
       schema: {type: number, exclusiveMinimum: 0}
+    Workspace:
+      name: X-Sandgate-Sandbox
+      in: header
+      description: The value from an earlier response. If the sandbox has lost its files since, the request gets 410.
+      schema: {type: string}
     ScopeUser:
       name: X-Scope-User
       in: header
@@ -513,9 +588,9 @@ components:
       schema: {type: string}
     Decision:
       description: What the policies said, if the request got that far.
-      schema: {type: string, enum: [allow, deny]}
+      schema: {type: string, enum: [allow, ask, deny]}
     Sandbox:
-      description: The claim's UID, if the request was forwarded. A new value means a new, empty sandbox.
+      description: Names the workspace, if the request was forwarded. A new value means that the earlier files are gone.
       schema: {type: string}
 
   responses:
@@ -574,6 +649,55 @@ components:
         policy: {type: string}
         rule: {type: string}
         message: {type: string}
+        approval:
+          type: object
+          description: Present when a person can approve the request, or has rejected it.
+          required: [id, state, expires_at]
+          properties:
+            id: {type: string}
+            state: {type: string, enum: [pending, rejected]}
+            expires_at: {type: string, format: date-time}
+    Principal:
+      type: [object, "null"]
+      required: [issuer, subject]
+      properties:
+        issuer: {type: string}
+        subject: {type: string}
+        credential: {type: [string, "null"]}
+    Approval:
+      type: object
+      required: [id, state, tenant, requester, request, summary, questions, created_at, expires_at, awaits_you]
+      properties:
+        id: {type: string}
+        state: {type: string, enum: [pending, approved, rejected]}
+        tenant: {$ref: "#/components/schemas/Name"}
+        requester: {$ref: "#/components/schemas/Principal"}
+        session: {type: [string, "null"]}
+        scope: {type: object, additionalProperties: {type: string}}
+        request: {type: string, description: The id of the request that asked first.}
+        summary: {type: string, description: "The operation on one line, truncated."}
+        questions:
+          type: array
+          items:
+            type: object
+            properties:
+              policy: {type: string}
+              rule: {type: string}
+              message: {type: string}
+              approvers: {type: array, items: {type: string, enum: [platform, tenant]}}
+              approved_by: {$ref: "#/components/schemas/Principal"}
+        content_sha256: {type: [string, "null"], description: The hash of an upload's content.}
+        reason: {type: [string, "null"], description: What the approver wrote.}
+        created_at: {type: string, format: date-time}
+        expires_at: {type: string, format: date-time}
+        awaits_you: {type: boolean, description: Whether the caller's answer is still needed.}
+        details:
+          type: object
+          description: Only when one approval is shown.
+          properties:
+            operation: {type: object, description: The operation's fields as in an audit record.}
+            scripts: {type: array, items: {type: object, properties: {path: {type: string}, content: {type: string}}}}
+            effects: {type: object, description: As in `sandgate check --jsonl --effects`.}
     Error:
       type: object
       required: [detail]

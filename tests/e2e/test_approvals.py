@@ -13,6 +13,7 @@ from standardwebhooks import Webhook
 from test_at_most_once import open_sdk
 
 from support.server import Server
+from support.tenant_policies import install_crd
 from support.wait import until
 
 # `tee` stands for a dangerous program, because its runs can be counted.
@@ -155,6 +156,7 @@ def test_only_the_right_people_can_answer(gateway):
 
 
 def test_the_platform_and_the_tenant_each_answer_their_own_question(lab):
+    install_crd(lab.cluster)
     gateway = serve(lab)
     settings = lab.dir / "settings.json"
     settings.write_text(json.dumps({"rules": [{"name": "ours", "program": ["terraform", "ls"], "action": "ask"}]}))

@@ -12,6 +12,7 @@ from support.tenant_policies import install_crd
 from support.tools import ROOT
 
 SPEC = yaml.safe_load((ROOT / "docs/openapi.yaml").read_text())
+ASKING_RULE = {"name": "deploy", "program": "terraform", "action": "ask"}
 METHODS = ["get", "put", "post", "delete"]
 OPERATIONS = {
     (method, path): item[method] for path, item in SPEC["paths"].items() for method in METHODS if method in item
@@ -62,7 +63,8 @@ class Checker:
 @pytest.fixture(scope="module")
 def server(module_lab):
     install_crd(module_lab.cluster)
-    return module_lab.serve(tenant={"limits": {"uploadBytes": 1000}})
+    asks = {"name": "command-filter", "settings": {"rules": [{**ASKING_RULE, "tenantMayApprove": True}]}}
+    return module_lab.serve({"policies": [asks]}, tenant={"limits": {"uploadBytes": 1000}})
 
 
 def form(**fields):
@@ -99,6 +101,16 @@ def use_sessions(check, agent):
     check(agent.get("/v1/sessions/a"), 404)
 
 
+def use_approvals(check, session, admin):
+    check(asked := session.execute("terraform apply"), 200)
+    approval = f"/v1/approvals/{asked.json()['denial']['approval']['id']}"
+    check(admin.get("/v1/approvals"), 200)
+    check(admin.get(approval), 200)
+    check(admin.post(f"{approval}/approve"), 200)
+    check(admin.post(f"{approval}/reject", json={"reason": "No"}), 200)
+    check(admin.get("/v1/approvals/0"), 404)
+
+
 def use_policies(check, admin):
     check(admin.put("/v1/policies/own", **form(module="secrets", stage="true")), 200)
     check(admin.put("/v1/policies/own", **form(module="secrets", settings="{}", mode="monitor", order="1")), 200)
@@ -120,6 +132,7 @@ def test_every_operation_answers_as_described(server, module_lab):
     check = Checker()
     use_sandbox(check, server.session(), module_lab.router)
     use_sessions(check, server.client())
+    use_approvals(check, server.session(), server.client("admin"))
     use_policies(check, server.client("admin"))
     check(server.client(sandbox="unknown").execute("true"), 404)
     check(server.client().get("/v1/policies"), 403)
