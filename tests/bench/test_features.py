@@ -60,6 +60,11 @@ def test_answers_of_the_gateway_itself(field, rig, commands):
     forged = {**agent, "Authorization": agent["Authorization"][:-8] + "A" * 8}
     requests = {
         "A command": [workload.execute(command, agent) for command in commands],
+        "A command with cwd, env and stdin": [
+            workload.execute("cat", agent, cwd="src", env={"A": "b"}, stdin="c\n" * 50)
+        ],
+        "A command as server-sent events": [workload.execute("ls", {**agent, "Accept": "text/event-stream"})],
+        "A command that runs a stored script": [workload.execute("sh build.sh", agent)],
         "A denied command": [workload.execute("git push --force", agent)],
         "A forged token": [workload.execute("true", forged)],
         "GET /v1/sessions/{id}": [workload.get("/v1/sessions/own", agent)],

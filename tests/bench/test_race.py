@@ -1,4 +1,4 @@
-"""Sandgate against Envoy, nginx and plain hyper, on one core each."""
+"""Sandgate against Envoy, HAProxy, nginx and plain hyper, on one core each."""
 
 import hashlib
 import os
@@ -26,7 +26,8 @@ def test_commands(lab, field, rig, commands):
     as_sdk = {"Authorization": credentials["Authorization"], "X-Sandbox-ID": lab.cluster.create_sandbox(lab.namespace)}
     by_sandbox = rig.prepare([workload.execute(command, as_sdk) for command in commands])
     (sandgate, _), envoy = field.sandgate(), field.envoy(full=True)
-    proxies = [field.nginx(), field.hyper(), field.envoy(full=False), envoy, sandgate]
+    haproxy = field.haproxy(credentials["Authorization"])
+    proxies = [field.nginx(), field.hyper(), field.envoy(full=False), envoy, haproxy, sandgate]
     runs = {proxy.name: partial(forwarding, rig, proxy, by_session) for proxy in proxies}
     runs["Sandgate, by X-Sandbox-ID"] = partial(forwarding, rig, sandgate, by_sandbox)
     for warm_up in runs.values():
@@ -35,8 +36,8 @@ def test_commands(lab, field, rig, commands):
     peak = interleave(runs)
     cost = {name: [tally.cpu_us for tally in tallies] for name, tallies in peak.items()}
     table(
-        ["Proxy", "CPU µs a request", "Requests a CPU-second, times Envoy's"],
-        ([name, spread(cost[name]), ratio(cost["Envoy"], cost[name])] for name in cost),
+        ["Proxy", "CPU µs a request", "Times HAProxy's", "Times Envoy's"],
+        ([name, spread(each), ratio(each, cost["HAProxy"]), ratio(each, cost["Envoy"])] for name, each in cost.items()),
     )
     table(["Proxy", "Peak resident MiB"], ([each.name, f"{each.memory('VmHWM'):.1f}"] for each in (envoy, sandgate)))
 
@@ -51,7 +52,7 @@ def test_commands(lab, field, rig, commands):
         return tally
 
     lab.cluster.give_way()
-    pairs = [(name, load) for load in loads for name in ("Envoy", "Sandgate")]
+    pairs = [(name, load) for load in loads for name in ("Envoy", "Sandgate")] + [("HAProxy", "alone")]
     latency = interleave({f"{name}, {load}": partial(turn, name, load) for name, load in pairs})
     table(
         ["Latency", "p50 µs", "p99 µs"],
@@ -60,6 +61,19 @@ def test_commands(lab, field, rig, commands):
             for name, each in latency.items()
         ),
     )
+
+
+def test_two_cores(field, rig, commands):
+    """The load generator shares one of the two cores, so this compares the CPU of a request, not the rate."""
+    credentials = field.credentials("cores")
+    requests = rig.prepare([workload.execute(command, credentials) for command in commands])
+    runs = {
+        name: partial(forwarding, rig, field.sandgate(pinned=name == "one")[0], requests) for name in ("one", "two")
+    }
+    for warm_up in runs.values():
+        warm_up(seconds=1)
+    cost = {name: [tally.cpu_us for tally in tallies] for name, tallies in interleave(runs).items()}
+    print(f"\nOn two cores a request costs {ratio(cost['two'], cost['one'])} times the CPU that it does on one")
 
 
 def test_transfers(field, rig):

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,8 @@ from support.process import Process, answers, free_port
 
 # High enough never to refuse. The checks themselves still run.
 UNLIMITED = {"requestsPerSecond": 10_000_000, "sessions": 100_000, "uploadBytes": 1 << 40}
+
+FORBIDDEN = ["sudo ", "push --force", "kubectl delete", "rm -rf /;", "> .cognition/"]
 
 NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr; user {user} {group};
@@ -36,6 +39,29 @@ http {{
     }}
   }}
 }}
+"""
+
+HAPROXY = """
+global
+  nbthread 1
+  maxconn 4096
+  tune.bufsize 65536
+  log stdout format raw local0
+defaults
+  mode http
+  log global
+  option httplog
+  option http-buffer-request
+  http-reuse always
+  timeout connect 5s
+  timeout client 1m
+  timeout server 1m
+listen main
+  bind 127.0.0.1:{port}
+  monitor-uri /healthz
+  http-request deny deny_status 401 unless {{ req.hdr(authorization) -m str "{credential}" }}
+  http-request deny if {{ req.body -m sub {forbidden} }}
+  server stub 127.0.0.1:{stub}
 """
 
 # About what Sandgate's two records hold, less the command.
@@ -95,6 +121,15 @@ class Field:
         return self._start(
             "nginx, forwarding only", port, [*ON_PROXY_CORE, nginx, "-p", folder, "-e", "stderr", "-c", file]
         )
+
+    def haproxy(self, credential: str) -> Proxy:
+        """It compares a key, searches the body for the substrings that Envoy's filter does, and writes a log line."""
+        program = shutil.which("haproxy")
+        assert program, "install Debian's haproxy package"
+        port, file = free_port(), self._lab.dir / "haproxy.cfg"
+        forbidden = " ".join(map(json.dumps, FORBIDDEN))
+        file.write_text(HAPROXY.format(port=port, stub=self._rig.stub_port, credential=credential, forbidden=forbidden))
+        return self._start("HAProxy", port, [*ON_PROXY_CORE, program, "-db", "-f", file])
 
     def hyper(self) -> Proxy:
         port = free_port()

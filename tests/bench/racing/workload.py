@@ -60,8 +60,8 @@ def head(method: str, path: str, headers: Mapping[str, object]) -> str:
     return f"{method} {path} HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in fields.items()) + "\r\n"
 
 
-def execute(command: str, headers: Mapping[str, str]) -> Request:
-    body = json.dumps({"command": f"sh -c {shlex.quote(command)}"})
+def execute(command: str, headers: Mapping[str, str], **options: object) -> Request:
+    body = json.dumps({"command": f"sh -c {shlex.quote(command)}", **options})
     fields = {**headers, "Content-Type": "application/json", "Content-Length": len(body)}
     return head("POST", "/execute", fields) + body, 0, ""
 

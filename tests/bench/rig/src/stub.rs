@@ -1,5 +1,5 @@
-//! A router that runs nothing. `/download/N` is N bytes long, the command `print-bytes N` prints N, and all else
-//! gets one short result.
+//! A router that runs nothing. `/download/N` is N bytes long, the command `print-bytes N` prints N, the command
+//! `never-answer` gets no response, every script is `echo`, and all else gets one short result.
 
 use std::io;
 
@@ -8,6 +8,9 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::wire::Wire;
 
 const OPENING: &str = r#"{"stdout":""#;
+
+/// Only the gateway's own commands have this timeout.
+const SCRIPT_READ: &str = "x-sandbox-timeout: 30\r\n";
 
 /// How every result ends, and no denial or failure.
 pub const SUCCESS: &str = r#""exit_code":0}"#;
@@ -34,10 +37,19 @@ async fn answer(stream: TcpStream) -> io::Result<()> {
             wire.send((head(OPENING.len() + length + closing.len()) + OPENING).as_bytes()).await?;
             wire.send_filler(length).await?;
             wire.send(closing.as_bytes()).await?;
+        } else if contains(&wire.tail, "never-answer") {
+            continue;
+        } else if contains(&wire.head, SCRIPT_READ) {
+            let script = [OPENING, &r"ZWNobyBvawo=\n".repeat(16), &closing].concat();
+            wire.send((head(script.len()) + &script).as_bytes()).await?;
         } else {
             wire.send(result.as_bytes()).await?;
         }
     }
+}
+
+fn contains(text: &[u8], marker: &str) -> bool {
+    str::from_utf8(text).is_ok_and(|text| text.contains(marker))
 }
 
 fn number_after(text: &[u8], marker: &str) -> Option<usize> {

@@ -1,0 +1,137 @@
+"""One tenant does its worst within the default limits, while another is measured."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from racing import workload
+from racing.figures import table
+from racing.rig import Rig
+from support import tools
+from support.tenant_policies import install_crd, pushed
+from support.wait import until
+
+SECONDS = 8
+PART = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'
+
+# Each command, and how many connections send it at once.
+FLOODS = {
+    "1,000 at once of two large ranges and 100 KB of comment": (
+        f"touch f{{1..9000}} g{{1..9000}} # {'x ' * 50_000}",
+        1000,
+    ),
+    "600 dense commands of 119 KB": ("".join(f"cat a{number}|wc;" for number in range(9200)), 600),
+    "`touch f{1..9000}`": ("touch f{1..9000}", 16),
+    "`touch {a..z}{a..z}{a..j}`": ("touch {a..z}{a..z}{a..j}", 16),
+    "`sudo cat {1..5000}`": ("sudo cat {1..5000}", 16),
+}
+
+
+class Neighbours:
+    """A gateway with default limits. The tenant acme is measured, and beta is the offender."""
+
+    def __init__(self, lab, field, rig, **config):
+        tenants = [lab.tenant(), lab.tenant("beta", lab.new_namespace())]
+        self.proxy, self.gateway = field.sandgate(tenants, **config)
+        self.rig = rig
+        calm = field.credentials("calm")
+        write = f"echo {'QUJD' * 2560} | base64 -d > notes.txt"
+        self.requests = rig.prepare([workload.execute(command, calm) for command in ["ls -la src"] * 9 + [write]])
+        rig.run(self.proxy, self.requests, connections=1, seconds=0)
+        self.offender = self.gateway.session("offender", subject="beta-agent")
+        self.offender.run("true")
+
+    def measure(self, name, refusal=lambda: "none"):
+        """Prints one row. `refusal` gives what the offender is told meanwhile."""
+        with ThreadPoolExecutor() as pool:
+            calm = pool.submit(self.rig.run, self.proxy, self.requests, connections=4, seconds=SECONDS, rate=200)
+            time.sleep(SECONDS / 2)
+            told = refusal()
+            assert self.gateway.client("beta-admin").get("/v1/policies").status_code == 200
+        tally = calm.result()
+        assert tally.forwarded == tally.answered
+        log = sum(file.stat().st_size for file in self.gateway.folder.glob("audit*.jsonl*")) >> 20
+        row = [name, f"{self.proxy.memory('VmHWM'):.0f}", f"{tally.p99_us / 1000:.1f}", str(log), told]
+        table(["The offender sends", "Peak MiB", "The other tenant's p99 ms", "MiB of log", "429 names"], [row])
+
+
+def budget(response):
+    return response.json()["detail"].partition("(")[2].partition(")")[0] if response.status_code == 429 else "none"
+
+
+@pytest.mark.parametrize("name", FLOODS)
+def test_a_flood_of_commands(lab, field, rig, name):
+    neighbours, flooder = Neighbours(lab, field, rig), Rig(lab.dir)
+    command, connections = FLOODS[name]
+    flood = flooder.prepare([workload.execute(command, field.credentials("offender", "beta-agent"))])
+    with ThreadPoolExecutor() as pool:
+        # The rate stays under the tenant's limit, which would otherwise do all the work.
+        pool.submit(flooder.run, neighbours.proxy, flood, connections=connections, seconds=SECONDS, rate=950)
+        neighbours.measure(name, lambda: budget(neighbours.offender.execute(command)))
+    flooder.stop()
+
+
+def test_uploads_that_stop_after_their_first_mebibyte(lab, field, rig):
+    neighbours = Neighbours(lab, field, rig)
+    with ExitStack() as held, ThreadPoolExecutor() as pool:
+
+        def stall():
+            for _ in range(1000):
+                with suppress(OSError):
+                    begun = PART + bytes(1 << 20)
+                    held.enter_context(
+                        neighbours.offender.begin("/upload", begun, 9 << 20, "multipart/form-data; boundary=b")
+                    )
+
+        pool.submit(stall)
+        neighbours.measure("1,000 stalled uploads", lambda: budget(neighbours.offender.upload("b", bytes(1 << 20))))
+
+
+def test_a_hundred_parallel_uploads_meet_no_limit(lab, field, rig):
+    proxy, _ = field.sandgate([lab.tenant()])
+    uploads = rig.prepare([workload.upload(16 << 20, field.credentials("uploads"))])
+    assert rig.run(proxy, uploads, connections=100, seconds=3).refused == 0
+
+
+def test_a_python_policy_that_is_compiling(lab, field, rig, cluster):
+    install_crd(cluster)
+    project = lab.dir / "python-policy"
+    lab.sandgate("policy", "new", project, "--language", "python").check_returncode()
+    path = {"PATH": f"{tools.prefix('componentize-py') / 'bin'}:{lab.environment()['PATH']}"}
+    lab.sandgate("policy", "build", project, env=path).check_returncode()
+    neighbours = Neighbours(lab, field, rig, cacheDir=lab.dir / "cache")
+    gateway = neighbours.gateway
+
+    def others_go_on():
+        began = time.perf_counter()
+        pushed(
+            gateway,
+            "own",
+            module=(tools.ROOT / "tests/fixtures/0.1.0/policy/policy.wasm").read_bytes(),
+            settings={"path": "vault", "program": "telnet"},
+        )
+        pushed_at = time.perf_counter()
+        gateway.reconfigure({"limits": {"bodyStallSeconds": 31}})
+        gateway.wait_for_log("reloaded")
+        print(
+            f"\nThe other tenant's push took {pushed_at - began:.1f} s, and a reload {time.perf_counter() - pushed_at:.1f} s"
+        )
+        return "none"
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(pushed, gateway, "python", "beta-admin", module=(project / "policy.wasm").read_bytes())
+        neighbours.measure("The Python example as a policy", others_go_on)
+
+
+def test_commands_that_never_end_whose_callers_leave(lab, field, rig):
+    neighbours = Neighbours(lab, field, rig)
+    offender = neighbours.offender
+    with ExitStack() as callers:
+        for _ in range(1030):
+            callers.enter_context(offender.begin("/execute", b'{"command": "never-answer"}'))
+            time.sleep(0.002)
+    neighbours.measure("1,024 commands that never end", lambda: budget(offender.execute("true")))
+    assert offender.end().status_code == 204
+    until(lambda: offender.execute("true").status_code == 200, "ending the session gave the slots back")
