@@ -19,11 +19,11 @@ use crate::{
     auth::{Directory, KeysError},
     budget::Budgets,
     config::Config,
-    http::tls,
     pipeline::Pipeline,
     policies::Policies,
     session::{Backend, Sessions},
     telemetry::Telemetry,
+    tls,
     transport::Transport,
 };
 

@@ -27,4 +27,5 @@ mod shutdown;
 mod telemetry;
 #[cfg(test)]
 mod testing;
+mod tls;
 mod transport;

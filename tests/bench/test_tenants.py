@@ -115,9 +115,8 @@ def test_a_python_policy_that_is_compiling(lab, field, rig, cluster):
         pushed_at = time.perf_counter()
         gateway.reconfigure({"limits": {"bodyStallSeconds": 31}})
         gateway.wait_for_log("reloaded")
-        print(
-            f"\nThe other tenant's push took {pushed_at - began:.1f} s, and a reload {time.perf_counter() - pushed_at:.1f} s"
-        )
+        reload = time.perf_counter() - pushed_at
+        print(f"\nThe other tenant's push took {pushed_at - began:.1f} s, and a reload {reload:.1f} s")
         return "none"
 
     with ThreadPoolExecutor() as pool:

@@ -5,4 +5,3 @@ pub mod client;
 pub mod headers;
 pub mod path;
 pub mod response;
-pub mod tls;

@@ -15,11 +15,11 @@ use crate::{
     http::{
         body, headers,
         response::{Request, Response},
-        tls,
     },
     pipeline::{Arrival, RequestLog},
     refusal::Refusal,
     telemetry::HttpRoute,
+    tls,
 };
 
 impl Site for Gateway {
