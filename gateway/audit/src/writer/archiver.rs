@@ -110,7 +110,9 @@ impl Archiver {
     }
 
     fn measure(&self, file: &RotatedFile) -> io::Result<()> {
-        if !self.archive.usage.lock().contains_key(&file.last_seq) {
+        // Reading a file takes long, and the writer must not wait for the lock meanwhile.
+        let is_measured = self.archive.usage.lock().contains_key(&file.last_seq);
+        if !is_measured {
             let usage = usage_of(&file.path)?;
             self.archive.usage.lock().insert(file.last_seq, usage);
             self.archive.changed.store(true, Ordering::Relaxed);
