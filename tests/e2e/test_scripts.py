@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-# The idioms of autoconf's output and of Gradle's wrapper: eval, computed program names and a script written at run time.
+# The idioms of autoconf and of Gradle: eval, computed program names and a script that is written at run time.
 CONFIGURE = r"""#! /bin/sh
 as_fn_set () { eval $1=\$2; }
 for ac_option; do

@@ -26,6 +26,9 @@ pub const OPEN_INPUT: u32 = u32::MAX - 1;
 /// In `sources`, stands for what inline code downloads.
 pub const NETWORK: u32 = u32::MAX - 2;
 
+/// Keeps a series of searches from doubling the number of folders at each step.
+const MAX_INHERITED_ROOTS: usize = 64;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Text {
     pub text: String,
@@ -164,7 +167,20 @@ impl Text {
     }
 
     /// The lines that name the files of `selection`.
-    pub fn listing(selection: Selection) -> Self {
+    pub fn listing(mut selection: Selection) -> Self {
+        // A search among another search's results starts from that search's folders. Selections therefore never nest
+        // deeply, which would overflow the stack.
+        for root in std::mem::take(&mut selection.roots) {
+            match root.selection() {
+                Some(outer) => {
+                    selection.partial |= outer.partial || !outer.includes.is_empty();
+                    selection.roots.extend(
+                        outer.roots.iter().take(MAX_INHERITED_ROOTS.saturating_sub(selection.roots.len())).cloned(),
+                    );
+                }
+                None => selection.roots.push(root),
+            }
+        }
         Self { provenance: Some(Rc::new(Provenance::Found(selection))), ..Self::new(format!("{UNKNOWN}\n")) }
     }
 

@@ -76,7 +76,7 @@ impl<'i> Library<'i> {
         }
         self.touch(path, Access::Read, false);
         path.map_texts(|path| {
-            Text { provenance: Some(Rc::new(Provenance::File(path.clone()))), ..Text::new(UNKNOWN) }.into()
+            Text { provenance: Some(Rc::new(Provenance::File(Text::new(&path.text)))), ..Text::new(UNKNOWN) }.into()
         })
     }
 

@@ -245,6 +245,12 @@ fn parenthesised(shell: &mut Shell, inside: &str, fields: &mut Fields) -> Done {
             return Ok(());
         }
     };
+    // A chain of pipes that name each other would overflow the stack when it is dropped.
+    let provenance = content.provenance.clone().filter(|_| {
+        content.file().is_some()
+            || content.selection().is_some_and(|found| found.roots.iter().all(|root| root.provenance.is_none()))
+    });
+    let content = Text { provenance, ..content };
     let sources = content.sources.clone();
     fields.current.push(&Text {
         sources,

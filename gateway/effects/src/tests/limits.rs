@@ -103,6 +103,18 @@ fn no_repetition_overflows_the_stack() {
 }
 
 #[test]
+fn no_chain_of_values_overflows_the_stack() {
+    for step in ["x=$(find $x);", "x=$(ls -d $x $x);", "x=<(echo $x);", "x=$(find <(echo $x));"] {
+        assert!(matches!(refusal(step.repeat(MAX_COMMAND / step.len())).as_deref(), None | Some("too-complex")));
+    }
+    let deep = ["(", "f(", "lambda: ", "{", "[[", "x=open(x).read();", "x=[x];"].map(|piece| piece.repeat(7000));
+    for code in deep {
+        let script = nest("env ", &format!("python3 -c 'x=\"a\";{code}'"), "", MAX_DEPTH - 2);
+        assert!(matches!(refusal(script).as_deref(), None | Some("too-complex")));
+    }
+}
+
+#[test]
 fn a_syntax_error_is_refused_with_its_place() {
     let message = |script| of_script(script, SITE).unwrap_err().to_string();
     assert!(message("a\necho é 'b").contains("is not closed, near line 2, column 8"));
