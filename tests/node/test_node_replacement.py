@@ -50,6 +50,25 @@ def test_a_replaced_pod_gives_a_new_value_and_the_old_value_runs_nothing(node, i
     until(lambda: new_value in json.dumps(installation.records()), "the new value in the audit log")
 
 
+def test_a_session_whose_pod_was_evicted_goes_on_in_a_new_sandbox(node, open_installation):
+    with open_installation() as installation:
+        installation.install({"sandbox": {"workspaceSize": "1Mi"}})
+        session = installation.session()
+        name = installation.sandbox_pod(session)
+        old_value = session.execute("head -c 5M /dev/zero > large").headers[HEADER]
+
+        def is_evicted():
+            pod = node.get("Pod", installation.tenant_namespace, name)
+            return not pod or pod["status"]["phase"] in ("Failed", "Succeeded")
+
+        until(is_evicted, "the kubelet to evict the pod", timeout=300)
+
+        response = wait_until_served(session)
+        assert response.json()["stdout"] == ""
+        assert response.headers[HEADER] != old_value
+        assert session.execute("true", headers={HEADER: old_value}).status_code == 410
+
+
 def test_a_restarted_container_keeps_its_workspace_and_its_value(node, installation):
     session = installation.session()
     value = session.execute("touch notes").headers[HEADER]

@@ -54,7 +54,8 @@ def test_a_session_clones_edits_tests_and_commits(installation, repository):
     assert succeeds(session, "git show --name-status --format=%s") == "Fix the sum\n\nM\tsums.py\n"
     assert succeeds(session, "cat .github/workflows/ci.yaml") == "on: push\n"
     assert session.run("echo >> .github/workflows/ci.yaml")["exit_code"] == 126
-    succeeds(session, "test ! -d ~/.gitconfig")
+    succeeds(session, "test -f ~/.gitconfig")
+    assert succeeds(session, "cat ~/.profile") == succeeds(session, "cat /etc/skel/.profile")
 
 
 def test_a_mounted_path_resists_a_script_that_no_policy_can_read(node, installation):

@@ -21,6 +21,8 @@ from support.process import answers
 ETCD_URL = "http://127.0.0.1:2379"
 # files/pods.conflist assigns these.
 POD_RANGE = "10.244.0.0/22"
+# The images take most of this. On a full disk the kubelet evicts pods, and each test would wait for its timeout.
+DISK_GIGABYTES = 3
 
 
 def install_tools() -> None:
@@ -38,6 +40,8 @@ def install_tools() -> None:
 def running_node(folder: Path | None = None) -> Iterator[Node]:
     """Afterwards the node and its folder are gone."""
     install_tools()
+    if shutil.disk_usage(tools.TOOLS).free < DISK_GIGABYTES * 10**9:
+        raise RuntimeError(f"The node needs {DISK_GIGABYTES} GB of free disk space in {tools.TOOLS}.")
     with running_host(folder or Path(tempfile.mkdtemp(prefix="sandgate-node-", dir=tools.TOOLS))) as host:
         authority = Authority(host.folder)
         shutil.copy(authority.ca_file, host.folder / "ca.crt")

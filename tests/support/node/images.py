@@ -68,9 +68,9 @@ def _debian_layer(layer: Path) -> Path:
     # Python's own images allow `pip install`, and agents expect that.
     (layer / f"usr/lib/python{PYTHON}/EXTERNALLY-MANAGED").unlink()
     _compile_python(layer, f"/usr/lib/python{PYTHON}")
-    for name in ("home/sandbox", "workspace"):
-        (layer / name).mkdir()
-        shutil.chown(layer / name, SANDBOX_USER, SANDBOX_USER)
+    shutil.copytree(layer / "etc/skel", layer / "home/sandbox")
+    (layer / "workspace").mkdir()
+    tools.run("chown", "-R", f"{SANDBOX_USER}:{SANDBOX_USER}", layer / "home/sandbox", layer / "workspace")
     return layer
 
 

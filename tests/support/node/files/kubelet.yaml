@@ -18,3 +18,5 @@ imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi, nodefs.available: 100Mi, imagefs.available: 100Mi}
 # A changed Secret or ConfigMap reaches a pod within this time.
 syncFrequency: 10s
+# A pod that overfills an emptyDir is evicted within about this time.
+volumeStatsAggPeriod: 10s
