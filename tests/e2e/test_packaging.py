@@ -81,6 +81,13 @@ def test_the_release_archive_holds_the_examples_with_the_sources_that_they_share
     assert (release / "examples/policies/allowed-hosts/sdk/wit/policy.wit").is_file()
 
 
+def test_the_release_archive_has_no_dead_link(release):
+    pattern = r"\]\((?!https?:)([^)#\s]+)"
+    links = [page.parent / link for page in release.rglob("*.md") for link in re.findall(pattern, page.read_text())]
+    assert links
+    assert [link for link in links if not link.exists()] == []
+
+
 def test_the_configuration_reference_has_not_drifted(sandgate):
     reference = sandgate("reference", env={"COGNITION_K8S_SANDBOX_ROUTER_URL": None}).stdout
     assert reference == (ROOT / "docs/configuration.md").read_text(), "run: sandgate reference > docs/configuration.md"
