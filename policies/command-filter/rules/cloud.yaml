@@ -123,6 +123,15 @@ rules:
       deny: [az deployment group create -g prod --mode Complete -f a.json]
       allow: [az deployment group create -g prod -f a.json]
 
+  - name: cloud-api-delete
+    program: az
+    subcommand: rest
+    flagValues: {--method: delete, -m: delete}
+    ignoreCase: true
+    examples:
+      deny: [az rest --method DELETE --url https://example.com/groups/prod]
+      allow: ['az rest --url "$url"']
+
   - name: gsutil-delete
     program: gsutil
     subcommand: [rm, rb]
@@ -131,8 +140,8 @@ rules:
       allow: [gsutil ls gs://logs, gsutil help rm]
 
   - name: gsutil-delete
-    program: [gsutil, gcloud, azcopy]
-    subcommand: [rsync, storage rsync, "* storage rsync", sync]
+    program: [gsutil, gcloud, azcopy, az]
+    subcommand: [rsync, storage rsync, "* storage rsync", sync, storage blob sync]
     flags: [-d, --delete-unmatched-destination-objects]
     flagValues: {--delete-destination: "true"}
     unlessFlags: [--dry-run, -n]
@@ -147,7 +156,7 @@ rules:
     subcommand: [
       destroy, down, destroy-all, run-all destroy, run destroy, state rm, state delete, workspace delete, stack rm,
     ]
-    unlessFlags: [-help, -h, --preview-only]
+    unlessFlags: [-help, -h, --preview-only, -dry-run]
     message: &destroy This destroys infrastructure.
     advice: &plan That is not allowed from here, so show the user the plan.
     examples:
@@ -155,8 +164,8 @@ rules:
       allow: [terraform plan -destroy, terraform state list, terraform destroy -help, pulumi destroy --preview-only]
 
   - name: infrastructure-destroy
-    program: [serverless, sls, sst, sam, amplify, copilot, eb, azd, chalice, zappa]
-    subcommand: [remove, delete, "* delete", terminate, down, undeploy]
+    program: [serverless, sls, sst, sam, amplify, copilot, eb, azd, chalice, zappa, vagrant]
+    subcommand: [remove, destroy, delete, "* delete", terminate, down, undeploy]
     unlessFlags: -h
     message: *destroy
     examples:
@@ -208,6 +217,9 @@ rules:
       allow: [kubectl apply -f app.yaml, kubectl apply --server-side --force-conflicts -f app.yaml]
 
 exceptions:
+  - rule: cloud-delete
+    program: [az, flyctl, heroku, vercel, netlify, wrangler, firebase, railway, supabase, argocd, flux]
+    subcommand: [login, rest, deploy, dev, build, get, logs, status, open, run, ssh, reconcile, inspect, "* logs"]
   - {rule: cloud-delete, program: [gcloud, doctl], subcommand: ["* create", "* * create", "* * * create"]}
   - {rule: [aws-delete, aws-sync-delete], subcommand: "* * help"}
   # After these verbs, a word is a name.
@@ -215,6 +227,6 @@ exceptions:
     program: [gcloud, az, doctl, eksctl, flyctl, argocd, flux]
     subcommand: [
       help, "* help", "* describe", "* * describe", "* * * describe", "* list", "* * list", "* * * list", "* show",
-      "* * show", "* deploy", "* * get-*", "* ssh", "* * ssh", "* logs",
+      "* * show", "* deploy", "* * get-*", "* ssh", "* * ssh",
       config, find, logging read, storage cp, storage ls,
     ]

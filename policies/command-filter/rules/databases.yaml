@@ -9,11 +9,11 @@ rules:
     program: [
       psql, pgcli, mysql, mysqlsh, mycli, usql, clickhouse-client, clickhouse, sqlcmd, mssql-cli, osql, isql, tsql, sqlplus,
       cqlsh, cockroach, ysqlsh, ycqlsh, snowsql, snow, trino, presto, beeline, hive, spark-sql, impala-shell, vsql, bq, db2,
-      influx, turso,
+      influx, turso, cypher-shell,
     ]
     statements: &statements [
       drop table, drop tables, drop database, drop schema, drop keyspace, drop owned, drop tablespace, drop user, drop role,
-      drop measurement, "truncate [!(]*", "delete from * ;", "delete from only * ;", "delete from * where true ;",
+      drop measurement, "match ( * ) detach delete", "truncate [!(]*", "delete from * ;", "delete from only * ;", "delete from * where true ;",
       "delete from * where 1 ;", "delete from * where 1 = 1 ;",
     ]
     unknownArguments: deny
@@ -39,6 +39,8 @@ rules:
         - psql -c 'select 1 -- ; drop table a'
         - psql -c 'select $$; drop table a$$'
         - psql -c 'delete from users where id = 1'
+        - psql -c "delete from $table where id = 1"
+        - psql -c "create trigger a before truncate on b execute function note('drop table b')"
         - psql -c 'revoke truncate on users from app'
         - psql -c 'alter table users alter name drop not null'
         - psql -c 'create temp table a (b int) on commit drop'
@@ -83,6 +85,21 @@ rules:
     examples:
       deny: [pg_restore -c -d app a.dump]
       allow: [pg_restore -C -d app a.dump]
+
+  - name: drop-database
+    program: [influx, influxdb3]
+    subcommand: [bucket delete, delete database, delete table]
+    examples:
+      deny: [influx bucket delete --name metrics]
+      allow: [influx bucket list]
+
+  - name: drop-database
+    program: etcdctl
+    subcommand: del
+    flags: [--prefix, --from-key]
+    examples:
+      deny: [etcdctl del / --prefix]
+      allow: [etcdctl del /one]
 
   - name: mysqladmin-drop
     program: [mysqladmin, mariadb-admin]
@@ -134,9 +151,9 @@ rules:
       allow: [npx prisma migrate dev, alembic downgrade -1, cargo clean, npx prisma migrate reset --help]
 
   - name: database-reset
-    program: prisma
-    subcommand: db push
-    flags: [--force-reset, --accept-data-loss]
+    program: [prisma, drizzle-kit]
+    subcommand: [db push, push]
+    flags: [--force-reset, --accept-data-loss, --force]
     examples:
       deny: [npx prisma db push --force-reset]
       allow: [npx prisma db push]
@@ -170,14 +187,14 @@ rules:
 
   - name: database-reset
     program: [manage.py, django-admin, django]
-    subcommand: [flush, reset_db, reset_schema, "migrate * zero"]
+    subcommand: [flush, reset_db, reset_schema]
     examples:
-      deny: [./manage.py flush, django-admin migrate shop zero]
+      deny: [./manage.py flush, django-admin flush]
       allow: [./manage.py sqlflush, ./manage.py migrate]
 
   - name: database-reset
     program: python
-    subcommand: ["*manage.py flush", "*manage.py reset_db", "*manage.py reset_schema", "*manage.py migrate * zero"]
+    subcommand: ["*manage.py flush", "*manage.py reset_db", "*manage.py reset_schema"]
     examples:
       deny: [python3 src/manage.py flush --noinput]
       allow: [python manage.py migrate, 'python "$script" flush', python manage.py help flush]

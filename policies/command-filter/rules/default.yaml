@@ -11,7 +11,7 @@ rules:
       or ask the user.
     examples:
       deny: [sudo ls, "su -c 'ls' root", doas ls, sudo ls --help, sudo python3 -V, sudo -h host ls]
-      allow: [which sudo, echo sudo, sudo -V, sudo --help, su --version, pkexec --version, ssh host sudo reboot]
+      allow: [which sudo, echo sudo, sudo -V, sudo --help, su --version, pkexec --version, su -h, ssh host sudo reboot]
 
   - name: git-force-push
     program: git
@@ -83,3 +83,7 @@ rules:
         - kubectl delete -h
         - kubectl help delete
         - kubectl delete pod "$name" --dry-run=client
+
+exceptions:
+  # Before a command, sudo's -h names a host. Alone, it asks for help.
+  - {rule: sudo, flags: -h, arguments: [], without: [-c, -i, -s]}

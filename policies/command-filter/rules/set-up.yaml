@@ -19,7 +19,13 @@ exceptions:
   - {rule: hidden-code, program: poetry, subcommand: env activate}
   - {rule: hidden-code, program: pdm, subcommand: venv activate}
   - {rule: hidden-code, program: minikube, subcommand: [docker-env, podman-env]}
-  - {rule: hidden-code, program: aws, subcommand: configure export-credentials}
+  - {rule: hidden-code, program: aws, subcommand: [configure export-credentials, ecr get-login]}
+  - {rule: hidden-code, program: gcloud, subcommand: ["emulators * env-init", "* emulators * env-init"]}
+  - {rule: hidden-code, program: [op, saml2aws], subcommand: [signin, script]}
+  - {rule: hidden-code, program: [flox, sheldon, carapace], subcommand: [activate, source, _carapace]}
+  - {rule: hidden-code, program: [cs, coursier], flags: --env}
+  - {rule: hidden-code, program: guix, flags: --search-paths}
+  - {rule: hidden-code, program: gimme}
   - {rule: hidden-code, program: thefuck, flags: --alias}
   - {rule: hidden-code, program: fzf, flags: --bash}
   - {rule: hidden-code, program: [pipenv, pdm, pip, yarn, grunt, gulp, pandoc], flags: --completion}
@@ -38,7 +44,7 @@ exceptions:
       completion, completions, generate-completion, generate-completions, gen-completion, gen-completions, shell-completion,
       generate-shell-completion, autocomplete, "autocomplete:script", "complete bash", "* completion bash", "* completions bash",
       "shell completion", init bash, init sh, init posix, hook bash, activate bash, shell bash, shell-init, shell-hook, shellenv,
-      init-shell, docker-env, env bash,
+      init-shell, docker-env, env bash, widget bash, "* init bash", "* * init bash", "* hook bash",
     ]
     otherThan: &text [
       cat, tac, rev, head, tail, echo, printf, sed, awk, grep, rg, cut, tr, sort, uniq, base64, xxd, jq, yq, tee, xargs, ls,
@@ -52,3 +58,7 @@ exceptions:
   - {rule: hidden-code, flags: {--completion-script: [bash, sh]}, otherThan: *text}
   - {rule: hidden-code, flags: --completion-script-bash, otherThan: *text}
   - {rule: hidden-code, program: rg, flags: {--generate: complete-bash}}
+  - {rule: hidden-code, variable: "_*_COMPLETE", arguments: [], otherThan: *text}
+  - {rule: hidden-code, flags: --bash-completion-script, otherThan: *text}
+  # The module is a run of its own, and needs its own exception.
+  - {rule: hidden-code, program: python, flags: {-m: [pip, poetry, pdm, pipenv, conda]}}

@@ -17,14 +17,18 @@ pub struct Allowance {
     /// Every operand must match one. An empty list permits no operands.
     arguments: Option<List<Glob>>,
     scope: Scope,
-    /// Programs that it does not cover. Only the built-in rule sets have this key.
+
+    // Only the built-in rule sets have the keys below.
+    /// Programs that it does not cover.
     other_than: List<String>,
+    /// The name of a variable that the command must set for the program.
+    variable: Option<Glob>,
 }
 
 impl Allowance {
     pub fn is_about_a_run(&self) -> bool {
         let Command { program, subcommand } = &self.command;
-        !(program.is_empty() && subcommand.is_empty() && self.flags.0.is_empty()) || self.limits_words()
+        !(program.is_empty() && subcommand.is_empty() && self.flags.0.is_empty()) || self.limits_words() || self.variable.is_some()
     }
 
     /// Whether one more option or operand could make a permitted run a forbidden one.
@@ -57,7 +61,9 @@ impl Allowance {
         };
         let skipped = if self.command.subcommand.is_empty() { run.subcommand.len() } else { subcommand_length };
         let mut operands = run.positionals().skip(skipped);
+        let is_set = |name: &Glob| run.variables.iter().any(|variable| name.matches(&variable.name));
         self.flags.0.iter().all(is_given)
+            && self.variable.as_ref().is_none_or(is_set)
             && self.without.iter().all(|name| flag_values(run, name).is_empty())
             && self.arguments.as_ref().is_none_or(|globs| operands.all(|word| is_one_of(word, globs)))
     }

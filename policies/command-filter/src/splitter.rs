@@ -14,7 +14,7 @@ const DEEPEST_NESTING: usize = 4;
 /// A statement with one of these words runs its strings, and so does a `DO` block.
 const RUNS_A_STRING: [&str; 5] = ["exec", "execute", "immediate", "prepare", "sp_executesql"];
 
-/// In a statement that starts with one of these words, `DROP` and `TRUNCATE` start no statement of their own.
+/// In a statement that starts with one of these words, `DROP`, `TRUNCATE` and `EXECUTE` only start a clause.
 const HAS_CLAUSES: [&str; 7] = ["alter", "create", "explain", "grant", "help", "revoke", "show"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -175,17 +175,20 @@ impl<'a> Splitter<'a> {
                 self.end_statement(true);
                 return rest;
             }
-            self.runs_strings |= RUNS_A_STRING.contains(&word.as_str()) || (word == "do" && self.words.is_empty());
+            let opens_do_block = word == "do" && self.words.is_empty();
+            self.runs_strings |= opens_do_block || (RUNS_A_STRING.contains(&word.as_str()) && !self.has_clauses());
         }
         self.push(&word);
         rest
     }
 
+    fn has_clauses(&self) -> bool {
+        self.words.first().is_some_and(|first| HAS_CLAUSES.contains(&first.as_str()))
+    }
+
     /// A block or SQL Server needs no semicolon, as in `BEGIN DROP TABLE a` and `IF … DROP TABLE a`.
     fn starts_statement(&self, word: &str, rest: &str) -> bool {
-        let Some(first) = self.words.first().filter(|first| !HAS_CLAUSES.contains(&first.as_str())) else {
-            return false;
-        };
+        let Some(first) = self.words.first().filter(|_| !self.has_clauses()) else { return false };
         let opens_block =
             self.words.last().is_some_and(|last| ["begin", "else", "loop", "then"].contains(&last.as_str()));
         let next = rest.trim_start();

@@ -60,15 +60,8 @@ impl Statements {
     /// A Redis client's operands are one command, already split into words.
     fn in_operands(&self, run: &Run) -> Match {
         let known: Vec<_> = run.positionals().map_while(Word::literal).collect();
-        if known.is_empty() && run.positionals().next().is_none() {
-            return Match::No;
-        }
         let is_whole = known.len() == run.positionals().count();
-        // The value of an option that the host does not know looks like the first operand.
-        let may_start_late = run.options.iter().any(|flag| flag.value.is_none());
-        let starts = 0..=usize::from(may_start_late && known.len() > 1);
-        let statements = starts.flat_map(|start| splitter::redis_command(&known[start..], is_whole));
-        Match::any(statements.map(|statement| self.matches(&statement)))
+        Match::any(splitter::redis_command(&known, is_whole).iter().map(|statement| self.matches(statement)))
     }
 
     fn in_text(&self, text: &str, is_whole: bool, dialect: Dialect) -> Match {
@@ -77,12 +70,14 @@ impl Statements {
 
     fn matches(&self, Statement { words, is_whole }: &Statement) -> Match {
         let end = is_whole.then_some(";");
+        // Later unknown words are nearly always names and values, as in `delete from $table where …`.
+        let hides_its_kind = !is_whole && words.len() <= 1;
         Match::any(self.0.iter().map(|Phrase(wanted)| {
             let mut words = words.iter().map(String::as_str).chain(end);
             for glob in wanted {
                 match words.next() {
                     Some(word) if glob.matches(word) && (word != ";" || glob.as_str() == ";") => {}
-                    None if !is_whole => return Match::Maybe,
+                    None if hides_its_kind => return Match::Maybe,
                     _ => return Match::No,
                 }
             }

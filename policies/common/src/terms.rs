@@ -53,7 +53,7 @@ impl Terms {
     fn validate(&self) -> Result<(), String> {
         let name = &self.name;
         if self.tenant_may_approve && !self.asks() {
-            return Err(format!("the rule `{name}` has `tenantMayApprove`, which needs `action: ask`"));
+            return Err("`tenantMayApprove` needs `action: ask` beside it".into());
         }
         if self.mark.is_some() && self.action == Some(RuleAction::Deny) && self.limit.is_none() {
             return Err(format!(
