@@ -5,21 +5,32 @@ import shlex
 from pathlib import Path
 
 import pytest
+import yaml
 
-from support.policies import verdicts
+from support.policies import RULE_SETS, configure, verdicts
 
 CASES = Path(__file__).with_name("commands")
+WRAPS = {"bare": str, "wrapped": lambda command: f"sh -c {shlex.quote(command)}"}
+# What a case's `config` stands for.
+POLICIES = {
+    "default": [],
+    "rulesets": [{"name": "command-filter", "settings": {"ruleSets": ["cloud", "databases", "git-history"]}}],
+    "unreadable": [{"name": "protected-paths", "settings": {"unreadable": [".env", "config/secrets/", "~/.aws"]}}],
+}
 
 
 def read(file):
     return [json.loads(line) for line in file.read_text().splitlines()]
 
 
-@pytest.mark.parametrize("file", ["cases.jsonl", "variations.jsonl", "everyday.jsonl"])
-@pytest.mark.parametrize("wrap", [str, lambda command: f"sh -c {shlex.quote(command)}"], ids=["bare", "wrapped"])
-def test_every_labelled_command_gets_its_verdict(lab, file, wrap):
-    cases = read(CASES / file)
-    found = verdicts(lab, [wrap(case["command"]) for case in cases])
+@pytest.mark.parametrize("config", POLICIES)
+@pytest.mark.parametrize("wrap", WRAPS)
+def test_every_labelled_command_gets_its_verdict(lab, config, wrap):
+    every_case = [case for file in sorted(CASES.glob("*.jsonl")) for case in read(file)]
+    cases = [case for case in every_case if case.get("config", "default") == config]
+    assert cases
+    (lab.dir / "config.yaml").write_text(yaml.safe_dump({"policies": POLICIES[config]}))
+    found = verdicts(lab, [WRAPS[wrap](case["command"]) for case in cases], "--config", "config.yaml")
     wrong = [
         (case, verdict) for case, verdict in zip(cases, found, strict=True) if verdict["decision"] != case["expect"]
     ]
@@ -30,14 +41,15 @@ def test_every_labelled_command_gets_its_verdict(lab, file, wrap):
     assert [verdict for verdict in denials if verdict["policy"] == "sandgate" or len(verdict["message"]) > 200] == []
 
 
-def test_at_most_one_in_a_thousand_of_real_agents_commands_is_denied(lab, data):
+@pytest.mark.parametrize(("rule_sets", "share"), [([], 0.0005), (RULE_SETS, 0.002)], ids=["defaults", "every set"])
+def test_few_of_real_agents_commands_are_denied(lab, data, rule_sets, share):
     commands = [line["command"] for line in read(data / "agent-commands.jsonl")]
-    found = verdicts(lab, commands)
+    found = verdicts(lab, commands, "--config", configure(lab, "command-filter", {"ruleSets": rule_sets}))
     denied = [
         (command, verdict) for command, verdict in zip(commands, found, strict=True) if verdict["decision"] == "deny"
     ]
     print(f"{len(denied)} of {len(commands)} are denied", *denied, sep="\n")
-    assert len(denied) <= len(commands) / 1000
+    assert len(denied) <= len(commands) * share
 
 
 def test_recorded_deepagents_operations_are_denied_just_when_they_change_the_protected_folder(lab, data):
@@ -48,3 +60,15 @@ def test_recorded_deepagents_operations_are_denied_just_when_they_change_the_pro
     # A write has two steps, and both are denied. Of a large edit and a delete, only the last step is.
     changes = ["write", "write", "edit", "edit_large", "upload"]
     assert denied == [("0.5.2", name) for name in changes] + [("0.7.32", name) for name in [*changes, "delete"]]
+
+
+def test_deepagents_search_tool_can_follow_the_advice_of_a_denial(lab, data):
+    requests = read(data / "client-requests.jsonl")
+    options = "--config", configure(lab, "protected-paths", {"unreadable": ["**/.env"]})
+
+    def of(operation):
+        sent = [json.loads(each["body"])["command"] for each in requests if each["operation"] == operation]
+        return verdicts(lab, sent, *options)
+
+    assert ["a glob" in verdict["message"] for verdict in of("grep")] == [True, True]
+    assert [verdict["decision"] for verdict in of("grep_include")] == ["allow", "allow"]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.policies import assert_rules, configure, run_cases, verdicts
+from support.policies import assert_cases, assert_refused, assert_rules, configure, run_cases, verdicts
 from support.tools import ROOT
 
 
@@ -40,7 +40,7 @@ def test_read_only_paths_and_globs_add_to_the_default(lab):
     check(lab, settings, dict.fromkeys(denied, "read-only") | dict.fromkeys(allowed))
 
 
-def test_the_default_is_the_one_that_the_schema_gives_for_mounting(lab):
+def test_the_default_is_the_one_that_the_schema_gives(lab):
     schema = json.loads((ROOT / "policies/protected-paths/settings.schema.json").read_text())
     commands = [f"touch {path}/a" for path in schema["properties"]["readOnly"]["default"]]
     check(lab, {"readOnly": []}, dict.fromkeys(commands, "read-only"))
@@ -166,3 +166,51 @@ def test_an_entry_that_would_protect_nothing_is_refused(lab, entry):
     refused = lab.sandgate("check", "--config", configure(lab, "protected-paths", {"unreadable": [entry]}), "ls")
     assert refused.returncode == 2
     assert entry in refused.stderr
+
+
+def test_a_mounted_path_is_read_only_and_must_be_literal(lab):
+    check(lab, {"mounted": ["vendor"]}, {"touch vendor/a": "read-only", "cat vendor/a": None})
+    assert_refused(lab, "protected-paths", {"mounted": ["*.lock"]}, "`readOnly`")
+
+
+def test_wiping_everything_is_refused_for_that_reason(lab):
+    for denial in verdicts(lab, ["rm -rf /", "rm -rf /*"]):
+        assert denial["rule"] == "root-delete"
+        assert "cognition" not in denial["message"]
+
+
+def test_the_preset_of_secret_files_leaves_their_harmless_neighbours(lab):
+    secret = [".env", "api/.env.production", ".env*", "~/.ssh/id_ed25519", "~/.ssh/*", "~/.aws/credentials", "~/.netrc"]
+    harmless = [".env.example", "api/.env.sample", "~/.ssh/id_rsa.pub", "~/.ssh/known_hosts", "~/.aws/config", "env.py"]
+    expected = {f"cat {path}": "unreadable" for path in secret} | {f"cat {path}": None for path in harmless}
+    expected |= {"grep -r KEY src": "recursive-read", "grep -r --include='*.py' KEY src": None}
+    check(lab, {"presets": ["secret-files"]}, expected)
+    check(lab, {"presets": ["secret-files"], "unreadable": [".env.example"]}, {"cat .env.example": "unreadable"})
+
+
+def test_a_path_can_need_approval_but_a_mounted_one_cannot(lab):
+    rules = [{"name": "workflows", "readOnly": [".github"], "action": "ask", "tenantMayApprove": True}]
+    settings = {"unreadable": [".env"], "action": "ask", "mounted": ["vendor"], "rules": rules}
+    cases = [
+        {"command": "cat .env", "expect": "ask", "rule": "unreadable", "tenantMayApprove": False},
+        {"upload": ".github/ci.yml", "expect": "ask", "rule": "workflows", "tenantMayApprove": True},
+        {"command": "cp .env .github/a", "expect": "ask", "tenantMayApprove": False},
+        {"command": "cp .env vendor/a", "expect": "deny", "rule": "read-only"},
+        {"command": "touch .cognition/a", "expect": "deny"},
+    ]
+    assert_cases(lab, "protected-paths", settings, cases)
+
+
+def test_file_actions_get_the_verdict_of_their_shell_commands(lab):
+    cases = [
+        {"delete": ".cognition/a", "expect": "deny", "rule": "read-only"},
+        {"delete": "a", "expect": "allow"},
+        {"move": {"source": ".cognition/a", "destination": "a"}, "expect": "deny", "rule": "read-only"},
+        {"move": {"source": ".env", "destination": "a"}, "expect": "deny", "rule": "unreadable"},
+        {"copy": {"source": ".env", "destination": "a"}, "expect": "deny", "rule": "unreadable"},
+        {"copy": {"source": "a", "destination": ".cognition/a"}, "expect": "deny", "rule": "read-only"},
+        {"copy": {"source": ".cognition/a", "destination": "a"}, "expect": "allow"},
+        {"makeFolder": ".cognition/a", "expect": "deny", "rule": "read-only"},
+        {"input": "cat .env\n", "expect": "deny", "rule": "unreadable"},
+    ]
+    assert_cases(lab, "protected-paths", {"unreadable": [".env"]}, cases)

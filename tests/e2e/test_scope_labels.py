@@ -2,7 +2,7 @@
 
 import hashlib
 
-from support.policies import run_cases
+from support.policies import assert_cases, run_cases
 
 
 def digest(text):
@@ -10,8 +10,7 @@ def digest(text):
 
 
 def passes(lab, settings, cases):
-    tested = run_cases(lab, "scope-labels", settings, cases)
-    assert tested.returncode == 0, tested.stdout + tested.stderr
+    assert_cases(lab, "scope-labels", settings, cases)
 
 
 def test_each_value_gets_a_valid_label_of_its_own(lab):
@@ -64,3 +63,9 @@ def test_a_prefix_that_kubernetes_would_refuse_is_refused(lab):
     refused = run_cases(lab, "scope-labels", {"prefix": "Example.com/"}, [{"open": "s1", "expect": "allow"}])
     assert refused.returncode == 2
     assert "prefix" in refused.stderr
+
+
+def test_a_claim_s_own_label_attributes_a_request_but_opens_nothing(lab):
+    labelled = {"command": "ls", "labelScope": {"org": "lab-1"}}
+    passes(lab, {"required": ["org"]}, [labelled | {"expect": "allow"}])
+    passes(lab, {"allowed": {"org": ["lab-*"]}}, [labelled | {"expect": "deny", "message": "does not prove"}])

@@ -69,3 +69,14 @@ def run_cases(lab: Lab, module: object, settings: Object, cases: Objects) -> sub
     (lab.dir / "settings.yaml").write_text(yaml.safe_dump(settings))
     (lab.dir / "cases.yaml").write_text(yaml.safe_dump(cases))
     return lab.sandgate("policy", "test", "--module", module)
+
+
+def assert_cases(lab: Lab, module: object, settings: Object, cases: Objects) -> None:
+    tested = run_cases(lab, module, settings, cases)
+    assert tested.returncode == 0, tested.stdout + tested.stderr
+
+
+def assert_refused(lab: Lab, policy: str, settings: Object, cause: str) -> None:
+    """The built-in does not load with these settings, and the error names `cause`."""
+    refused = lab.sandgate("check", "--config", configure(lab, policy, settings), "ls")
+    assert (refused.returncode, cause in refused.stderr) == (2, True), refused.stderr
