@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.policies import assert_cases
+from support.policies import assert_cases, verdicts
+from support.tools import ROOT
 
 INSTALLS = {"name": "installs", "program": "pip", "subcommand": "install", "limit": 3}
 
@@ -92,3 +93,9 @@ def test_the_marks_setting_is_the_same_in_each_policy(lab, policy):
     ]
     cases = [request | {"expect": "allow", "setsMarks": dict.fromkeys(names, "1")} for request, names in expected]
     assert_cases(lab, policy, {"marks": marks}, cases)
+
+
+def test_the_example_of_a_careful_session(lab):
+    commands = ["pip install a", "terraform apply", "terraform destroy", "npm i a; npm i b; npm i c; pip install d"]
+    found = verdicts(lab, commands, "--config", ROOT / "examples/policies/careful-session.yaml")
+    assert [verdict["decision"] for verdict in found] == ["allow", "ask", "ask", "deny"]

@@ -118,7 +118,7 @@ def test_each_preset_grants_its_hosts(lab):
 
 
 def test_the_guide_s_example_does_what_it_says(lab):
-    (policy,) = yaml.safe_load(guides.example("policies.md", "yaml", -1))["policies"]
+    (policy,) = yaml.safe_load(guides.example("policies.md#egress", "yaml"))["policies"]
     cases = [
         request("POST", "/acme/app.git/git-upload-pack", "github.com") | GRANTED,
         request("POST", "/acme/app.git/git-receive-pack", "github.com") | denied("unlisted-request"),

@@ -6,6 +6,9 @@ use sandgate_policy::{File, Glob};
 
 use crate::entry::Entry;
 
+/// A search of these files is taken to miss `.env*`, although a file could be named `.env.py`.
+const SOURCE_EXTENSIONS: &str = "c cc cpp cs css go h hpp html java js jsx kt md php py rb rs rst scala sql swift ts tsx vue";
+
 /// A read is refused when it may print the entry, since no mount stands behind that rule.
 pub fn may_read(file: &File, way: &[Glob], entry: &Entry) -> bool {
     (!entry.is_file || includes_any(file, &way[way.len() - 1..])) && !is_excluded(file, way, entry)
@@ -25,7 +28,13 @@ fn includes_any(file: &File, names: &[Glob]) -> bool {
     let last_names = file.includes.iter().map(|pattern| pattern.rsplit('/').next().unwrap_or_default());
     let mut included = last_names.flat_map(alternatives);
     file.includes.is_empty()
-        || included.any(|glob| is_everything(&glob) || names.iter().any(|name| name.overlaps(&glob)))
+        || included.any(|glob| is_everything(&glob) || names.iter().any(|name| selects(&glob, name)))
+}
+
+fn selects(include: &Glob, name: &Glob) -> bool {
+    let extension = include.as_str().strip_prefix("*.");
+    let is_source = || extension.is_some_and(|extension| SOURCE_EXTENSIONS.split(' ').any(|known| known == extension));
+    name.overlaps(include) && !(matches!(name.as_str(), ".env*" | ".env.*") && is_source())
 }
 
 /// Expands `*.{js,ts}`, as ripgrep does. A second pair of braces is taken to match anything.
