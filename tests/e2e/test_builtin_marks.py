@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.policies import assert_cases, verdicts
+from support.policies import assert_cases, assert_refused, verdicts
 from support.tools import ROOT
 
 INSTALLS = {"name": "installs", "program": "pip", "subcommand": "install", "limit": 3}
@@ -93,6 +93,13 @@ def test_the_marks_setting_is_the_same_in_each_policy(lab, policy):
     ]
     cases = [request | {"expect": "allow", "setsMarks": dict.fromkeys(names, "1")} for request, names in expected]
     assert_cases(lab, policy, {"marks": marks}, cases)
+
+
+def test_a_policy_keeps_sixteen_marks_and_then_drops_those_of_earlier_settings(lab):
+    rules = [INSTALLS | {"name": f"r{number}"} for number in range(17)]
+    assert_refused(lab, "command-filter", {"rules": rules}, "16 marks")
+    full = {"command": "pip install a", "expect": "allow", "setsMarks": {rule["name"]: "1" for rule in rules[:16]}}
+    assert_cases(lab, "command-filter", {"rules": rules[:16]}, [full, full | {"marks": {"old": "1"}}])
 
 
 def test_the_example_of_a_careful_session(lab):

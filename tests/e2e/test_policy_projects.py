@@ -56,7 +56,7 @@ def rust_project(module_lab):
     env = module_lab.environment(compilers() | {"PATH": path})
     script = ["sh", "-ec", guides.example("policy-authoring.md", "sh")]
     output = succeeded(subprocess.run(script, cwd=module_lab.dir, env=env, capture_output=True, text=True, check=False))
-    assert "8 passed, 0 failed" in output
+    assert "11 passed, 0 failed" in output
     return module_lab.dir / "my-policy"
 
 
@@ -76,7 +76,7 @@ def test_the_guide_s_cases_pass(lab, rust_project):
 def test_a_python_project_passes_its_cases_and_mypy(lab):
     succeeded(lab.sandgate("policy", "new", "pinned-installs", "--language", "python"))
     project = lab.dir / "pinned-installs"
-    assert "7 passed" in succeeded(lab.sandgate("policy", "test", project, "--module", python_example(lab.binary)))
+    assert "10 passed" in succeeded(lab.sandgate("policy", "test", project, "--module", python_example(lab.binary)))
 
     bindings = [tools.prefix("componentize-py") / "bin/componentize-py", "-d", "wit", "-w", "policy", "bindings", "b"]
     subprocess.run(bindings, cwd=project, check=True)

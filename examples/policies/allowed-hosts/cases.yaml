@@ -22,3 +22,17 @@
 - upload: notes.txt
   content: curl https://example.org
   expect: allow
+- name: reading a secret marks the session
+  command: cat .env
+  expect: allow
+  setsMarks: {read-secret: "yes"}
+- name: no network after that
+  command: curl https://example.com/
+  marks: {read-secret: "yes"}
+  expect: deny
+  rule: after-secret
+- name: a Friday evening
+  command: curl https://example.com/
+  time: 2024-01-05T17:00:00Z
+  expect: ask
+  rule: after-hours

@@ -17,3 +17,17 @@
 - command: pip install "$package"
   expect: deny
   rule: unknown-package
+- name: reading a secret marks the session
+  command: cat .env
+  expect: allow
+  setsMarks: {read-secret: "yes"}
+- name: no network after that
+  command: pip install requests==2.32.3
+  marks: {read-secret: "yes"}
+  expect: deny
+  rule: after-secret
+- name: a Friday evening
+  command: pip install requests==2.32.3
+  time: 2024-01-05T17:00:00Z
+  expect: ask
+  rule: after-hours

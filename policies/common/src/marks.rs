@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::{Command, List, PathList, PathPreset, RecursiveReads, origin};
 
+/// The most marks that the host stores for one policy on a session.
+const MOST_MARKS: usize = 16;
+
 /// One item of the `marks` setting.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -26,6 +29,8 @@ pub struct MarkSetting {
 #[derive(Default)]
 pub struct Marks {
     settings: Vec<MarkSetting>,
+    /// Every mark that the settings or the rules can set.
+    names: BTreeSet<String>,
     /// The marks whose count matters. Any other stays at 1, so that setting it again costs no write to the store.
     counted: BTreeSet<String>,
 }
@@ -57,10 +62,14 @@ impl Marks {
         conditions: impl Iterator<Item = &'a MarkConditions>,
     ) -> Result<Self, String> {
         settings.iter_mut().try_for_each(MarkSetting::prepare)?;
-        let set_by_rules: Vec<_> = set_by_rules.collect();
+        let mut names = BTreeSet::new();
+        names.extend(set_by_rules.map(String::from).chain(settings.iter().map(|setting| setting.name.clone())));
+        if names.len() > MOST_MARKS {
+            return Err(format!("a policy can keep {MOST_MARKS} marks and limits, but these settings have {}", names.len()));
+        }
         let mut counted = BTreeSet::new();
         for (name, &count) in conditions.flat_map(|one| one.marked.0.iter().chain(&one.unmarked.0)) {
-            if !set_by_rules.contains(&name.as_str()) && !settings.iter().any(|setting| setting.name == *name) {
+            if !names.contains(name) {
                 return Err(format!(
                     "a condition names the mark `{name}`, which this policy never sets; add it under `marks`, since \
                      each policy sees only its own marks"
@@ -68,7 +77,7 @@ impl Marks {
             }
             counted.extend((count > 1).then(|| name.clone()));
         }
-        Ok(Self { settings, counted })
+        Ok(Self { settings, names, counted })
     }
 
     /// Keeps the full count of a mark, although no condition asks for it.
@@ -154,6 +163,10 @@ impl<'a> SessionMarks<'a> {
         for &name in self.added.keys() {
             let count = if self.marks.counted.contains(name) { self.total(name) } else { self.earlier(name).max(1) };
             answer.set_mark(self.context, name, count.to_string());
+        }
+        // Marks from earlier settings are kept for a rollback, but only while there is room.
+        if let Some(marks) = answer.marks.as_mut().filter(|marks| marks.len() > MOST_MARKS) {
+            marks.retain(|mark| self.marks.names.contains(&mark.key));
         }
     }
 }
