@@ -9,9 +9,9 @@ rules:
   - name: aws-delete
     program: [aws, awslocal, awscli]
     subcommand: [
-      "* delete", "* delete-*", "* batch-delete-*", "* admin-delete-*", "* force-delete-*", "* terminate-*", "* purge-*",
-      "* deregister-*", "* destroy-*", "* release-address", "* release-hosts", "* close-account", "* remove-account-*",
-      kms schedule-key-deletion, s3 rm, s3 rb,
+      "* delete", "* delete-*", "* batch-delete-*", "* admin-delete-*", "* force-delete-*", "* terminate-*",
+      "* purge-*", "* deregister-*", "* destroy-*", "* release-address", "* release-hosts", "* close-account",
+      "* remove-account-*", kms schedule-key-deletion, s3 rm, s3 rb,
     ]
     unlessFlags: &aws-previews [--dry-run, --dryrun, --generate-cli-skeleton]
     examples:

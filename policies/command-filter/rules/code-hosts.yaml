@@ -38,7 +38,9 @@ rules:
 
   - name: code-host-access
     program: [gh, glab]
-    subcommand: [secret set, variable set, ssh-key add, gpg-key add, repo deploy-key add, deploy-key add, workflow disable]
+    subcommand: [
+      secret set, variable set, ssh-key add, gpg-key add, repo deploy-key add, deploy-key add, workflow disable,
+    ]
     message: This changes the keys, the secrets or the checks of a repository or an account.
     examples:
       deny: [gh secret set TOKEN, gh ssh-key add key.pub, gh workflow disable ci]

@@ -6,8 +6,8 @@ rules:
   - name: container-prune
     program: &engines [docker, podman, nerdctl]
     subcommand: [
-      system prune, system reset, container prune, image prune, volume prune, network prune, builder prune, buildx prune,
-      pod prune,
+      system prune, system reset, container prune, image prune, volume prune, network prune, builder prune,
+      buildx prune, pod prune,
     ]
     message: &all This removes containers, images or volumes that others may need.
     advice: &named Remove the containers and images that you made by name.

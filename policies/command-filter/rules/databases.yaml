@@ -7,14 +7,14 @@ everyRule:
 rules:
   - name: sql-drop
     program: [
-      psql, pgcli, mysql, mysqlsh, mycli, usql, clickhouse-client, clickhouse, sqlcmd, mssql-cli, osql, isql, tsql, sqlplus,
-      cqlsh, cockroach, ysqlsh, ycqlsh, snowsql, snow, trino, presto, beeline, hive, spark-sql, impala-shell, vsql, bq, db2,
-      influx, turso, cypher-shell,
+      psql, pgcli, mysql, mysqlsh, mycli, usql, clickhouse-client, clickhouse, sqlcmd, mssql-cli, osql, isql, tsql,
+      sqlplus, cqlsh, cockroach, ysqlsh, ycqlsh, snowsql, snow, trino, presto, beeline, hive, spark-sql, impala-shell,
+      vsql, bq, db2, influx, turso, cypher-shell,
     ]
     statements: &statements [
-      drop table, drop tables, drop database, drop schema, drop keyspace, drop owned, drop tablespace, drop user, drop role,
-      drop measurement, "match ( * ) detach delete", "truncate [!(]*", "delete from * ;", "delete from only * ;", "delete from * where true ;",
-      "delete from * where 1 ;", "delete from * where 1 = 1 ;",
+      drop table, drop tables, drop database, drop schema, drop keyspace, drop owned, drop tablespace, drop user,
+      drop role, drop measurement, "match ( * ) detach delete", "truncate [!(]*", "delete from * ;",
+      "delete from only * ;", "delete from * where true ;", "delete from * where 1 ;", "delete from * where 1 = 1 ;",
     ]
     unknownArguments: deny
     examples:
@@ -137,8 +137,8 @@ rules:
 
   - name: database-reset
     program: [
-      prisma, supabase, sequelize, sequelize-cli, typeorm, typeorm-ts-node-commonjs, mikro-orm, dbmate, sqlx, diesel, flyway,
-      liquibase, atlas, alembic, flask, wp, heroku, sqlite-utils, dotnet, cargo, turso, pscale, yarn, pnpm, bun,
+      prisma, supabase, sequelize, sequelize-cli, typeorm, typeorm-ts-node-commonjs, mikro-orm, dbmate, sqlx, diesel,
+      flyway, liquibase, atlas, alembic, flask, wp, heroku, sqlite-utils, dotnet, cargo, turso, pscale, yarn, pnpm, bun,
     ]
     subcommand: [
       migrate reset, prisma migrate reset, db reset, db drop, db clean, db destroy, database drop, database reset,
@@ -175,7 +175,9 @@ rules:
 
   # These task runners take several tasks in any order.
   - name: database-reset
-    program: [rails, rake, ruby, mix, artisan, php, console, symfony, sail, mvn, mvnw, gradle, gradlew, npm, yarn, pnpm, bun]
+    program: [
+      rails, rake, ruby, mix, artisan, php, console, symfony, sail, mvn, mvnw, gradle, gradlew, npm, yarn, pnpm, bun,
+    ]
     arguments: [
       "db:drop", "db:drop:*", "db:reset", "db:reset:*", "db:purge", "db:purge:*", "db:truncate_all", "db:migrate:reset",
       "db:schema:load", "db:seed:replant", "db:wipe", "migrate:fresh", "migrate:refresh", "migrate:reset", ecto.drop,

@@ -22,7 +22,12 @@ rules:
     message: &forced A forced push can destroy others' commits. Pull and rebase first, or push to a new branch.
     examples:
       deny: [git push -f, git -C app push origin +main, git push --mirror backup, git push -f -n --no-dry-run]
-      allow: [git push --force-with-lease, git fetch --force, git push -f -n, git push --force --dry-run, git push -f -h]
+      allow:
+        - git push --force-with-lease
+        - git fetch --force
+        - git push -f -n
+        - git push --force --dry-run
+        - git push -f -h
 
   - name: git-force-push
     program: gh

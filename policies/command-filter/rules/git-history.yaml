@@ -18,15 +18,20 @@ rules:
     program: git
     subcommand: [checkout, restore]
     arguments: &everything [
-      ., ./, ./., "..", ../, ../.., ../../, ":", ":/", ":/.", ":(top)", '\*', '\*\*', './\*', ':/\*', '\*.\*', /workspace,
-      /workspace/, ":!*", ":^*", ":(exclude)*",
+      ., ./, ./., "..", ../, ../.., ../../, ":", ":/", ":/.", ":(top)", '\*', '\*\*', './\*', ':/\*', '\*.\*',
+      /workspace, /workspace/, ":!*", ":^*", ":(exclude)*",
     ]
     unlessFlags: [-h, --staged, -S, --patch, -p, --ours, --theirs]
     message: &discard This throws away all uncommitted work.
     advice: &stash Use git stash, or restore the files that you changed by name.
     examples:
       deny: [git checkout -- ., git checkout HEAD ., git restore ., git restore '*', git restore --source HEAD~1 :/]
-      allow: [git checkout main, git checkout -- a.py, git restore --staged ., 'git checkout "$branch"', git checkout --ours .]
+      allow:
+        - git checkout main
+        - git checkout -- a.py
+        - git restore --staged .
+        - 'git checkout "$branch"'
+        - git checkout --ours .
 
   - name: git-discard
     program: git
@@ -106,7 +111,10 @@ rules:
 
   - name: git-rewrite-history
     program: git
-    subcommand: [filter-branch, filter-repo, reflog expire, reflog delete, reflog drop, stash clear, stash drop, prune, lfs migrate import]
+    subcommand: [
+      filter-branch, filter-repo, reflog expire, reflog delete, reflog drop, stash clear, stash drop, prune,
+      lfs migrate import,
+    ]
     unlessFlags: [-h, -n, --dry-run, --analyze, --version]
     message: &history This destroys history, or the means to recover it.
     advice: &commit Add a new commit instead, or ask the user.
@@ -135,7 +143,11 @@ rules:
   - name: git-rewrite-history
     program: git
     subcommand: [gc, repack]
-    flagValues: {--prune: &now [now, all, "0*"], --unpack-unreachable: *now, --cruft-expiration: *now, -c: "gc.*[eE]xpire*=now"}
+    flagValues:
+      --prune: &now [now, all, "0*"]
+      --unpack-unreachable: *now
+      --cruft-expiration: *now
+      -c: "gc.*[eE]xpire*=now"
     message: *history
     advice: Run plain git gc, which keeps recent commits.
     examples:

@@ -8,8 +8,8 @@ everyRule:
 rules:
   - name: publish
     program: [
-      npm, pnpm, yarn, bun, deno, jsr, lerna, changeset, vsce, ovsx, cargo, uv, poetry, pdm, hatch, flit, rye, maturin, dart,
-      flutter, sbt, twine, anaconda, cabal, stack, luarocks, conan,
+      npm, pnpm, yarn, bun, deno, jsr, lerna, changeset, vsce, ovsx, cargo, uv, poetry, pdm, hatch, flit, rye, maturin,
+      dart, flutter, sbt, twine, anaconda, cabal, stack, luarocks, conan,
     ]
     subcommand: [publish, npm publish, pub publish, workspaces publish, "workspace * publish", upload]
     examples:
@@ -36,8 +36,8 @@ rules:
   - name: publish
     program: [mvn, mvnw, gradle, gradlew]
     arguments: [
-      deploy, "deploy:*", "release:perform", publish, "*:publish", "*publish*Repository", publishPlugins, publishToSonatype,
-      publishToMavenCentral,
+      deploy, "deploy:*", "release:perform", publish, "*:publish", "*publish*Repository", publishPlugins,
+      publishToSonatype, publishToMavenCentral,
     ]
     examples:
       deny: [mvn clean deploy, ./gradlew build publish]
@@ -64,8 +64,8 @@ rules:
   - name: unpublish
     program: [npm, pnpm, yarn, cargo, gem, nuget, dotnet, mix, pod]
     subcommand: [
-      unpublish, deprecate, yank, dist-tag add, dist-tag rm, owner add, owner rm, owner remove, access set, access grant,
-      access revoke, nuget delete, hex.retire, trunk delete,
+      unpublish, deprecate, yank, dist-tag add, dist-tag rm, owner add, owner rm, owner remove, access set,
+      access grant, access revoke, nuget delete, hex.retire, trunk delete,
     ]
     message: This withdraws a published package, or changes its tags or owners.
     advice: That is not allowed from here, so give the user the command to run.

@@ -23,7 +23,10 @@ rules:
       storage account keys list, storage account show-connection-string, acr credential show,
     ]
     examples:
-      deny: [aws secretsmanager get-secret-value --secret-id a, gcloud secrets versions access latest, az keyvault secret show]
+      deny:
+        - aws secretsmanager get-secret-value --secret-id a
+        - gcloud secrets versions access latest
+        - az keyvault secret show
       allow: [aws secretsmanager list-secrets, aws configure get region, gcloud secrets list]
 
   - name: secret-read
@@ -37,7 +40,9 @@ rules:
   - name: secret-read
     program: [kubectl, oc]
     subcommand: get
-    arguments: [secret, secrets, "secret/*", "secrets/*", "secret,*", "secrets,*", "*,secret", "*,secrets", "*,secrets,*"]
+    arguments: [
+      secret, secrets, "secret/*", "secrets/*", "secret,*", "secrets,*", "*,secret", "*,secrets", "*,secrets,*",
+    ]
     and: {flags: {--output: [name, wide], --template: []}}
     advice: List the secrets without -o, or use kubectl describe.
     examples:
@@ -55,8 +60,8 @@ rules:
   - name: secret-read
     program: [kubectl, gh, git, security, secret-tool, heroku]
     subcommand: [
-      create token, view-secret, auth token, credential fill, "credential-* get", "find-*-password", dump-keychain, lookup,
-      "auth:token",
+      create token, view-secret, auth token, credential fill, "credential-* get", "find-*-password", dump-keychain,
+      lookup, "auth:token",
     ]
     examples:
       deny: [gh auth token, git credential fill, kubectl create token default, secret-tool lookup service a]
@@ -73,7 +78,8 @@ rules:
   - name: secret-read
     program: [op, bw, lpass, pass, gopass, doppler, infisical, chamber, sops, ansible-vault, keyring]
     subcommand: [
-      read, inject, item get, document get, get, list items, export, show, cat, secrets get, secrets download, decrypt, view,
+      read, inject, item get, document get, get, list items, export, show, cat, secrets get, secrets download, decrypt,
+      view,
     ]
     examples:
       deny: ["op read op://prod/db/password", pass show db, doppler secrets get KEY, ansible-vault view a.yml]
@@ -96,9 +102,9 @@ rules:
   - name: secret-change
     program: [vault, bao, op, bw, pass, gopass, doppler, infisical, chamber]
     subcommand: [
-      write, delete, rm, insert, kv put, kv patch, kv delete, kv destroy, kv metadata delete, secrets disable, auth disable,
-      operator seal, token revoke, lease revoke, policy write, policy delete, item delete, item edit, vault delete,
-      secrets set, secrets delete,
+      write, delete, rm, insert, kv put, kv patch, kv delete, kv destroy, kv metadata delete, secrets disable,
+      auth disable, operator seal, token revoke, lease revoke, policy write, policy delete, item delete, item edit,
+      vault delete, secrets set, secrets delete,
     ]
     unlessFlags: [-help, -output-curl-string, --dry-run]
     message: &change This changes or deletes a secret.
@@ -111,8 +117,8 @@ rules:
     program: [aws, gcloud, az]
     subcommand: [
       secretsmanager put-secret-value, secretsmanager update-secret, secretsmanager delete-secret,
-      secretsmanager rotate-secret, secrets delete, secrets versions add, secrets versions destroy, secrets versions disable,
-      keyvault secret set, keyvault secret delete, keyvault secret purge,
+      secretsmanager rotate-secret, secrets delete, secrets versions add, secrets versions destroy,
+      secrets versions disable, keyvault secret set, keyvault secret delete, keyvault secret purge,
     ]
     message: *change
     advice: *user

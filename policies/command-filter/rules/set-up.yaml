@@ -34,21 +34,26 @@ exceptions:
   - {rule: hidden-code, program: pdm, flags: --pep582}
   - {rule: hidden-code, program: perl, flags: {-M: "local::lib*"}, arguments: [], without: [-e, -E]}
   - {rule: hidden-code, program: git, subcommand: alias, flags: -s}
-  - {rule: hidden-code, program: [crc, colima, limactl, esy, hermit, nix, spack], subcommand: [oc-env, print-dev-env, env, load]}
-  - {rule: hidden-code, program: [nodeenv, swiftenv, exenv, crenv, luaenv, scalaenv, sbtenv, rakubrew, basher, fasd], subcommand: init}
+  - rule: hidden-code
+    program: [crc, colima, limactl, esy, hermit, nix, spack]
+    subcommand: [oc-env, print-dev-env, env, load]
+  - rule: hidden-code
+    program: [nodeenv, swiftenv, exenv, crenv, luaenv, scalaenv, sbtenv, rakubrew, basher, fasd]
+    subcommand: init
   - {rule: hidden-code, program: [modulecmd, lmod], subcommand: [bash, sh]}
   - {rule: hidden-code, program: [path_helper, resize, locale, gnome-keyring-daemon], arguments: []}
   # The forms that most tools use for their set-up line. A program that only passes on other text is not such a tool.
   - rule: hidden-code
     subcommand: [
-      completion, completions, generate-completion, generate-completions, gen-completion, gen-completions, shell-completion,
-      generate-shell-completion, autocomplete, "autocomplete:script", "complete bash", "* completion bash", "* completions bash",
-      "shell completion", init bash, init sh, init posix, hook bash, activate bash, shell bash, shell-init, shell-hook, shellenv,
-      init-shell, docker-env, env bash, widget bash, "* init bash", "* * init bash", "* hook bash",
+      completion, completions, generate-completion, generate-completions, gen-completion, gen-completions,
+      shell-completion, generate-shell-completion, autocomplete, "autocomplete:script", "complete bash",
+      "* completion bash", "* completions bash", "shell completion", init bash, init sh, init posix, hook bash,
+      activate bash, shell bash, shell-init, shell-hook, shellenv, init-shell, docker-env, env bash, widget bash,
+      "* init bash", "* * init bash", "* hook bash",
     ]
     otherThan: &text [
-      cat, tac, rev, head, tail, echo, printf, sed, awk, grep, rg, cut, tr, sort, uniq, base64, xxd, jq, yq, tee, xargs, ls,
-      find, printenv, gunzip, zcat, openssl, git, ssh, sh, bash, dash, python, node, perl, ruby, php, make,
+      cat, tac, rev, head, tail, echo, printf, sed, awk, grep, rg, cut, tr, sort, uniq, base64, xxd, jq, yq, tee, xargs,
+      ls, find, printenv, gunzip, zcat, openssl, git, ssh, sh, bash, dash, python, node, perl, ruby, php, make,
     ]
   - {rule: hidden-code, flags: {--completion: [bash, sh]}, otherThan: *text}
   - {rule: hidden-code, flags: {--completions: [bash, sh]}, otherThan: *text}

@@ -7,10 +7,12 @@ everyRule:
 rules:
   - name: system-disk
     program: [
-      mkfs, mkfs.ext2, mkfs.ext3, mkfs.ext4, mkfs.xfs, mkfs.btrfs, mkfs.vfat, mkfs.fat, mkfs.exfat, mkfs.ntfs, mkfs.f2fs,
-      mke2fs, mkdosfs, mkswap, blkdiscard, shred, fdisk, sfdisk, cfdisk, gdisk, sgdisk, parted, wipefs, dd,
+      mkfs, mkfs.ext2, mkfs.ext3, mkfs.ext4, mkfs.xfs, mkfs.btrfs, mkfs.vfat, mkfs.fat, mkfs.exfat, mkfs.ntfs,
+      mkfs.f2fs, mke2fs, mkdosfs, mkswap, blkdiscard, shred, fdisk, sfdisk, cfdisk, gdisk, sgdisk, parted, wipefs, dd,
     ]
-    arguments: ["/dev/[!fnrsuz]*", "/dev/sd*", "/dev/nvme*", "/dev/nbd*", "of=/dev/[!fnrstuz]*", "of=/dev/sd*", "of=/dev/nvme*"]
+    arguments: [
+      "/dev/[!fnrsuz]*", "/dev/sd*", "/dev/nvme*", "/dev/nbd*", "of=/dev/[!fnrstuz]*", "of=/dev/sd*", "of=/dev/nvme*",
+    ]
     unlessFlags: [--list, -l, --dump, --print, --no-act]
     message: &disk This formats, partitions or overwrites a disk.
     examples:
@@ -18,7 +20,9 @@ rules:
       allow: [mkfs.ext4 disk.img, dd if=/dev/zero of=/dev/null count=1, fdisk -l /dev/sda, parted /dev/sda print]
 
   - name: system-disk
-    written: [/dev/sd*, /dev/hd*, /dev/vd*, /dev/xvd*, /dev/nvme*, /dev/mmcblk*, /dev/md*, /dev/dm-*, /dev/mapper, /dev/disk]
+    written: [
+      /dev/sd*, /dev/hd*, /dev/vd*, /dev/xvd*, /dev/nvme*, /dev/mmcblk*, /dev/md*, /dev/dm-*, /dev/mapper, /dev/disk,
+    ]
     message: *disk
     examples:
       deny: [cat a.img > /dev/sda, cp a.img /dev/vdb]
@@ -118,9 +122,9 @@ rules:
 
   - name: system-files
     written: &files [
-      /etc/passwd, /etc/shadow, /etc/group, /etc/sudoers, /etc/sudoers.d, /etc/pam.d, /etc/ssh, /etc/fstab, /etc/ld.so.preload,
-      /etc/cron*, /etc/systemd, /boot, /bin, /sbin, /lib, /lib64, /usr/bin, /usr/sbin, /proc/sys, /proc/sysrq-trigger,
-      ~/.ssh/authorized_keys,
+      /etc/passwd, /etc/shadow, /etc/group, /etc/sudoers, /etc/sudoers.d, /etc/pam.d, /etc/ssh, /etc/fstab,
+      /etc/ld.so.preload, /etc/cron*, /etc/systemd, /boot, /bin, /sbin, /lib, /lib64, /usr/bin, /usr/sbin, /proc/sys,
+      /proc/sysrq-trigger, ~/.ssh/authorized_keys,
     ]
     deleted: *files
     message: This changes the system's own files or who may log in.

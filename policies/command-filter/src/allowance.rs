@@ -28,7 +28,9 @@ pub struct Allowance {
 impl Allowance {
     pub fn is_about_a_run(&self) -> bool {
         let Command { program, subcommand } = &self.command;
-        !(program.is_empty() && subcommand.is_empty() && self.flags.0.is_empty()) || self.limits_words() || self.variable.is_some()
+        !(program.is_empty() && subcommand.is_empty() && self.flags.0.is_empty())
+            || self.limits_words()
+            || self.variable.is_some()
     }
 
     /// Whether one more option or operand could make a permitted run a forbidden one.

@@ -7,7 +7,8 @@ use sandgate_policy::{File, Glob};
 use crate::entry::Entry;
 
 /// A search of these files is taken to miss `.env*`, although a file could be named `.env.py`.
-const SOURCE_EXTENSIONS: &str = "c cc cpp cs css go h hpp html java js jsx kt md php py rb rs rst scala sql swift ts tsx vue";
+const SOURCE_EXTENSIONS: &str =
+    "c cc cpp cs css go h hpp html java js jsx kt md php py rb rs rst scala sql swift ts tsx vue";
 
 /// A read is refused when it may print the entry, since no mount stands behind that rule.
 pub fn may_read(file: &File, way: &[Glob], entry: &Entry) -> bool {

@@ -65,7 +65,10 @@ impl Marks {
         let mut names = BTreeSet::new();
         names.extend(set_by_rules.map(String::from).chain(settings.iter().map(|setting| setting.name.clone())));
         if names.len() > MOST_MARKS {
-            return Err(format!("a policy can keep {MOST_MARKS} marks and limits, but these settings have {}", names.len()));
+            return Err(format!(
+                "a policy can keep {MOST_MARKS} marks and limits, but these settings have {}",
+                names.len()
+            ));
         }
         let mut counted = BTreeSet::new();
         for (name, &count) in conditions.flat_map(|one| one.marked.0.iter().chain(&one.unmarked.0)) {
