@@ -1,7 +1,7 @@
 //! A rule about runs.
 
 use common::{Command, List, PathList, RecursiveReads, Terms, origin};
-use sandgate_policy::{Access, Actions, Context, Denial, Example, File, Glob, Interests, Match, Run, excerpt};
+use sandgate_policy::{Access, Actions, Context, Denial, Example, File, Glob, Interests, Match, Run, Word, excerpt};
 use serde::Deserialize;
 
 use crate::{examples::Examples, preview, statements::Statements, triggers::Triggers};
@@ -135,7 +135,7 @@ impl Rule {
                 Match::Maybe if allows_unknown => Match::No,
                 met => met,
             },
-            (Match::Maybe, _) if allows_unknown && run.subcommand.iter().all(|word| word.literal().is_some()) => {
+            (Match::Maybe, _) if allows_unknown && !hides_subcommand(run) => {
                 Match::No
             }
             // With the subcommand unknown, the host could not tell what the options mean.
@@ -155,4 +155,11 @@ impl Rule {
         };
         self.and.iter().map(|group| group.met(run, subcommand_length)).fold(first, Match::min)
     }
+}
+
+/// Whether a word of the subcommand is unknown. After an option, as in `az rest --url "$url"`, it is that option's value.
+fn hides_subcommand(run: &Run) -> bool {
+    let is_bare_option = |word: &Word| word.text.starts_with('-') && !word.text.contains('=');
+    let is_value = |word: &Word| run.arguments.windows(2).any(|pair| pair[1] == *word && is_bare_option(&pair[0]));
+    run.subcommand.iter().any(|word| word.literal().is_none() && !is_value(word))
 }
