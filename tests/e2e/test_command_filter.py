@@ -313,7 +313,9 @@ def test_file_actions_and_input_get_the_verdict_of_their_shell_commands(lab):
         {"delete": "shop.db", "expect": "deny", "rule": "keep"},
         {"move": {"source": "shop.db", "destination": "old"}, "expect": "deny", "rule": "keep"},
         {"copy": {"source": "shop.db", "destination": "old"}, "expect": "allow"},
-        {"input": "sudo ls\n", "expect": "deny", "rule": "sudo"},
+        {"command": "sh", "stdin": "sudo ls\n", "expect": "deny", "rule": "sudo"},
+        {"command": "psql", "stdin": "DROP TABLE carts;", "expect": "deny", "rule": "sql-drop"},
+        {"command": "git push $FLAGS", "env": {"FLAGS": "-f"}, "expect": "deny", "message": "forced push"},
         {"input": "DROP TABLE carts;\n", "expect": "deny", "rule": "sql-drop"},
         {"input": "select 1;\n", "expect": "allow"},
     ]

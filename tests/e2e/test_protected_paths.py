@@ -211,6 +211,7 @@ def test_file_actions_get_the_verdict_of_their_shell_commands(lab):
         {"copy": {"source": "a", "destination": ".cognition/a"}, "expect": "deny", "rule": "read-only"},
         {"copy": {"source": ".cognition/a", "destination": "a"}, "expect": "allow"},
         {"makeFolder": ".cognition/a", "expect": "deny", "rule": "read-only"},
-        {"input": "cat .env\n", "expect": "deny", "rule": "unreadable"},
+        {"extract": {"path": ".", "members": [{"name": ".cognition/a"}]}, "expect": "deny", "rule": "read-only"},
+        {"command": "sh", "stdin": "cat .env\n", "expect": "deny", "rule": "unreadable"},
     ]
     assert_cases(lab, "protected-paths", {"unreadable": [".env"]}, cases)

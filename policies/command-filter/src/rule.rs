@@ -135,9 +135,7 @@ impl Rule {
                 Match::Maybe if allows_unknown => Match::No,
                 met => met,
             },
-            (Match::Maybe, _) if allows_unknown && !hides_subcommand(run) => {
-                Match::No
-            }
+            (Match::Maybe, _) if allows_unknown && !hides_subcommand(run) => Match::No,
             // With the subcommand unknown, the host could not tell what the options mean.
             (uncertain, _) => uncertain,
         };

@@ -1,12 +1,6 @@
 //! What the host's tables say of programs.
 
-/// Sorted pairs such as `("nodejs", "node")` and `("npm i", "install")`.
-const ALIASES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/aliases.rs"));
-
-/// Programs that are often installed with a version in their name, as `pip3.12` is.
-const VERSIONED: &[&str] = include!(concat!(env!("OUT_DIR"), "/versioned.rs"));
-
-pub const DOWNLOADERS: &[&str] = include!(concat!(env!("OUT_DIR"), "/downloaders.rs"));
+include!("program_names.rs");
 
 /// The usual name for the last word of `command`, when that word is not it.
 ///
