@@ -194,8 +194,10 @@ impl<'i> Library<'i> {
                 self.save(&call.parameter(1, &["filename"]), &downloaded(), false);
             }
             (_, "urlopen") | ("", "fetch" | "axios" | "got") => {}
-            ("requests" | "httpx" | "HTTP" | "http" | "https" | "axios" | "URI" | "Faraday" | "HTTParty", name)
-                if matches!(name, "get" | "post" | "request" | "open" | "read" | "get_response") => {}
+            (
+                "requests" | "httpx" | "HTTP" | "http" | "https" | "axios" | "URI" | "Faraday" | "HTTParty",
+                "get" | "post" | "request" | "open" | "read" | "get_response",
+            ) => {}
             (_, "get" | "request" | "open" | "read" | "URI" | "Request" | "parse" | "readLines" | "url") if has_url => {
             }
             (_, "import" | "require" | "include" | "source" | "load") if has_url => {

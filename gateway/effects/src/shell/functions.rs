@@ -50,9 +50,9 @@ pub fn call_uncalled(shell: &mut Shell) -> Done {
 pub fn call(shell: &mut Shell, function: &Function, mut arguments: Vec<Text>) -> Done {
     shell.spend(shell.control.uncalled_functions.len() + shell.control.calls.len())?;
     shell.control.uncalled_functions.retain(|other| !Rc::ptr_eq(&other.body, &function.body));
-    let outer_calls = shell.control.calls.iter().filter(|call| Rc::ptr_eq(&call.body, &function.body));
+    let mut outer_calls = shell.control.calls.iter().filter(|call| Rc::ptr_eq(&call.body, &function.body));
     let depth = outer_calls.clone().count();
-    if let Some(outer) = outer_calls.last().cloned() {
+    if let Some(outer) = outer_calls.next_back().cloned() {
         if outer.conditions == shell.streams.conditions && outer.early_exit_count == shell.control.early_exit_count {
             return Err(Error::TOO_DEEP);
         }
