@@ -8,6 +8,7 @@ pub const ALIASES: &[(&str, &str)] = &[
     ("7zz", "7z"),
     ("applypatch", "apply_patch"),
     ("autossh", "ssh"),
+    ("bazelisk", "bazel"),
     ("bfs", "find"),
     ("bsdtar", "tar"),
     ("bun i", "install"),
