@@ -19,6 +19,7 @@ use crate::{
     auth::{Directory, KeysError},
     budget::Budgets,
     config::Config,
+    egress::{ProxySettings, ProxyVariables},
     pipeline::Pipeline,
     policies::Policies,
     session::{Backend, Sessions},
@@ -85,6 +86,10 @@ pub struct Settings {
     pub budgets: Budgets,
     pub transport: Transport,
     pub tls: Option<TlsAcceptor>,
+    /// Present when egress is on.
+    pub proxy_variables: Option<ProxyVariables>,
+    /// Present in the process that runs the egress proxy.
+    pub proxy: Option<Arc<ProxySettings>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -98,10 +103,20 @@ pub enum SettingsError {
 impl Settings {
     /// Reads every file that `config` names for credentials and TLS.
     pub async fn new(config: Arc<Config>, previous: Option<&Self>) -> Result<Self, SettingsError> {
+        let budgets = Budgets::new(&config.tenants, previous.map(|previous| &previous.budgets));
+        let proxy = config.egress.as_ref().filter(|egress| egress.runs_proxy);
+        let proxy = proxy.map(|egress| ProxySettings::new(egress, &config.tenants, &budgets)).transpose()?;
+        // `sandgate egress` runs no commands, so it needs no address.
+        let proxy_variables = match config.egress.as_ref().filter(|it| it.address.is_some() || !it.runs_proxy) {
+            Some(egress) => Some(ProxyVariables::new(egress).await?),
+            None => None,
+        };
         Ok(Self {
+            proxy: proxy.map(Arc::new),
+            proxy_variables,
             tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
             transport: Transport::new(&config.router, &config.tenants)?,
-            budgets: Budgets::new(&config.tenants, previous.map(|previous| &previous.budgets)),
+            budgets,
             directory: Directory::new(config.clone(), previous.map(|previous| &previous.directory)).await?,
             config,
         })

@@ -10,6 +10,7 @@ mod budget;
 pub mod cli;
 mod cluster;
 mod config;
+mod egress;
 pub mod frontend;
 mod gateway;
 pub mod http;

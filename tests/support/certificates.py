@@ -13,6 +13,18 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+SIGNS_CERTIFICATES = x509.KeyUsage(
+    digital_signature=True,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    key_cert_sign=True,
+    crl_sign=True,
+    encipher_only=False,
+    decipher_only=False,
+)
+
 
 class Certificate(NamedTuple):
     cert_file: Path
@@ -54,7 +66,15 @@ class Authority:
         now, serial = datetime.now(timezone.utc), x509.random_serial_number()
         validity = now - timedelta(hours=1), now + timedelta(days=1)
         builder = x509.CertificateBuilder(_name(self._name), _name(common_name), key.public_key(), serial, *validity)
-        certificate = builder.add_extension(extension, critical=False).sign(self._key, hashes.SHA256())
+        # Python 3.13 refuses a chain without these.
+        builder = builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        builder = builder.add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False
+        )
+        is_authority = key is self._key
+        if is_authority:
+            builder = builder.add_extension(SIGNS_CERTIFICATES, critical=True)
+        certificate = builder.add_extension(extension, critical=is_authority).sign(self._key, hashes.SHA256())
         files = Certificate(self._folder / f"{serial:x}.crt", self._folder / f"{serial:x}.key")
         files.cert_file.write_bytes(certificate.public_bytes(Encoding.PEM))
         files.key_file.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))

@@ -1,6 +1,9 @@
 //! A token bucket for costs that are known only afterwards, so it can be overdrawn. `governor` cannot do that.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -20,15 +23,20 @@ impl Bucket {
 
     pub fn spend(&self, amount: u64, per_minute: u64) {
         if amount > 0 {
-            let refill_time = amount.saturating_mul(MINUTE_MICROS) / per_minute;
+            let refill_time = amount.saturating_mul(MINUTE_MICROS).div_ceil(per_minute);
             self.full_at.fetch_max(self.now(), Relaxed);
             self.full_at.fetch_add(refill_time, Relaxed);
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        let full_at = self.full_at.load(Relaxed);
-        full_at > MINUTE_MICROS && full_at - MINUTE_MICROS > self.now()
+        self.overdrawn_for().is_some()
+    }
+
+    /// How long it takes until the bucket holds something again.
+    pub fn overdrawn_for(&self) -> Option<Duration> {
+        let empty_until = self.full_at.load(Relaxed).checked_sub(MINUTE_MICROS)?;
+        empty_until.checked_sub(self.now()).filter(|micros| *micros > 0).map(Duration::from_micros)
     }
 
     fn now(&self) -> u64 {

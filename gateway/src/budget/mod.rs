@@ -1,4 +1,4 @@
-//! Each tenant's share of one replica: requests, memory, analysis time and audit bytes.
+//! Each tenant's share of one replica: requests, memory, analysis time, audit bytes and egress.
 //!
 //! A count of requests does not bound their cost, so each resource has its own meter. A tenant that is over its budget
 //! gets a 429 that names the budget, and other tenants do not notice.
@@ -38,11 +38,14 @@ pub enum Pool {
     Sessions,
     /// Policies, approvals and the audit log.
     Admin,
+    /// Tunnels and requests that leave a sandbox. A command that waits for one must not take its slot.
+    Egress,
 }
 
 const POOLS: usize = <Pool as strum::EnumCount>::COUNT;
 
 /// The budgets of the tenants of one configuration.
+#[derive(Clone)]
 pub struct Budgets(HashMap<TenantName, Arc<Budget>, foldhash::fast::RandomState>);
 
 struct Budget {
@@ -58,6 +61,7 @@ struct Usage {
     analysis_threads: Arc<Semaphore>,
     analysis_micros: Bucket,
     audit_bytes: Bucket,
+    egress_bytes: Bucket,
 }
 
 impl Default for Usage {
@@ -69,6 +73,7 @@ impl Default for Usage {
             analysis_threads: Arc::new(Semaphore::new((cores / 4).max(1))),
             analysis_micros: Bucket::new(),
             audit_bytes: Bucket::new(),
+            egress_bytes: Bucket::new(),
         }
     }
 }
@@ -90,13 +95,17 @@ impl Budgets {
         let limits = &budget.tenant.limits;
         let before = budget.usage.in_flight[pool as usize].fetch_add(1, Relaxed);
         let share = Share { budget: budget.clone(), pool, memory: AtomicU64::new(0) };
-        if before >= limits.in_flight {
-            return Err(budget.exceeded(limits.in_flight, "requests in flight (limits.inFlight)"));
+        let (most, what) = match pool {
+            Pool::Egress => (limits.egress_connections, "open connections (limits.egressConnections)"),
+            _ => (limits.in_flight, "requests in flight (limits.inFlight)"),
+        };
+        if before >= most {
+            return Err(budget.exceeded(most, what));
         }
         if budget.rates[pool as usize].check().is_err() {
             return Err(budget.exceeded(limits.requests_per_second, "requests a second (limits.requestsPerSecond)"));
         }
-        if pool == Pool::Work && budget.usage.audit_bytes.is_empty() {
+        if matches!(pool, Pool::Work | Pool::Egress) && budget.usage.audit_bytes.is_empty() {
             let limit = limits.audit_bytes_per_minute;
             return Err(budget.exceeded(limit, "bytes of large audit records a minute (limits.auditBytesPerMinute)"));
         }
@@ -157,6 +166,13 @@ impl Share {
     pub fn charge_analysis(&self, cpu_time: Duration) {
         let per_minute = u64::from(self.budget.tenant.limits.analysis_seconds_per_minute.get()) * 1_000_000;
         self.budget.usage.analysis_micros.spend(cpu_time.as_micros() as u64, per_minute);
+    }
+
+    /// Returns how long the connection must pause, if the tenant is past its bandwidth.
+    pub fn charge_egress(&self, bytes: usize) -> Option<Duration> {
+        let bucket = &self.budget.usage.egress_bytes;
+        bucket.spend(bytes as u64, self.budget.tenant.limits.egress_bytes_per_minute.get());
+        bucket.overdrawn_for()
     }
 
     pub fn charge_audit(&self, record_bytes: usize) {

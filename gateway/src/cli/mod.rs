@@ -6,6 +6,7 @@ mod check;
 mod compile;
 mod dev;
 mod doctor;
+mod egress;
 mod key;
 mod policy;
 mod progress;
@@ -38,6 +39,8 @@ enum Command {
     Dev(dev::Args),
     /// Run the gateway on a Kubernetes cluster
     Serve(serve::Args),
+    /// Run the proxy through which a cluster's sandboxes reach the network
+    Egress(serve::Args),
     /// Show the verdict on a command and its effects, without running it
     Check(check::Args),
     /// Write, test, upload and roll back policies
@@ -66,6 +69,7 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Dev(args) => dev::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Egress(args) => egress::run(args),
         Command::Key => key::run(),
         Command::Check(args) => check::run(args),
         Command::Policy(args) => policy::run(args),

@@ -16,7 +16,7 @@ use crate::{
     config::Config,
     gateway::Gateway,
     policies::Policies,
-    server::{Server, Signals, Source},
+    server::{Server, Serves, Signals, Source},
     telemetry::diagnostics,
 };
 
@@ -26,26 +26,32 @@ const ADMIN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHO
 pub struct Args {
     /// The configuration, in YAML or JSON
     #[arg(long, value_name = "FILE", env = "SANDGATE_CONFIG")]
-    config: PathBuf,
+    pub(super) config: PathBuf,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    run_on_cluster(&args, Source::new(Some(args.config.clone())), Serves::Gateway)
+}
+
+pub(super) fn run_on_cluster(args: &Args, mut source: Source, serves: Serves) -> anyhow::Result<ExitCode> {
     let _diagnostics = diagnostics::init();
     super::block_on(async {
         let signals = Signals::install()?;
-        let mut source = Source::new(Some(args.config.clone()));
         let config = source.load()?;
         ensure!(
             !config.tenants.is_empty(),
             "{} lists no tenants, so nobody could call the gateway",
             args.config.display()
         );
-        crate::mounts::log_unmounted(&config);
+        match serves {
+            Serves::Proxy => ensure!(config.egress.is_some(), "{} has no egress section", args.config.display()),
+            _ => crate::mounts::log_unmounted(&config),
+        }
         let mut server = Server::bind(&config, config.admin.listen.or(Some(ADMIN)), signals)?;
         let admin = server.admin_address().unwrap_or(ADMIN);
         let Some(started) = server.unless_stopped(start(config, admin)).await else { return Ok(ExitCode::SUCCESS) };
         let (gateway, heads) = started?;
-        let served = server.run(gateway, source).await;
+        let served = server.run(gateway, source, serves).await;
         heads.stop().await;
         served?;
         Ok(ExitCode::SUCCESS)

@@ -4,6 +4,7 @@ mod approvals;
 mod audit;
 mod auth;
 mod dev;
+mod egress;
 mod load;
 mod policies;
 mod telemetry;
@@ -21,6 +22,7 @@ pub use approvals::*;
 pub use audit::*;
 pub use auth::*;
 pub use dev::*;
+pub use egress::*;
 pub use load::*;
 pub use policies::*;
 use sandgate_model::Namespace;
@@ -62,6 +64,8 @@ pub struct Config {
     pub shutdown: Shutdown,
     #[serde(deserialize_with = "or_default")]
     pub dev: Dev,
+    /// Turns on the proxy through which sandboxes reach the hosts that policies allow.
+    pub egress: Option<Egress>,
     /// The gateway's own namespace. By default, the one that its Kubernetes credentials name.
     pub namespace: Option<Namespace>,
     /// Where compiled policies are kept. By default, `sandgate` in the user's cache folder.
@@ -85,6 +89,7 @@ impl Default for Config {
             telemetry: Telemetry::default(),
             shutdown: Shutdown::default(),
             dev: Dev::default(),
+            egress: None,
             namespace: None,
             cache_dir: None,
         }
@@ -102,7 +107,13 @@ impl Config {
         let keys = self.auth.issuers.iter().flat_map(|issuer| &issuer.jwks_file);
         let modules = self.policies.iter().flat_map(|policy| &policy.module).map(|module| &module.file);
         let webhooks = self.tenants.iter().flat_map(|tenant| &tenant.approvals.webhook).chain(&self.approvals.webhook);
-        router.chain(webhooks.flat_map(Webhook::files)).chain(tls).chain(keys).chain(modules).map(|file| &**file)
+        router
+            .chain(webhooks.flat_map(Webhook::files))
+            .chain(tls)
+            .chain(keys)
+            .chain(modules)
+            .chain(self.egress.iter().flat_map(Egress::files))
+            .map(|file| &**file)
     }
 
     /// The keys that differ from `running` and that a reload cannot apply.

@@ -223,6 +223,10 @@ pub struct TenantLimits {
     pub analysis_seconds_per_minute: NonZeroU32,
     /// Bytes of audit log in each minute, on each replica. The first 4 KiB of each record are not counted.
     pub audit_bytes_per_minute: NonZeroU64,
+    /// Tunnels and requests that are open at once on each egress proxy.
+    pub egress_connections: u32,
+    /// Bytes in each minute through each egress proxy, in both directions together. Traffic beyond this is slowed down.
+    pub egress_bytes_per_minute: NonZeroU64,
 }
 
 impl Default for TenantLimits {
@@ -236,6 +240,8 @@ impl Default for TenantLimits {
             memory_bytes: 256 << 20,
             analysis_seconds_per_minute: const { NonZeroU32::new(15).unwrap() },
             audit_bytes_per_minute: const { NonZeroU64::new(256 << 20).unwrap() },
+            egress_connections: 2048,
+            egress_bytes_per_minute: const { NonZeroU64::new(8 << 30).unwrap() },
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use sandgate_model::Namespace;
 
-use super::{Config, Issuer, Member, Role, Tenant, variable};
+use super::{Config, EgressCredential, Issuer, Member, Role, Tenant, variable};
 use crate::{http::client, keys};
 
 pub(super) fn problems(config: &Config) -> Vec<String> {
@@ -36,6 +36,7 @@ pub(super) fn problems(config: &Config) -> Vec<String> {
         found.require(approver.role == Role::Approver, &at, "role must be approver");
         found.member(config, approver, &at);
     }
+    found.egress_credentials(config);
     found.0
 }
 
@@ -95,6 +96,25 @@ impl Problems {
         );
         let tls_unused = router.ca_file.is_none() && router.cert_file.is_none();
         self.require(tls_unused || router.url.starts_with("https:"), "router", "caFile and certFile need an https URL");
+    }
+
+    fn egress_credentials(&mut self, config: &Config) {
+        let credentials = config.egress.as_ref().map_or(&[][..], |egress| &egress.credentials);
+        let mut seen = HashSet::new();
+        for (index, credential) in credentials.iter().enumerate() {
+            let at = format!("egress.credentials[{index}]");
+            let EgressCredential { tenant, host, port, scope, username, header, .. } = credential;
+            // `dev` adds its own tenant to a file that lists none.
+            let is_known = config.tenants.iter().any(|known| known.name == *tenant)
+                || (config.tenants.is_empty() && tenant.as_str() == "dev");
+            self.require(is_known, &at, &format!("there is no tenant {tenant}"));
+            self.require(username.is_none() || header.is_none(), &at, "give username or header, not both");
+            self.require(username.as_ref().is_none_or(|name| !name.contains(':')), &at, "username cannot hold a colon");
+            let is_header = header.as_ref().is_none_or(|name| name.parse::<http::HeaderName>().is_ok());
+            self.require(is_header, &at, "header must be the name of an HTTP header");
+            let is_new = seen.insert((tenant, host, port, scope));
+            self.require(is_new, &at, "an earlier credential has the same tenant, host, port and scope");
+        }
     }
 
     fn issuer(&mut self, issuer: &Issuer) {

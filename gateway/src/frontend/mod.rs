@@ -26,7 +26,11 @@ pub struct Agent {
 impl Agent {
     pub async fn authorize(&self, call: Call) -> Result<Authorized, Refusal> {
         Transport::check(&self.caller.tenant, &call.operation)?;
-        self.pipeline.authorize(&self.caller, call, &self.log, self.transport()).await
+        let mut authorized = self.pipeline.authorize(&self.caller, call, &self.log, self.transport()).await?;
+        if let Some(variables) = &self.settings.proxy_variables {
+            variables.add_to(&mut authorized, &self.caller);
+        }
+        Ok(authorized)
     }
 
     pub fn transport(&self) -> &Transport {

@@ -85,7 +85,7 @@ pub fn trusting_nobody() -> io::Result<ConfigBuilder<ClientConfig, WantsClientCe
     Ok(builder()?.with_root_certificates(RootCertStore::empty()))
 }
 
-fn builder() -> io::Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
+pub fn builder() -> io::Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
     ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions().map_err(io::Error::other)
 }
 

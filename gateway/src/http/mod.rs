@@ -3,5 +3,6 @@
 pub mod body;
 pub mod client;
 pub mod headers;
+pub mod host;
 pub mod path;
 pub mod response;

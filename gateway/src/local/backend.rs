@@ -109,6 +109,8 @@ impl LocalClaims {
         let serve = async {
             let cause = match &mut running {
                 Ok(running) => {
+                    let port = self.factory.egress.as_ref().zip(running.proxy_port.take());
+                    let _served = port.map(|(egress, port)| egress.serve(port, uid.clone()));
                     set(ClaimState::Ready { pod_ip: None }, Some(running.sender.clone()));
                     running.failure().await
                 }

@@ -9,7 +9,7 @@ use std::{
 use nix::unistd::geteuid;
 
 use super::{
-    Options,
+    LocalEgress, Options,
     init::{Isolation, Spec},
     isolate::{FALLBACK_BIN, User},
     layout,
@@ -25,6 +25,7 @@ pub struct Factory {
     isolation: Option<Isolation>,
     protected: ProtectedPaths,
     limits: DevLimits,
+    pub egress: Option<LocalEgress>,
 }
 
 impl Factory {
@@ -40,7 +41,13 @@ impl Factory {
             return Err(io::Error::other(format!("dev.env: {name:?} cannot be set; it holds `=` or a NUL")));
         }
         let isolation = options.isolation.then(|| isolation(options, folder)).transpose()?;
-        Ok(Self { env, isolation, protected: ProtectedPaths::of(options.config), limits: options.config.dev.limits })
+        Ok(Self {
+            env,
+            isolation,
+            protected: ProtectedPaths::of(options.config),
+            limits: options.config.dev.limits,
+            egress: options.egress.clone(),
+        })
     }
 
     pub fn plan(&self, tenant: &Tenant, folder: PathBuf) -> io::Result<Spec> {
@@ -65,6 +72,7 @@ fn isolation(options: &Options, folder: &Path) -> io::Result<Isolation> {
     Ok(Isolation {
         mounts: layout::of_host(&shown, &private)?,
         network: options.network,
+        egress: options.egress.as_ref().map(|egress| egress.bundle.clone()),
         user: User::for_files_in(folder)?,
     })
 }

@@ -8,6 +8,7 @@ mod factory;
 pub mod init;
 mod isolate;
 mod layout;
+mod proxy_port;
 mod router;
 mod runtime;
 mod sandbox;
@@ -20,6 +21,7 @@ use std::{fmt::Display, io, net::Ipv4Addr, path::Path, sync::Arc};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::proxy_port::{LocalEgress, PROXY_ADDRESS, TrustBundle};
 use self::{backend::LocalClaims, factory::Factory, store::SandboxStore};
 use crate::{config::Config, keys::random_hex, session::Backend};
 
@@ -31,6 +33,7 @@ pub struct Options<'a> {
     pub isolation: bool,
     pub network: bool,
     pub config: &'a Config,
+    pub egress: Option<LocalEgress>,
 }
 
 pub struct Local {

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::Shutdown,
+    net::{Shutdown, TcpListener},
     os::{fd::OwnedFd, unix::net::UnixStream},
     process::Stdio,
     time::Duration,
@@ -15,7 +15,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{Context, init::Spec};
+use super::{Context, init::Spec, proxy_port};
 
 /// The largest that HTTP/2 allows, so that stalled transfers never hold up a sandbox's other requests.
 pub const CONNECTION_WINDOW: u32 = i32::MAX as u32;
@@ -26,6 +26,7 @@ pub type Sender = http2::SendRequest<Incoming>;
 
 pub struct Running {
     pub sender: Sender,
+    pub proxy_port: Option<TcpListener>,
     process: Process,
 }
 
@@ -49,7 +50,7 @@ pub async fn start(spec: &Spec) -> io::Result<Running> {
         .context(|| "cannot start a sandbox's first process")?;
     let mut process = Process { child, socket };
     match process.handshake(spec).await {
-        Ok(sender) => Ok(Running { sender, process }),
+        Ok((sender, proxy_port)) => Ok(Running { sender, proxy_port, process }),
         Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
             process.stop().await;
             Err(error)
@@ -76,7 +77,7 @@ impl Running {
 
 impl Process {
     /// The gateway's half of the exchange that `init` describes.
-    async fn handshake(&self, spec: &Spec) -> io::Result<Sender> {
+    async fn handshake(&self, spec: &Spec) -> io::Result<(Sender, Option<TcpListener>)> {
         self.socket.set_nonblocking(true)?;
         let mut socket = tokio::net::UnixStream::from_std(self.socket.try_clone()?)?;
         socket.write_all((serde_json::to_string(spec)? + "\n").as_bytes()).await?;
@@ -85,6 +86,7 @@ impl Process {
             isolation.user.map(pid).context(|| "cannot map user ids")?;
             socket.write_u8(0).await?;
         }
+        let proxy_port = if spec.has_proxy_port() { Some(proxy_port::receive(&socket).await?) } else { None };
         socket.read_u8().await?;
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .initial_connection_window_size(CONNECTION_WINDOW)
@@ -93,7 +95,7 @@ impl Process {
             .await
             .map_err(io::Error::other)?;
         tokio::spawn(connection);
-        Ok(sender)
+        Ok((sender, proxy_port))
     }
 
     /// Waits for the process to end, and returns its error message.

@@ -1,10 +1,10 @@
 //! The proof that an operation was allowed and recorded. Its fields are private, so only this file can make one.
 
-use std::sync::Arc;
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use sandgate_audit::ApprovalUse;
-use sandgate_model::{Decision, Operation, Outcome};
+use sandgate_model::{Command, Decision, Operation, Outcome};
 
 use super::{CheckedContent, RequestLog};
 use crate::{
@@ -40,11 +40,33 @@ pub struct Authorized {
     tenant: Arc<Tenant>,
     lease: Arc<Lease>,
     log: RequestLog,
+    needs_inspection: bool,
+    default_variables: BTreeMap<String, String>,
 }
 
 impl Authorized {
     pub fn operation(&self) -> &Operation {
         &self.operation
+    }
+
+    /// The command to run: the one that was checked, with the gateway's variables for the names that it does not set.
+    pub fn command(&self) -> Option<Cow<'_, Command>> {
+        let Operation::Execute(checked) = &self.operation else { return None };
+        let mut command = Cow::Borrowed(checked);
+        for (name, value) in &self.default_variables {
+            command.to_mut().env.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        Some(command)
+    }
+
+    /// These variables are no part of the operation, so neither policies nor the audit log see them.
+    pub(crate) fn set_default_variables(&mut self, variables: BTreeMap<String, String>) {
+        self.default_variables = variables;
+    }
+
+    /// Whether a connection is allowed only if each request on it is decided too.
+    pub fn needs_inspection(&self) -> bool {
+        self.needs_inspection
     }
 
     /// The bytes that an upload writes.
@@ -67,7 +89,9 @@ impl Authorized {
 }
 
 /// A decision to allow that the audit log has written.
-pub(super) struct Recorded(());
+pub(super) struct Recorded {
+    needs_inspection: bool,
+}
 
 /// Writes the decision, and refuses the request unless it was allowed or approved, and the write succeeded.
 pub(super) async fn record(
@@ -82,9 +106,10 @@ pub(super) async fn record(
     let approval = approval.filter(|_| matches!(outcome, Outcome::Ask(_)));
     let used = approval.map(|approval| ApprovalUse { id: &approval.id, granted: approval.state == State::Approved });
     log.write_decision(caller, resolved, operation, decision, used).await?;
+    let recorded = Recorded { needs_inspection: decision.inspect };
     match outcome {
-        Outcome::Allow => Ok(Recorded(())),
-        Outcome::Ask(_) if used.is_some_and(|used| used.granted) => Ok(Recorded(())),
+        Outcome::Allow => Ok(recorded),
+        Outcome::Ask(_) if used.is_some_and(|used| used.granted) => Ok(recorded),
         Outcome::Ask(question) => Err(super::approval::refusal(question, approval)),
         Outcome::Deny(denial) => Err(denial.clone().into()),
     }
@@ -99,6 +124,14 @@ impl Recorded {
         lease: Arc<Lease>,
         log: &RequestLog,
     ) -> Authorized {
-        Authorized { operation, content: Mutex::new(content), tenant: caller.tenant.clone(), lease, log: log.clone() }
+        Authorized {
+            operation,
+            content: Mutex::new(content),
+            tenant: caller.tenant.clone(),
+            lease,
+            log: log.clone(),
+            needs_inspection: self.needs_inspection,
+            default_variables: BTreeMap::new(),
+        }
     }
 }

@@ -23,7 +23,7 @@ use self::{approval::ApprovalProgress, decide::Evaluation};
 pub use self::{
     authorized::Authorized,
     content::{ByteStream, CheckedContent, Content},
-    request_log::{Arrival, RequestLog},
+    request_log::{Arrival, Direction, RequestLog},
 };
 use crate::{
     approvals::Approvals,
@@ -96,7 +96,9 @@ impl Pipeline {
         let mut conflicts = 0;
         // The uncommon steps are boxed, so that they do not enlarge the future of every request.
         let (resolved, decision) = loop {
-            let resolved = self.sessions.resolve(caller, &call.target).await?;
+            let mut resolved = self.sessions.resolve(caller, &call.target).await?;
+            // A process in the background must not keep its session alive, or bring it back.
+            resolved.set_passive(matches!(call.operation, Operation::Egress(_)));
             log.resolved(&resolved);
             if let Some(expected) = &call.workspace {
                 Box::pin(self.require_workspace(caller, &resolved, expected)).await?;

@@ -3,7 +3,10 @@
 
 use std::{
     net::IpAddr,
-    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Instant,
 };
 
@@ -36,6 +39,20 @@ pub struct Arrival {
     pub trace: Trace,
 }
 
+/// Which way bytes cross the egress proxy, as the sandbox sees it.
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Sent,
+    Received,
+}
+
+/// A connection or request that leaves a sandbox.
+struct EgressTotals {
+    /// The request id of the command that made it.
+    command: Arc<str>,
+    bytes: [AtomicU64; 2],
+}
+
 #[derive(Clone)]
 pub struct RequestLog(Arc<Request>);
 
@@ -48,6 +65,7 @@ struct Request {
     share: OnceLock<Share>,
     /// The request whose budget this one uses.
     parent: Option<RequestLog>,
+    egress: OnceLock<Box<EgressTotals>>,
     state: Mutex<State>,
     waiting_for_approval: Notify,
 }
@@ -88,6 +106,7 @@ impl RequestLog {
     pub fn child(&self) -> Self {
         let child = Self::new(self.0.pipeline.clone(), self.0.arrival.clone(), Some(self.clone()));
         self.0.identity.get().inspect(|identity| child.identify(Identity::clone(identity)));
+        self.0.egress.get().inspect(|egress| child.set_egress_of(egress.command.clone()));
         child
     }
 
@@ -103,6 +122,7 @@ impl RequestLog {
             identity: OnceLock::new(),
             share: OnceLock::new(),
             parent,
+            egress: OnceLock::new(),
             state: Mutex::default(),
             waiting_for_approval: Notify::new(),
         }))
@@ -174,6 +194,17 @@ impl RequestLog {
         self.0.state.lock().content = Some((size, sha256));
     }
 
+    /// Records this request as egress of the command with this request id.
+    pub fn set_egress_of(&self, command: Arc<str>) {
+        self.0.egress.get_or_init(|| Box::new(EgressTotals { command, bytes: Default::default() }));
+    }
+
+    pub fn count_egress(&self, direction: Direction, bytes: usize) {
+        if let Some(egress) = self.0.egress.get() {
+            egress.bytes[direction as usize].fetch_add(bytes as u64, Relaxed);
+        }
+    }
+
     pub fn fail(&self, refusal: &Refusal) {
         self.0.state.lock().failure = Some(refusal.clone());
     }
@@ -229,7 +260,7 @@ impl RequestLog {
             protocol: self.0.arrival.protocol,
             advice: false,
             approval,
-            parent: None,
+            parent: self.0.egress.get().map(|egress| &*egress.command),
         })?;
         let is_approved = approval.is_some_and(|approval| approval.granted);
         self.0.state.lock().outcome = Some(if is_approved { Outcome::Allow } else { decision.outcome() }.into());
@@ -277,6 +308,7 @@ impl Request {
         let tenant = self.caller().map(|caller| caller.tenant.name.as_str());
         if let Some(tenant) = tenant.filter(|_| state.outcome.is_some()) {
             let error = state.failure.as_ref().filter(|failure| !matches!(failure, Refusal::Denied(_)));
+            let bytes = |direction| Some(self.egress.get()?.bytes[direction as usize].load(Relaxed));
             audit.outcome(&OutcomeEntry {
                 request,
                 tenant,
@@ -295,7 +327,8 @@ impl Request {
                     upstream: timings.upstream.unwrap_or_default(),
                 },
                 caller_left,
-                ..OutcomeEntry::default()
+                bytes_sent: bytes(Direction::Sent),
+                bytes_received: bytes(Direction::Received),
             });
         } else if let Some(refusal) = &state.failure {
             let reason = &refusal.to_string();

@@ -135,10 +135,20 @@ impl Listener {
         let probes = TcpKeepalive::new().with_time(client::PROBE_AFTER).with_interval(client::PROBE_EVERY);
         SockRef::from(&socket).set_tcp_keepalive(&probes)?;
         socket.bind(address)?;
+        Self::new(socket.listen(4096)?, limits)
+    }
+
+    /// Takes a socket that is listening already.
+    pub fn adopt(socket: std::net::TcpListener, limits: &Limits) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Self::new(TcpListener::from_std(socket)?, limits)
+    }
+
+    fn new(socket: TcpListener, limits: &Limits) -> io::Result<Self> {
         let slots = Arc::new(Semaphore::new(limits.connections));
         let address = socket.local_addr()?;
         let idle = Duration::from_secs(limits.header_seconds);
-        Ok(Self { socket: socket.listen(4096)?, address, connections: TaskTracker::new(), slots, idle })
+        Ok(Self { socket, address, connections: TaskTracker::new(), slots, idle })
     }
 
     /// Serves until `stop`, then returns when every connection has finished its requests.

@@ -3,6 +3,7 @@
 mod admin;
 mod gauges;
 mod listener;
+mod proxy;
 mod reload;
 mod routes;
 mod shutdown;
@@ -17,11 +18,12 @@ use std::{
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sandgate_audit::Event;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use self::{admin::Admin, listener::Listener};
+use self::{admin::Admin, listener::Listener, proxy::ProxySite};
 pub use self::{reload::Source, shutdown::Signals};
-use crate::{config::Config, gateway::Gateway, transport::Unhealthy};
+use crate::{config::Config, egress::SandboxPort, gateway::Gateway, transport::Unhealthy};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -29,6 +31,15 @@ pub enum Error {
     Listen(SocketAddr, io::Error),
     #[error(transparent)]
     Router(Unhealthy),
+}
+
+/// What a process serves.
+pub enum Serves {
+    Gateway,
+    /// The main port is the egress proxy.
+    Proxy,
+    /// The gateway, and the egress proxy on the port of each `dev` sandbox.
+    GatewayAndProxy(UnboundedReceiver<SandboxPort>),
 }
 
 /// The bound ports. Binding comes first, so that a second gateway on the same address touches nothing else.
@@ -63,7 +74,7 @@ impl Server {
     }
 
     /// Serves until SIGTERM or SIGINT, lets running requests finish, and seals the audit log.
-    pub async fn run(mut self, gateway: Arc<Gateway>, source: Source) -> Result<(), Error> {
+    pub async fn run(mut self, gateway: Arc<Gateway>, source: Source, serves: Serves) -> Result<(), Error> {
         gateway.pipeline.audit.event(Event::Config { digest: source.digest.as_deref(), error: None });
         gauges::add(&gateway, self.main.connections.clone());
         if let Some(address) = self.admin_address() {
@@ -73,12 +84,20 @@ impl Server {
 
         let stop = CancellationToken::new();
         let spawn = |task| AbortOnDropHandle::new(tokio::spawn(task));
-        let main = tokio::spawn(self.main.serve(gateway.clone(), stop.clone()));
+        let has_router = !matches!(serves, Serves::Proxy);
+        let main = match serves {
+            Serves::Gateway => tokio::spawn(self.main.serve(gateway.clone(), stop.clone())),
+            Serves::Proxy => tokio::spawn(self.main.serve(ProxySite::for_pods(&gateway, stop.clone()), stop.clone())),
+            Serves::GatewayAndProxy(ports) => {
+                tokio::spawn(proxy::serve_sandboxes(gateway.clone(), ports, stop.clone()));
+                tokio::spawn(self.main.serve(gateway.clone(), stop.clone()))
+            }
+        };
         let _admin =
             self.admin.map(|admin| spawn(admin.serve(Arc::new(Admin(gateway.clone())), CancellationToken::new())));
         let result = tokio::select! {
             () = self.signals.received() => Ok(()),
-            error = router_loop(&gateway) => Err(Error::Router(error)),
+            error = router_loop(&gateway), if has_router => Err(Error::Router(error)),
             () = reload::follow(gateway.clone(), source) => Ok(()),
         };
 

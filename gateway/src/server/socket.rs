@@ -30,6 +30,10 @@ impl Socket {
         Self { stream, timeout, blocked: None, closing: None }
     }
 
+    pub fn into_stream(self) -> TcpStream {
+        self.stream
+    }
+
     fn in_time(&mut self, cx: &mut Context<'_>, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if write.is_ready() {
             self.blocked = None;

@@ -31,10 +31,10 @@ pub struct Route {
     pub pod_ip: Option<IpAddr>,
 }
 
-/// A session's TTL slides for as long as one of these is held.
+/// A session's TTL slides for as long as one of these is held, unless it is passive.
 pub struct Lease {
     ready: ReadySandbox,
-    _hold: UseGuard,
+    _hold: Option<UseGuard>,
 }
 
 struct ReadySandbox {
@@ -62,9 +62,10 @@ impl Lease {
         resolved: ResolvedTarget,
         opening: Opening,
     ) -> Result<Self, SessionError> {
-        let ResolvedTarget { sessions, scope, found, time } = resolved;
+        let ResolvedTarget { sessions, scope, found, time, is_passive } = resolved;
         let (entry, named, waited) = match found {
             Found::Claim { entry, claim, by_name } => (entry, by_name.then_some(claim), Duration::ZERO),
+            Found::Nothing(_) if is_passive => return Err(SessionError::NoSession),
             Found::Nothing(owner) => {
                 let started = Instant::now();
                 let entry = sessions.claim(owner, scope.values().into(), opening)?.await?;
@@ -72,10 +73,14 @@ impl Lease {
                 (entry, None, started.elapsed())
             }
         };
-        let hold = entry.hold();
-        let ready = match sessions.route(&hold.0, time) {
+        let hold = (!is_passive).then(|| entry.clone().hold());
+        // A passive request is trusted for its pod's address and its claim's marks, so neither may be out of date.
+        if is_passive && sessions.require_current().is_err() {
+            Box::pin(sessions.await_current()).await?;
+        }
+        let ready = match sessions.route(&entry, time) {
             Some(ready) => ready,
-            None => Box::pin(sessions.await_route(&hold.0, named.is_some(), waited)).await?,
+            None => Box::pin(sessions.await_route(&entry, named.is_some(), waited)).await?,
         };
         if named.is_some_and(|claim| claim.sandbox.as_ref() != Some(&ready.route.sandbox)) {
             return Err(SessionError::NoSandbox);
@@ -110,6 +115,12 @@ impl TenantSessions {
             pod_ip,
         };
         Some(ReadySandbox { route, claim, workspace })
+    }
+
+    /// Renewing an expired watch takes a moment.
+    async fn await_current(&self) -> Result<(), SessionError> {
+        self.await_cache(LONG_LAG, |cache| (cache.health == WatchHealth::Current).then_some(())).await;
+        self.require_current()
     }
 
     async fn await_route(
@@ -153,11 +164,7 @@ impl TenantSessions {
                 (_, Phase::Ending(reason) | Phase::Gone(reason)) => return Err(reason.into()),
                 _ if claim.has_expired(self.now()) => return Err(SessionError::Expired),
                 (ClaimState::Suspended, _) => return Err(SessionError::Suspended),
-                (ClaimState::Ready { pod_ip: Some(_) }, _) => {
-                    // Renewing an expired watch takes a moment.
-                    self.await_cache(LONG_LAG, |cache| (cache.health == WatchHealth::Current).then_some(())).await;
-                    self.require_current()?;
-                }
+                (ClaimState::Ready { pod_ip: Some(_) }, _) => self.await_current().await?,
                 _ => {
                     let moved = || !Arc::ptr_eq(&entry.claim(), &claim) || entry.live(self.now()).is_none();
                     self.await_entry(entry, || moved().then_some(())).await?;

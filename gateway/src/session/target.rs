@@ -24,6 +24,7 @@ pub struct ResolvedTarget {
     pub(super) found: Found,
     /// Kept so that a request reads the clock once.
     pub(super) time: Timestamp,
+    pub(super) is_passive: bool,
 }
 
 #[derive(Clone)]
@@ -82,6 +83,11 @@ impl ResolvedTarget {
         self.time
     }
 
+    /// A passive request comes from the sandbox itself. Its lease makes no claim and does not renew the session.
+    pub fn set_passive(&mut self, is_passive: bool) {
+        self.is_passive = is_passive;
+    }
+
     pub fn needs_claim(&self) -> bool {
         matches!(self.found, Found::Nothing(_))
     }
@@ -122,7 +128,7 @@ impl ResolvedTarget {
             Found::Nothing(_) => caller.scope.clone(),
             Found::Claim { claim, .. } => effective_scope(claim, caller)?,
         };
-        Ok(Self { sessions, scope, found, time })
+        Ok(Self { sessions, scope, found, time, is_passive: false })
     }
 }
 

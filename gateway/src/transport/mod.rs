@@ -68,7 +68,7 @@ impl Transport {
         timeouts: Timeouts,
         size: TerminalSize,
     ) -> Result<Execution, Refusal> {
-        let Operation::Execute(command) = authorized.operation() else {
+        let Some(command) = &authorized.command() else {
             return Err(unsupported(authorized.operation()));
         };
         let tenant = authorized.tenant();

@@ -1,5 +1,6 @@
 //! `sandgate dev`
 
+mod egress;
 mod state;
 
 use std::{
@@ -23,7 +24,7 @@ use crate::{
     gateway::Gateway,
     local,
     policies::{self, Policies},
-    server::{Server, Signals, Source},
+    server::{Server, Serves, Signals, Source},
     telemetry::diagnostics,
 };
 
@@ -48,7 +49,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let _diagnostics = diagnostics::init();
-    let mut source = Source::new(args.config);
+    let mut source = Source::new(args.config.clone());
+    // This makes the first load watch the proxy's files too.
+    source.complete = Box::new(|config| config.egress.iter_mut().for_each(|egress| egress.runs_proxy = true));
     let mut config = source.load()?;
     let listen = args.listen.unwrap_or(config.listen);
     ensure!(
@@ -58,6 +61,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let state =
         StateFolder::open(&args.state).with_context(|| format!("cannot keep state in {}", args.state.display()))?;
     state.complete(&mut config, listen);
+    let proxy = egress::is_wanted(&config).then(|| egress::start(&args, &state, &mut config)).transpose()?;
 
     super::block_on(async {
         let server = Server::bind(&config, config.admin.listen, Signals::install()?)?;
@@ -74,6 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             isolation: !args.no_isolation,
             network: args.network,
             config: &config,
+            egress: proxy.as_ref().map(|proxy| proxy.sandboxes.clone()),
         })
         .await?;
         let router = state.router(&local.router_url, &local.router_token)?;
@@ -87,11 +92,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let gateway =
             Gateway::start(Arc::new(config), policies, local.backend.clone(), log, search, approvals, approves).await?;
         print_welcome(&url, &state.folder)?;
+        let (embedded, serves) = match proxy {
+            Some(proxy) => (Some(proxy.embedded), Serves::GatewayAndProxy(proxy.ports)),
+            None => (None, Serves::Gateway),
+        };
         source.complete = Box::new(move |config: &mut Config| {
             state.complete(config, listen);
             config.router = router.clone();
+            match &embedded {
+                Some(embedded) => embedded.complete(config),
+                None => egress::keep_off(config),
+            }
         });
-        let served = server.run(gateway, source).await;
+        let served = server.run(gateway, source, serves).await;
         local.stop().await;
         served?;
         Ok(ExitCode::SUCCESS)

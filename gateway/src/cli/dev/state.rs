@@ -34,10 +34,7 @@ impl StateFolder {
         }
         let folder = folder.canonicalize()?;
         let member = |file: &str, subject: &str, role| {
-            let file = folder.join(file);
-            if !file.exists() || text::read(&file)?.trim().is_empty() {
-                write_secret(&file, &keys::generate())?;
-            }
+            let file = keep_secret(folder.join(file), || Ok(keys::generate()))?;
             let token = text::read(&file)?;
             io::Result::Ok(Member {
                 subject: Some(subject.into()),
@@ -57,6 +54,11 @@ impl StateFolder {
         Ok(Router { url: url.into(), token_file: Some(FilePath(file)), ..Router::default() })
     }
 
+    /// A file that only this user may read. `make` gives its content on first use.
+    pub fn secret(&self, name: &str, make: impl FnOnce() -> io::Result<String>) -> io::Result<PathBuf> {
+        keep_secret(self.folder.join(name), make)
+    }
+
     /// The tokens belong to the first tenant.
     pub fn complete(&self, config: &mut Config, listen: SocketAddr) {
         if config.tenants.is_empty() {
@@ -68,6 +70,13 @@ impl StateFolder {
         config.audit.file.get_or_insert_with(|| FilePath(self.folder.join("audit.jsonl")));
         config.listen = listen;
     }
+}
+
+fn keep_secret(file: PathBuf, make: impl FnOnce() -> io::Result<String>) -> io::Result<PathBuf> {
+    if !file.exists() || text::read(&file)?.trim().is_empty() {
+        write_secret(&file, &make()?)?;
+    }
+    Ok(file)
 }
 
 fn write_secret(file: &Path, secret: &str) -> io::Result<()> {

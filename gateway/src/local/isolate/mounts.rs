@@ -104,7 +104,7 @@ fn kernel_folders(root: &Path, memory_bytes: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Files of `/etc` that differ from the machine's, each at the place that its name leads to.
+/// Files of `/etc` that differ from the machine's, each at the place that its name leads to, and the CA bundle.
 fn settings(spec: &Spec, isolation: &Isolation) -> impl Iterator<Item = (PathBuf, String)> {
     let id = isolation.user.id();
     let home = spec.home.display();
@@ -117,7 +117,8 @@ fn settings(spec: &Spec, isolation: &Isolation) -> impl Iterator<Item = (PathBuf
         // Often a link into /run, which the sandbox does not see.
         ("/etc/resolv.conf", shared("/etc/resolv.conf")),
     ];
-    files.into_iter().filter_map(|(path, text)| Some((fs::canonicalize(path).ok()?, text)))
+    let bundle = isolation.egress.clone().map(|bundle| (bundle.path, bundle.pem));
+    files.into_iter().filter_map(|(path, text)| Some((fs::canonicalize(path).ok()?, text))).chain(bundle)
 }
 
 fn links(spec: &Spec, isolation: &Isolation) -> io::Result<()> {

@@ -1,0 +1,122 @@
+//! Serves HTTP inside a tunnel, so that each request can be decided and given its credential.
+
+use std::{convert::Infallible, io::Cursor, pin::pin, sync::Arc};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto,
+};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio_rustls::TlsAcceptor;
+
+use super::{
+    ClientSocket, Proxy,
+    client::ProxyClient,
+    dial::{HostPool, Wire},
+    forward,
+    greeting::Greeting,
+    meter::{Meter, MeteredBody, Watchdog},
+    proxy::finish,
+};
+use crate::{
+    http::{
+        host::HostPort,
+        response::{Body, Request, Response},
+    },
+    pipeline::{Direction, RequestLog},
+    refusal::Refusal,
+};
+
+/// About what the TLS and HTTP buffers of both sides take.
+const CONNECTION_MEMORY: usize = 128 * 1024;
+const MAX_HEAD: usize = 128 * 1024;
+const MAX_STREAMS: u32 = 100;
+
+struct Intercepted {
+    proxy: Arc<Proxy>,
+    client: ProxyClient,
+    pool: HostPool,
+    watchdog: Arc<Watchdog>,
+}
+
+/// The socket as a stream that starts with the bytes that were already read.
+pub fn replayed(socket: ClientSocket) -> impl AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    let (reader, writer) = socket.stream.into_split();
+    tokio::io::join(Cursor::new(socket.received).chain(reader), writer)
+}
+
+pub async fn serve(
+    proxy: Arc<Proxy>,
+    client: ProxyClient,
+    socket: ClientSocket,
+    greeting: Greeting,
+    target: &HostPort,
+    meter: &Meter,
+) -> Result<(), Refusal> {
+    meter.log.share().reserve_memory(CONNECTION_MEMORY)?;
+    let settings = proxy.settings()?;
+    let connection = |wire| {
+        let pool = HostPool::new(&settings, target, wire);
+        Arc::new(Intercepted { proxy, client, pool, watchdog: meter.watchdog.clone() })
+    };
+    if greeting != Greeting::Tls {
+        connection(Wire { is_tls: false, is_http2: greeting == Greeting::Http2 }).run(replayed(socket)).await;
+        return Ok(());
+    }
+    let tls = settings.authority.server_config(&target.host);
+    let tls =
+        tls.map_err(|error| Refusal::Misconfigured(format!("Cannot make a certificate for {target}: {error}")))?;
+    let stream = TlsAcceptor::from(tls).accept(replayed(socket)).await.map_err(|error| {
+        Refusal::BadRequest(format!(
+            "The TLS handshake failed, perhaps because the program ignores SSL_CERT_FILE: {error}"
+        ))
+    })?;
+    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    connection(Wire { is_tls: true, is_http2 }).run(stream).await;
+    Ok(())
+}
+
+impl Intercepted {
+    async fn run(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let service = InterceptService(self.clone());
+        let mut builder = auto::Builder::new(TokioExecutor::new());
+        builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD).auto_date_header(false);
+        builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(MAX_STREAMS);
+        let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+        // A failure belongs to the request that it interrupts, and is recorded there.
+        if self.proxy.stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            connection.await.ok();
+        }
+    }
+
+    async fn respond(&self, request: Request, log: &RequestLog) -> Result<Response, Refusal> {
+        // Loaded for each request, so that a rotated credential applies to open connections too.
+        let settings = self.proxy.settings()?;
+        self.client.admit(&settings, log)?;
+        let asked = super::target::request(&request, self.pool.target(), self.pool.default_port())?;
+        let authorized = self.client.authorize(&self.proxy.pipeline, asked, log).await?;
+        let credential = settings.credentials.find(&authorized.tenant().name, &self.client.scope, self.pool.target());
+        let meter = Meter { log: log.clone(), watchdog: self.watchdog.clone() };
+        let response = forward::send(&self.pool, &authorized, request, credential, &meter).await?;
+        Ok(response.map(|body| Body::new(MeteredBody::new(body, meter, Direction::Received))))
+    }
+}
+
+struct InterceptService(Arc<Intercepted>);
+
+impl hyper::service::Service<Request> for InterceptService {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn call(&self, request: Request) -> Self::Future {
+        let connection = self.0.clone();
+        async move {
+            let log = connection.proxy.begin_log(connection.client.address);
+            Ok(finish(connection.respond(request, &log).await, &log))
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,232 @@
+//! What the proxy does with a CONNECT or a plain HTTP request.
+
+use std::{net::IpAddr, sync::Arc};
+
+use http::{Method, StatusCode, Version, header};
+use sandgate_audit::Protocol;
+use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Origin, ProxySettings,
+    client::ProxyClient,
+    dial::{self, HostPool, Wire},
+    forward,
+    greeting::{self, Greeting},
+    intercept,
+    meter::{Meter, MeteredBody, Watchdog},
+    refuse, target, tunnel,
+};
+use crate::{
+    http::{
+        host::HostPort,
+        response::{self, Body, Request, Response},
+    },
+    pipeline::{Arrival, Direction, Pipeline, RequestLog},
+    refusal::Refusal,
+};
+
+/// On these ports a server may serve many hosts, so a tunnel must start with something whose host can be checked.
+const WEB_PORTS: [u16; 2] = [80, 443];
+
+/// A listening socket on which sandboxes of `dev` reach the proxy.
+pub struct SandboxPort {
+    pub listener: std::net::TcpListener,
+    pub origin: Origin,
+    pub closed: CancellationToken,
+}
+
+/// A sandbox's connection after its CONNECT has been answered.
+pub struct ClientSocket {
+    pub stream: TcpStream,
+    /// What has been read of the tunnel's data.
+    pub received: Vec<u8>,
+}
+
+/// Takes the socket back from the HTTP server.
+type Unwrap = fn(hyper::upgrade::Upgraded) -> Option<ClientSocket>;
+
+pub struct Proxy {
+    pub(super) pipeline: Arc<Pipeline>,
+    pub(super) stopping: CancellationToken,
+    settings: Box<dyn Fn() -> Option<Arc<ProxySettings>> + Send + Sync>,
+    unwrap: Unwrap,
+}
+
+impl Proxy {
+    pub fn new(
+        pipeline: Arc<Pipeline>,
+        settings: impl Fn() -> Option<Arc<ProxySettings>> + Send + Sync + 'static,
+        unwrap: Unwrap,
+        stopping: CancellationToken,
+    ) -> Arc<Self> {
+        Arc::new(Self { pipeline, stopping, settings: Box::new(settings), unwrap })
+    }
+
+    /// Calls `on_authenticated` once the connection is known to come from a live session.
+    pub async fn respond(self: &Arc<Self>, request: Request, origin: &Origin, on_authenticated: impl Fn()) -> Response {
+        let log = self.begin_log(origin.address());
+        let handled = async {
+            let settings = self.settings()?;
+            let client = ProxyClient::authenticate(&self.pipeline, &settings, request.headers(), origin, &log).await?;
+            on_authenticated();
+            if request.version() > Version::HTTP_11 {
+                return Err(Refusal::BadRequest("The proxy's own port speaks HTTP/1.1".into()));
+            }
+            let target = target::of_proxy_request(&request)?;
+            if request.method() == Method::CONNECT {
+                self.connect(settings, client, target, request, &log).await
+            } else {
+                Box::pin(self.plain(&settings, &client, &target, request, &log)).await
+            }
+        };
+        finish(handled.await, &log)
+    }
+
+    pub(super) fn settings(&self) -> Result<Arc<ProxySettings>, Refusal> {
+        (self.settings)().ok_or_else(|| Refusal::Unavailable("Egress has been turned off".into()))
+    }
+
+    pub(super) fn begin_log(&self, peer: Option<IpAddr>) -> RequestLog {
+        let arrival = Arrival { action: "egress", protocol: Some(Protocol::Egress), peer, ..Arrival::default() };
+        RequestLog::begin(self.pipeline.clone(), arrival)
+    }
+
+    async fn plain(
+        &self,
+        settings: &Arc<ProxySettings>,
+        client: &ProxyClient,
+        target: &HostPort,
+        request: Request,
+        log: &RequestLog,
+    ) -> Result<Response, Refusal> {
+        let pool = HostPool::new(settings, target, Wire { is_tls: false, is_http2: false });
+        let asked = target::request(&request, target, pool.default_port())?;
+        let authorized = client.authorize(&self.pipeline, asked, log).await?;
+        let watchdog = Watchdog::new(&authorized, settings.idle_timeout(), self.stopping.clone());
+        let meter = Meter { log: log.clone(), watchdog };
+        let response = meter.watchdog.guard(forward::send(&pool, &authorized, request, None, &meter)).await?;
+        Ok(response.map(|body| Body::new(MeteredBody::new(body, meter, Direction::Received).guarded())))
+    }
+
+    async fn connect(
+        self: &Arc<Self>,
+        settings: Arc<ProxySettings>,
+        client: ProxyClient,
+        target: HostPort,
+        request: Request,
+        log: &RequestLog,
+    ) -> Result<Response, Refusal> {
+        let opened = async {
+            let authorized = client.authorize(&self.pipeline, target::connection(&target), log).await?;
+            // Tunnels whose readers have stalled may have used up the tenant's memory.
+            log.share().reserve_memory(0)?;
+            let has_credential = settings.credentials.find(&authorized.tenant().name, &client.scope, &target).is_some();
+            let host = match authorized.needs_inspection() || has_credential {
+                true => None,
+                false => Some(dial::connect(&authorized, &settings.config).await?),
+            };
+            Ok((host, Watchdog::new(&authorized, settings.idle_timeout(), self.stopping.clone())))
+        };
+        let (host, watchdog) = match opened.await {
+            Ok(opened) => opened,
+            Err(refusal) if refuse::hides_connect_refusals(request.headers()) => {
+                return Ok(self.refuse_in_tunnel(settings, target, request, refusal, log));
+            }
+            Err(refusal) => return Err(refusal),
+        };
+        let meter = Meter { log: log.clone(), watchdog };
+        let upgrade = hyper::upgrade::on(request);
+        let proxy = self.clone();
+        tokio::spawn(async move {
+            let Some(socket) = upgrade.await.ok().and_then(proxy.unwrap) else { return };
+            if let Err(reason) = meter.watchdog.guard(proxy.carry(client, socket, host, &target, &meter)).await {
+                meter.log.fail(&reason);
+            }
+        });
+        Ok(response::empty(StatusCode::OK))
+    }
+
+    /// Carries an allowed connection. Without a connection to the `host`, each request must be seen.
+    async fn carry(
+        self: Arc<Self>,
+        client: ProxyClient,
+        mut socket: ClientSocket,
+        mut host: Option<TcpStream>,
+        target: &HostPort,
+        meter: &Meter,
+    ) -> Result<(), Refusal> {
+        let is_web_port = WEB_PORTS.contains(&target.port);
+        let mut greeting = Greeting::Other;
+        if socket.received.is_empty() {
+            // In protocols such as SMTP and MySQL, the server speaks first.
+            let host_speaks = async {
+                match host.as_ref().filter(|_| !is_web_port) {
+                    Some(host) => _ = host.peek(&mut [0]).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                first = tunnel::read_with(&mut socket.stream, |bytes| Ok(bytes.to_vec())) => match first {
+                    Ok(first) if !first.is_empty() => socket.received = first,
+                    _ => return Ok(()),
+                },
+                () = host_speaks => {}
+            }
+        }
+        if !socket.received.is_empty() {
+            greeting = Box::pin(greeting::read(&mut socket.stream, &mut socket.received, target)).await?;
+        }
+        match (greeting, &mut host) {
+            (Greeting::Http1 | Greeting::Http2, _) | (Greeting::Tls, None) => {
+                drop(host);
+                Box::pin(intercept::serve(self, client, socket, greeting, target, meter)).await
+            }
+            (Greeting::Other, Some(_)) if is_web_port => {
+                Err(Refusal::Forbidden(format!("A tunnel to {target} must carry TLS, HTTP or SSH")))
+            }
+            (_, Some(host)) => {
+                // Either side may reset the connection when it has finished, which is no failure.
+                tunnel::relay(&mut socket.stream, host, socket.received, meter).await.ok();
+                Ok(())
+            }
+            (_, None) => Err(Refusal::Forbidden(format!("{target} has a credential or a rule that needs HTTP"))),
+        }
+    }
+
+    fn refuse_in_tunnel(
+        &self,
+        settings: Arc<ProxySettings>,
+        target: HostPort,
+        request: Request,
+        refusal: Refusal,
+        log: &RequestLog,
+    ) -> Response {
+        let is_curl = request.headers().get(header::USER_AGENT).is_some_and(|it| it.as_bytes().starts_with(b"curl/"));
+        let upgrade = hyper::upgrade::on(request);
+        let unwrap = self.unwrap;
+        let log = log.clone();
+        log.fail(&refusal);
+        tokio::spawn(async move {
+            let explained = async {
+                let socket = upgrade.await.ok().and_then(unwrap)?;
+                refuse::explain_in_tunnel(socket, &settings, &target.host, &refusal, is_curl).await.ok()
+            };
+            tokio::time::timeout(refuse::EXPLAIN_TIMEOUT, explained).await.ok();
+            // The record has the status that the tool saw, not the 200 of the CONNECT.
+            log.responded(refuse::status(&refusal).as_u16());
+        });
+        response::empty(StatusCode::OK)
+    }
+}
+
+/// Notes the result in the request's log, and turns a refusal into its response.
+pub(super) fn finish(handled: Result<Response, Refusal>, log: &RequestLog) -> Response {
+    let response = handled.unwrap_or_else(|refusal| {
+        log.fail(&refusal);
+        refuse::response(&refusal)
+    });
+    log.responded(response.status().as_u16());
+    response
+}

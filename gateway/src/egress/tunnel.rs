@@ -1,0 +1,75 @@
+//! Copying bytes between a sandbox and a host. All tunnels of a thread share one buffer, so an idle tunnel holds none.
+
+use std::{
+    cell::RefCell,
+    future::poll_fn,
+    io,
+    pin::Pin,
+    task::{Poll, ready},
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWriteExt, ReadBuf},
+    net::{
+        TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
+};
+
+use super::meter::Meter;
+use crate::pipeline::Direction;
+
+/// Large enough that system calls are a small part of the cost. A tunnel whose reader stalls keeps at most this much.
+const BUFFER_BYTES: usize = 128 * 1024;
+
+thread_local! {
+    static BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; BUFFER_BYTES].into());
+}
+
+/// Waits for bytes and shows them to `take`. They are empty at the end of the stream.
+pub async fn read_with<T>(
+    reader: &mut (impl AsyncRead + Unpin),
+    mut take: impl FnMut(&[u8]) -> io::Result<T>,
+) -> io::Result<T> {
+    poll_fn(|cx| {
+        BUFFER.with_borrow_mut(|buffer| {
+            let mut buffer = ReadBuf::new(buffer);
+            ready!(Pin::new(&mut *reader).poll_read(cx, &mut buffer))?;
+            Poll::Ready(take(buffer.filled()))
+        })
+    })
+    .await
+}
+
+/// Sends `first` to the host, and then copies both ways until both sides have finished or one has failed.
+pub async fn relay(client: &mut TcpStream, host: &mut TcpStream, first: Vec<u8>, meter: &Meter) -> io::Result<()> {
+    host.write_all(&first).await?;
+    meter.count_and_pause(Direction::Sent, { first }.len()).await;
+    let (from_client, to_client) = client.split();
+    let (from_host, to_host) = host.split();
+    let sent = copy(from_client, to_host, meter, Direction::Sent);
+    let received = copy(from_host, to_client, meter, Direction::Received);
+    tokio::try_join!(sent, received).map(drop)
+}
+
+async fn copy(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, meter: &Meter, direction: Direction) -> io::Result<()> {
+    let mut has_stalled = false;
+    loop {
+        let pass_on = |bytes: &[u8]| {
+            let written = match if bytes.is_empty() { Ok(0) } else { to.try_write(bytes) } {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+                written => written?,
+            };
+            Ok((bytes.len(), bytes[written..].to_vec()))
+        };
+        let (count, unwritten) = read_with(&mut from, pass_on).await?;
+        if count == 0 {
+            return to.shutdown().await;
+        }
+        if !unwritten.is_empty() && !std::mem::replace(&mut has_stalled, true) {
+            meter.log.share().charge_memory(BUFFER_BYTES);
+        }
+        meter.count_and_pause(direction, count).await;
+        to.write_all(&unwritten).await?;
+    }
+}

@@ -1,0 +1,110 @@
+//! The environment variables that lead a command's programs to the proxy. This part runs in the gateway.
+
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use jiff::Timestamp;
+use sandgate_model::Operation;
+use tokio::{net::lookup_host, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::password::{PasswordClaims, PasswordKey};
+use crate::{auth::Caller, config::Egress, http::host::HostPort, pipeline::Authorized};
+
+const PROXY: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
+
+/// Each tool has its own variable, and most of them replace the system's roots.
+const TRUST: [&str; 9] = [
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+];
+
+/// A server in the sandbox itself is reached directly.
+const LOOPBACK: &str = "localhost,127.0.0.1,::1";
+
+const FIXED: [(&str, &str); 4] = [
+    ("NO_PROXY", LOOPBACK),
+    ("no_proxy", LOOPBACK),
+    ("NODE_USE_ENV_PROXY", "1"),
+    // Otherwise git first tries each connection without the password.
+    ("GIT_HTTP_PROXY_AUTHMETHOD", "basic"),
+];
+
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
+const LOOKUP_INTERVAL: Duration = Duration::from_secs(30);
+/// The proxy's Service may be made a moment after the gateway starts.
+const LOOKUP_RETRY: Duration = Duration::from_secs(1);
+
+pub struct ProxyVariables {
+    key: PasswordKey,
+    ca_bundle: String,
+    /// The proxy's last known IP address and port. It is the configured name until a lookup has succeeded.
+    address: Arc<ArcSwap<String>>,
+    _lookups: AbortOnDropHandle<()>,
+}
+
+impl ProxyVariables {
+    pub async fn new(config: &Egress) -> io::Result<Self> {
+        let name = config.address.clone().ok_or_else(|| io::Error::other("egress.address is not set"))?;
+        HostPort::parse(&name, None).map_err(|error| io::Error::other(format!("egress.address: {error}")))?;
+        let key = PasswordKey::load(config)?;
+        let address = Arc::new(ArcSwap::from_pointee(name.clone()));
+        let mut is_current = look_up(&name, &address).await;
+        if !is_current {
+            tracing::warn!("cannot resolve {name} (egress.address) yet, so commands cannot reach the egress proxy");
+        }
+        let shared = address.clone();
+        let lookups = tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(if is_current { LOOKUP_INTERVAL } else { LOOKUP_RETRY }).await;
+                is_current = look_up(&name, &shared).await;
+            }
+        });
+        Ok(Self {
+            key,
+            ca_bundle: config.sandbox_ca_bundle.clone(),
+            address,
+            _lookups: AbortOnDropHandle::new(lookups),
+        })
+    }
+
+    /// Gives a command its variables. Other operations need none.
+    pub fn add_to(&self, authorized: &mut Authorized, caller: &Caller) {
+        if !matches!(authorized.operation(), Operation::Execute(_)) {
+            return;
+        }
+        let claim = authorized.lease().claim();
+        let password = self.key.sign(&PasswordClaims {
+            tenant: caller.tenant.name.clone(),
+            claim: claim.name.clone(),
+            claim_uid: claim.uid.clone(),
+            claim_version: claim.version,
+            request: authorized.log().id().into(),
+            issuer: caller.principal.issuer.clone(),
+            subject: caller.principal.subject.clone(),
+            credential: caller.principal.credential.clone(),
+            scope: caller.scope.iter().map(|(key, value, source)| (key.into(), value.into(), source)).collect(),
+            // A process in the background may run for as long as its sandbox does.
+            expires: Timestamp::now().as_second() + i64::from(caller.tenant.max_lifetime_seconds),
+        });
+        let url = format!("http://sandgate:{password}@{}", self.address.load());
+        let proxy = PROXY.map(|name| (name, url.as_str()));
+        let trust = TRUST.map(|name| (name, self.ca_bundle.as_str()));
+        let all = proxy.into_iter().chain(trust).chain(FIXED);
+        authorized
+            .set_default_variables(all.map(|(name, value)| (name.into(), value.into())).collect::<BTreeMap<_, _>>());
+    }
+}
+
+/// Stores the address of `name`, and returns whether it has one.
+async fn look_up(name: &str, address: &ArcSwap<String>) -> bool {
+    let found = timeout(LOOKUP_TIMEOUT, lookup_host(name)).await.ok().and_then(|found| found.ok()?.next());
+    found.inspect(|found| address.store(Arc::new(found.to_string()))).is_some()
+}

@@ -1,0 +1,404 @@
+"""The egress proxy under `dev`. Every name that a policy allows has a fixed address, at a server of these tests."""
+
+import hashlib
+import json
+import shlex
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+
+from support import tools
+from support.gateway import merge
+from support.internet import TOOLS, Site
+from support.wait import until
+
+HOSTS = [f"{name}.test" for name in ("open", "inspected", "git", "api", "keyed", "scoped", "asked", "broken", "other")]
+# The site's certificate is not valid for this name.
+IMPOSTOR = "impostor.test"
+# The start of a client in the sandbox.
+RAW = r"""
+import base64, os, socket, ssl, sys, urllib.parse
+proxy = urllib.parse.urlsplit(os.environ["HTTPS_PROXY"])
+auth = "Proxy-Authorization: Basic " + base64.b64encode(f"u:{proxy.password}".encode()).decode()
+def connect(line):
+    stream = socket.create_connection((proxy.hostname, proxy.port))
+    stream.sendall(f"{line} HTTP/1.1\r\n{auth}\r\n\r\n".encode())
+    head = b""
+    while not head.endswith(b"\r\n\r\n") and (byte := stream.recv(1)):
+        head += byte
+    return stream, head.decode().split("\r\n")[0]
+def tls(stream, name):
+    context = ssl.create_default_context()
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    context.check_hostname = bool(name)
+    return context.wrap_socket(stream, server_hostname=name)
+def rest(stream):
+    return stream.makefile("rb").read().decode()
+"""
+
+
+def python(session, code):
+    return session.run(f"python3 -c {shlex.quote(RAW + code)}")
+
+
+@pytest.fixture(scope="module")
+def world(module_lab, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    site = Site(folder, module_lab.authority(), HOSTS)
+    (folder / "token").write_text(site.token + "\n")
+    with (
+        site.on_loopback(tls=True) as tls,
+        site.on_loopback(tls=False) as plain,
+        socket.create_server(("127.0.0.1", 0)) as raw,
+    ):
+        ports = [tls, plain, raw.getsockname()[1]]
+        fetch = ["/*.git/info/refs?service=git-upload-pack", "/*.git/git-upload-pack"]
+        listed = ["open.test", "api.test", "keyed.test", "scoped.test", "broken.test", "closed.test", IMPOSTOR]
+        policy = {
+            "allow": [
+                {"host": listed, "port": ports},
+                {"host": "inspected.test", "port": ports, "methods": ["GET", "POST"]},
+                {"host": "git.test", "port": tls, "paths": fetch},
+                {"host": "asked.test", "port": tls, "action": "ask"},
+            ],
+            "marks": [{"name": "read-secret", "read": ["/workspace/customers.csv"]}],
+            "deny": [{"name": "after-secret", "marked": "read-secret"}],
+        }
+        credential = {"tenant": "dev", "port": tls, "file": folder / "token"}
+        egress = {
+            "caFile": site.ca_file,
+            "privateAddresses": ["127.0.0.1/32"],
+            "resolve": dict.fromkeys([*HOSTS, IMPOSTOR], "127.0.0.1") | {"closed.test": "::ffff:127.0.0.1"},
+            "credentials": [
+                credential | {"host": "git.test", "username": "git"},
+                credential | {"host": "api.test"},
+                credential | {"host": "api.test", "port": plain},
+                credential | {"host": IMPOSTOR},
+                credential | {"host": "keyed.test", "header": "X-Api-Key"},
+                credential | {"host": "scoped.test", "scope": {"user": "ann"}},
+                credential | {"host": "broken.test", "file": folder / "missing"},
+            ],
+        }
+        programs = [tools.prefix("nodejs"), tools.prefix("python")]
+        path = f"{programs[0]}/bin:{programs[1]}/bin:/usr/bin:/bin"
+        # The pinned Python has no pip of its own, but comes with pip's wheel.
+        pip = next(programs[1].glob("lib/python3.*/ensurepip/_bundled/pip-*.whl"))
+        dev = {"folders": programs, "env": {"PATH": path, "PYTHONPATH": pip}}
+        config = {"egress": egress, "policies": [{"name": "egress", "settings": policy}], "dev": dev}
+        yield SimpleNamespace(site=site, tls=tls, plain=plain, raw=raw, config=config, policy=policy)
+
+
+@pytest.fixture(scope="module")
+def gateway(module_lab, world):
+    return module_lab.dev(config=world.config)
+
+
+@pytest.fixture
+def session(gateway):
+    return gateway.session()
+
+
+def outcome_of(gateway, decision):
+    return gateway.wait_for_audit(type="outcome", request=decision["request"])[0]
+
+
+@pytest.mark.parametrize("host", ["open.test", "inspected.test"])
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_tool_reaches_a_listed_host_with_no_set_up(session, world, tool, host):
+    result = session.run(TOOLS[tool].format(url=f"https://{host}:{world.tls}"))
+    assert (result["exit_code"], result["stdout"].strip()) == (0, "hello"), result["stderr"]
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_tool_fails_on_another_host_and_prints_the_host_and_the_rule(session, world, tool):
+    result = session.run(TOOLS[tool].format(url=f"https://other.test:{world.tls}"))
+    assert result["exit_code"] != 0
+    printed = result["stdout"] + result["stderr"]
+    assert f"other.test:{world.tls} is not allowed (egress rule unlisted-host)" in printed
+    assert world.site.visits_to("other.test") == []
+
+
+def test_plain_http_is_decided_and_never_gets_a_credential(session, world):
+    assert session.run(f"curl -sS http://api.test:{world.plain}/echo")["stdout"] == "got none."
+    assert session.run(f"curl -sSp http://api.test:{world.plain}/echo")["stdout"] == "got none."
+    assert "Proxy-Authorization" not in world.site.visits[-2].headers
+    assert "unlisted-host" in session.run(f"curl -sS http://other.test:{world.plain}/hello")["stdout"]
+
+
+def test_a_sandbox_has_no_other_network(session, world):
+    assert session.run(f"curl -sS http://127.0.0.1:{world.plain}/hello")["exit_code"] == 7
+    assert session.run("tail -n +3 /proc/net/dev | cut -d: -f1")["stdout"].split() == ["lo"]
+
+
+def test_only_a_host_with_a_credential_or_a_request_rule_is_terminated(session, world):
+    def is_terminated(host):
+        return "Sandgate egress authority" in session.run(f"curl -sv https://{host}:{world.tls}/hello")["stderr"]
+
+    assert [is_terminated(host) for host in ("open.test", "inspected.test", "api.test")] == [False, True, True]
+    version = session.run(f"curl -sS -w ' %{{http_version}}' https://inspected.test:{world.tls}/hello")
+    assert version["stdout"] == "hello 2"
+
+
+@pytest.mark.parametrize("host", ["open.test", "inspected.test", "api.test"])
+def test_large_transfers_arrive_whole_and_are_counted(gateway, session, world, host):
+    url = f"https://{host}:{world.tls}"
+    response = session.execute(f"curl -sS {url}/large > f; sha256sum < f; curl -sS --data-binary @f {url}/digest")
+    digest = hashlib.sha256(world.site.files["/large"]).hexdigest()
+    assert response.json()["stdout"].split() == [digest, "-", digest]
+
+    decisions = gateway.audit(type="decision", parent=response.headers["X-Request-ID"])
+    assert {(each["host"], each["session"]) for each in decisions} == {(host, session.session_id)}
+    for direction in ("bytes_sent", "bytes_received"):
+        assert 8 << 20 <= sum(outcome_of(gateway, each)[direction] for each in decisions) < 9 << 20
+
+
+def test_git_clones_with_an_injected_token_and_cannot_push(gateway, session, world):
+    clone = session.run(f"git clone -q https://git.test:{world.tls}/private.git repo && cat repo/README")
+    assert clone["stdout"] == "hello\n", clone["stderr"]
+    push = session.run("cd repo && git push origin HEAD:refs/heads/new")
+    assert push["exit_code"] != 0
+    assert "unlisted-request" in push["stderr"]
+    assert not [visit for visit in world.site.visits if "receive-pack" in visit.path]
+
+    everything = session.run("env; cat /proc/self/environ $SSL_CERT_FILE; grep -ra '' . $HOME /tmp")["stdout"]
+    for text in (everything, gateway.audit_file.read_text(), gateway.stderr):
+        assert world.site.token not in text
+        assert world.site.basic not in text
+    assert "sgpw1_" not in gateway.audit_file.read_text() + gateway.stderr
+
+
+@pytest.mark.parametrize("protocol", ["--http1.1", "--http2"])
+@pytest.mark.parametrize("form", ["whole", "chunks", "gzip"])
+def test_an_echoed_credential_is_masked(session, world, form, protocol):
+    result = session.run(f"curl -sSi {protocol} -H 'Authorization: own' 'https://api.test:{world.tls}/echo?{form}'")
+    assert world.site.visits[-1].headers.get_all("Authorization") == [f"Bearer {world.site.token}"]
+    assert result["stdout"].endswith("*" * 30 + "."), result
+    assert world.site.token not in result["stdout"]
+
+
+def test_a_response_that_cannot_be_checked_is_refused(session, world):
+    assert "cannot check" in session.run(f"curl -sS 'https://api.test:{world.tls}/echo?br'")["stdout"]
+
+
+def test_a_websocket_passes_with_its_credential_masked(session, world):
+    code = f"""
+stream = tls(connect("CONNECT api.test:{world.tls}")[0], "api.test")
+stream.sendall(b"GET /echo?websocket HTTP/1.1\\r\\nConnection: upgrade\\r\\nUpgrade: websocket\\r\\n\\r\\n")
+print(stream.recv(999).split()[1].decode())
+stream.sendall(b"ping\\n")
+print(rest(stream))
+"""
+    assert python(session, code)["stdout"] == f"101\nping\ngot Bearer {'*' * 32}.\n"
+
+
+def test_a_named_header_replaces_the_sandboxes_own_credentials(session, world):
+    session.run(f"curl -sS -H 'Authorization: own' -H 'X-Api-Key: own' https://keyed.test:{world.tls}/hello")
+    headers = world.site.visits_to("keyed.test")[-1].headers
+    assert (headers.get_all("X-Api-Key"), headers["Authorization"]) == ([world.site.token], None)
+
+
+def test_a_credential_does_not_follow_a_redirect(session, world):
+    url = f"https://api.test:{world.tls}/redirect?https://inspected.test:{world.tls}/echo"
+    assert session.run(f"curl -sS -w %{{http_code}} '{url}'")["stdout"] == "302"
+    assert session.run(f"curl -sSL '{url}'")["stdout"] == "got none."
+
+
+def test_a_credential_goes_only_to_a_verified_host(session, world):
+    assert "certificate" in session.run(f"curl -sS https://{IMPOSTOR}:{world.tls}/echo")["stdout"]
+    assert world.site.visits_to(IMPOSTOR) == []
+
+
+def test_a_credential_needs_its_scope_and_a_readable_file(gateway, world):
+    def fetch(host, user):
+        session = gateway.session(headers={"X-Scope-User": user})
+        return session.run(f"curl -sS https://{host}:{world.tls}/echo")["stdout"]
+
+    assert fetch("scoped.test", "ann").startswith("got Bearer *")
+    assert fetch("scoped.test", "bob") == "got none."
+    assert "cannot read its credential for broken.test" in fetch("broken.test", "ann")
+
+
+def test_a_sandbox_cannot_use_another_sessions_password(gateway, session, world):
+    other = gateway.session()
+    borrowed = other.run("echo $HTTPS_PROXY")["stdout"].strip()
+    session.upload("proxy", borrowed.encode()).raise_for_status()
+    fetch = f"curl -sS -x $(cat proxy) http://open.test:{world.plain}/hello"
+    assert "belongs to another sandbox" in session.run(fetch)["stdout"]
+
+    # A new session of the same name has a claim of the same name.
+    other.end().raise_for_status()
+    other.upload("proxy", borrowed.encode()).raise_for_status()
+    assert "has ended" in other.run(fetch)["stdout"]
+    anonymous = session.run(f"curl -sS -w %{{http_code}} -x 127.0.0.1:3128 http://open.test:{world.plain}/hello")
+    assert anonymous["stdout"].endswith("407")
+
+
+def test_odd_spellings_of_a_host_gain_nothing(session, world):
+    statuses = {
+        "OPEN.Test.": "200",
+        "OTHER.test.": "403",
+        "open.test\0.other.test": "400",
+        "open.test@other.test": "400",
+        "open.test..": "400",
+        "127.0.0.1": "403",
+        "[::ffff:127.0.0.1]": "403",
+        "2130706433": "400",
+        "0x7f.1": "400",
+    }
+    code = f"for host in {list(statuses)!r}: print(connect(f'CONNECT {{host}}:{world.tls}')[1].split()[1])"
+    assert dict(zip(statuses, python(session, code)["stdout"].split(), strict=True)) == statuses
+
+
+@pytest.mark.parametrize("host", ["open.test", "api.test"])
+@pytest.mark.parametrize("name", ["other.test", None])
+def test_the_tls_server_name_must_be_the_tunnels_host(gateway, session, world, host, name):
+    result = python(session, f"tls(connect('CONNECT {host}:{world.tls}')[0], {name!r})")
+    assert result["exit_code"] != 0
+    assert (
+        "host-mismatch" in gateway.wait_for_audit(type="outcome", session=session.session_id, bytes_sent=0)[0]["error"]
+    )
+
+
+def test_the_host_header_must_be_the_connections_host(session, world):
+    for way in (
+        f"https://api.test:{world.tls}",
+        f"-p http://open.test:{world.plain}",
+        f"http://open.test:{world.plain}",
+    ):
+        assert "host-mismatch" in session.run(f"curl -sS -H 'Host: other.test' {way}/hello")["stdout"]
+    assert world.site.visits_to("other.test") == []
+
+
+def test_a_tunnel_carries_a_protocol_in_which_the_server_speaks_first(session, world):
+    def serve():
+        with world.raw.accept()[0] as connection:
+            connection.sendall(b"220 ")
+            connection.sendall(connection.makefile("rb").read().upper())
+
+    threading.Thread(target=serve, daemon=True).start()
+    code = f"""
+stream, _ = connect("CONNECT open.test:{world.raw.getsockname()[1]}")
+greeting = stream.recv(4).decode()
+stream.sendall(b"bye")
+stream.shutdown(socket.SHUT_WR)
+print(greeting + rest(stream))
+"""
+    assert python(session, code)["stdout"] == "220 BYE\n"
+
+
+def test_reading_a_marked_file_closes_the_network_for_that_same_command(session, world):
+    fetch = f"curl -sS https://open.test:{world.tls}/hello"
+    session.upload("customers.csv", b"ann").raise_for_status()
+    assert session.run(fetch)["stdout"] == "hello"
+    assert "after-secret" in session.run(f"cat customers.csv; {fetch}")["stdout"]
+    assert "after-secret" in session.run(fetch)["stdout"]
+
+
+def test_a_person_can_approve_a_connection(gateway, session, world):
+    fetch = f"curl -sS https://asked.test:{world.tls}/hello"
+    asked = session.run(fetch)["stdout"]
+    approval = asked.split("(approval ")[1].split(")")[0]
+    gateway.client("admin").post(f"/v1/approvals/{approval}/approve").raise_for_status()
+    assert session.run(fetch)["stdout"] == "hello"
+    assert "(approval " in session.run(fetch)["stdout"]
+
+
+def test_a_callers_own_variable_wins_and_a_password_in_a_url_is_not_recorded(gateway, session, world):
+    own = session.post("/execute", json={"command": "echo $NO_PROXY", "env": {"NO_PROXY": "mine"}})
+    assert own.json()["stdout"] == "mine\n"
+    assert "holds a proxy password" in session.run(f"curl -sS http://open.test:{world.plain}/?$HTTP_PROXY")["stdout"]
+    assert "sgpw1_" not in gateway.audit_file.read_text()
+
+
+def test_the_audit_tools_find_a_connection_by_its_host(module_lab, gateway, session, world):
+    session.run(f"curl -sS https://keyed.test:{world.tls}/hello")
+    found = module_lab.sandgate("audit", "search", "--host", "keyed.test", "--json", gateway.audit_file)
+    assert found.returncode == 0, found.stderr
+    assert session.session_id in {json.loads(line)["session"] for line in found.stdout.splitlines()}
+
+
+def test_a_private_address_is_refused_unless_the_operator_lists_it(dev, world):
+    gateway = dev(config=merge(world.config, {"egress": {"privateAddresses": []}}))
+    before = len(world.site.visits)
+    for url in (f"https://open.test:{world.tls}", f"https://api.test:{world.tls}", f"http://closed.test:{world.plain}"):
+        assert "rule private-address" in gateway.session().run(f"curl -sS {url}/hello")["stdout"]
+    assert len(world.site.visits) == before
+
+
+def test_a_credential_rotates_without_a_restart(dev, world, tmp_path):
+    file = tmp_path / "token"
+    file.write_text("first-secret")
+    credential = {"tenant": "dev", "host": "api.test", "port": world.tls, "file": file}
+    session = dev(config=merge(world.config, {"egress": {"credentials": [credential]}})).session()
+
+    def sent():
+        session.run(f"curl -sS https://api.test:{world.tls}/hello")
+        return world.site.visits[-1].headers["Authorization"]
+
+    assert sent() == "Bearer first-secret"
+    file.write_text("the-second-secret")
+    until(lambda: sent() == "Bearer the-second-secret", "the new secret")
+
+
+def test_monitor_mode_lets_a_connection_out_and_records_the_objection(dev, world):
+    policies = [{"name": "egress", "mode": "monitor", "settings": {"allow": []}}]
+    gateway = dev(config=merge(world.config, {"policies": policies}))
+    assert gateway.session().run(f"curl -sS https://open.test:{world.tls}/hello")["stdout"] == "hello"
+    assert "unlisted-host" in json.dumps(gateway.audit(type="decision", host="open.test"))
+
+
+def test_connections_and_bandwidth_count_against_the_tenants_budget(dev, world):
+    limits = {"egressConnections": 2, "egressBytesPerMinute": 1 << 20}
+    gateway = dev(config=merge(world.config, {"tenants": [{"name": "dev", "limits": limits}]}))
+    session = gateway.session()
+    opened = python(
+        session, f"for _, line in [connect('CONNECT open.test:{world.tls}') for _ in range(3)]: print(line)"
+    )
+    lines = opened["stdout"].splitlines()
+    assert [line.split()[1] for line in lines] == ["200", "200", "429"]
+    assert "limits.egressConnections" in lines[2]
+
+    gateway.wait_for_audit(2, type="outcome", bytes_sent=0)
+    # At this limit, the whole file would take seven minutes.
+    slowed = session.run(f"curl -sS -m 5 -o f https://open.test:{world.tls}/large; echo $?; wc -c < f")
+    code, size = slowed["stdout"].split()
+    assert code == "28"
+    assert int(size) < 2 << 20
+
+
+def test_connections_close_when_their_session_ends(dev, world):
+    """The clients run outside the sandbox, whose end would otherwise close their connections anyway."""
+    gateway = dev("--network", config=world.config)
+    session = gateway.session()
+    proxy = session.run("echo $HTTPS_PROXY")["stdout"].strip()
+    (bundle := gateway.folder / "bundle.pem").write_text(session.run("cat $SSL_CERT_FILE")["stdout"])
+    urls = [f"https://open.test:{world.tls}", f"https://api.test:{world.tls}", f"http://open.test:{world.plain}"]
+    before = len(world.site.visits)
+
+    def download(url):
+        command = ["curl", "-sS", "--noproxy", "", "-x", proxy, "--cacert", bundle, f"{url}/echo?forever"]
+        return subprocess.run(command, capture_output=True, timeout=120, check=False).returncode
+
+    with ThreadPoolExecutor() as pool:
+        codes = pool.map(download, urls)
+        until(lambda: len(world.site.visits) == before + len(urls), "the downloads")
+        session.end().raise_for_status()
+        assert all(codes)
+    assert download(urls[0]) != 0
+    assert len(gateway.audit(type="session-opened")) == 1
+
+
+def test_an_idle_tunnel_closes(dev, world):
+    gateway = dev(config=merge(world.config, {"egress": {"idleSeconds": 1}}))
+    assert python(gateway.session(), f"print(connect('CONNECT open.test:{world.tls}')[0].recv(1))")["stdout"] == "b''\n"
+    assert "egress.idleSeconds" in gateway.wait_for_audit(type="outcome", bytes_sent=0)[0]["error"]
+
+
+def test_with_egress_off_a_command_gets_no_variables(dev):
+    variables = dev().session().run("env")["stdout"].lower()
+    assert "proxy" not in variables
+    assert "ssl_cert_file" not in variables

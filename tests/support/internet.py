@@ -1,0 +1,200 @@
+"""A host for the egress tests: a web site, a package index, an npm registry and a private git repository."""
+
+import base64
+import gzip
+import hashlib
+import io
+import json
+import os
+import secrets
+import ssl
+import subprocess
+import tarfile
+import threading
+import time
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from email.message import Message
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from support.certificates import Authority
+
+WHEEL = "demo-1.0-py3-none-any.whl"
+URLOPEN = "import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read().decode())"
+# Each command reaches {url} with no set-up, and prints "hello".
+TOOLS = {
+    "curl": "curl -sS {url}/hello",
+    "git": "cd $(mktemp -d) && git clone -q {url}/public.git . && cat README",
+    "pip": "cd $(mktemp -d) && python3 -m pip install -q --disable-pip-version-check --no-cache-dir --retries 1 "
+    "--target . -i {url}/simple demo && python3 demo.py",
+    "npm": "cd $(mktemp -d) && npm install --cache .cache --no-audit --no-update-notifier --fetch-retries 0 "
+    "--registry {url} demo >&2 && node node_modules/demo",
+    "urllib": f"python3 -c '{URLOPEN}' {{url}}/hello",
+}
+
+
+class Visit(NamedTuple):
+    path: str
+    headers: Message
+
+
+def _wheel() -> bytes:
+    files = {
+        "demo.py": "print('hello')",
+        "demo-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n",
+        "demo-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "demo-1.0.dist-info/RECORD": "",
+    }
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return packed.getvalue()
+
+
+def _npm_package() -> bytes:
+    files = {"package.json": b'{"name": "demo", "version": "1.0.0"}', "index.js": b"console.log('hello')"}
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(f"package/{name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
+
+
+class Site:
+    """The content, and the requests that it has had. `private.git` needs `token` as the password of the user `git`."""
+
+    def __init__(self, folder: Path, authority: Authority, names: Sequence[str]) -> None:
+        self.folder = folder
+        self.token = secrets.token_hex(16)
+        self.visits: list[Visit] = []
+        self.ca_file = authority.ca_file
+        self.certificate = authority.issue("site", dns=names)
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.tls.load_cert_chain(*self.certificate)
+        self.handler = partial(SiteHandler, self)
+        self.files = {
+            "/hello": b"hello",
+            "/large": os.urandom(8 << 20),
+            f"/{WHEEL}": _wheel(),
+            "/demo.tgz": _npm_package(),
+        }
+        commit = "git -c user.name=a -c user.email=a@a.test commit -qm first"
+        copies = "git clone -q --bare . ../public.git && git clone -q --bare . ../private.git"
+        script = f"git init -q source && cd source && echo hello > README && git add . && {commit} && {copies}"
+        subprocess.run(script, shell=True, cwd=folder, check=True)
+
+    @property
+    def basic(self) -> str:
+        return base64.b64encode(f"git:{self.token}".encode()).decode()
+
+    def visits_to(self, host: str) -> list[Visit]:
+        return [visit for visit in self.visits if visit.headers["Host"].split(":")[0] == host]
+
+    @contextmanager
+    def on_loopback(self, tls: bool) -> Iterator[int]:
+        """Gives the port."""
+        with ThreadingHTTPServer(("127.0.0.1", 0), self.handler) as server:
+            if tls:
+                server.socket = self.tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            try:
+                yield server.server_port
+            finally:
+                server.shutdown()
+
+
+class SiteHandler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def __init__(self, site: Site, *arguments: Any) -> None:
+        self.site = site
+        super().__init__(*arguments)
+
+    def do_GET(self) -> None:
+        self.site.visits.append(Visit(self.path, self.headers))
+        path, _, query = self.path.partition("?")
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if path in self.site.files:
+            self._send(self.site.files[path])
+        elif path == "/simple/demo/":
+            self._send(f'<a href="/{WHEEL}">{WHEEL}</a>'.encode(), {"Content-Type": "text/html"})
+        elif path == "/demo":
+            version = {
+                "name": "demo",
+                "version": "1.0.0",
+                "dist": {"tarball": f"https://{self.headers['Host']}/demo.tgz"},
+            }
+            package = {"name": "demo", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
+            self._send(json.dumps(package).encode())
+        elif path == "/digest":
+            self._send(hashlib.sha256(body).hexdigest().encode())
+        elif path == "/redirect":
+            self._send(b"", {"Location": query}, 302)
+        elif path == "/echo":
+            self._echo(query)
+        elif ".git/" in path:
+            self._git(path, query, body)
+        else:
+            self._send(b"", status=404)
+
+    do_POST = do_GET
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+    def _send(self, body: bytes, headers: dict[str, str] | None = None, status: int = 200) -> None:
+        self.send_response(status)
+        for name, value in {"Content-Length": str(len(body)), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def _echo(self, form: str) -> None:
+        """Sends the request's credential back."""
+        credential = self.headers.get("X-Api-Key") or self.headers.get("Authorization", "none")
+        body = f"got {credential}.".encode()
+        if form in ("gzip", "br"):
+            self._send(gzip.compress(body), {"Content-Encoding": form})
+        elif form == "chunks":
+            self.wfile.write(f"HTTP/1.1 200 {credential}\r\nTransfer-Encoding: chunked\r\n\r\n".encode())
+            for byte in body:
+                self.wfile.write(b"1\r\n%c\r\n" % byte)
+            self.wfile.write(b"0\r\n\r\n")
+        elif form == "websocket":
+            self.wfile.write(b"HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
+            self.wfile.write(self.rfile.readline() + body)
+            self.close_connection = True
+        elif form == "forever":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+            while True:
+                self.wfile.write(b"1\r\n.\r\n")
+                time.sleep(0.1)
+        else:
+            self._send(body, {"X-Echo": credential})
+
+    def _git(self, path: str, query: str, body: bytes) -> None:
+        if path.startswith("/private.git/") and self.headers["Authorization"] != f"Basic {self.site.basic}":
+            self._send(b"", {"WWW-Authenticate": 'Basic realm="git"'}, 401)
+            return
+        variables = {
+            "PATH": os.environ["PATH"],
+            "GIT_PROJECT_ROOT": str(self.site.folder),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
+            "REMOTE_USER": "git",
+            "REQUEST_METHOD": self.command,
+            "PATH_INFO": path,
+            "QUERY_STRING": query,
+            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+        }
+        output = subprocess.run(["git", "http-backend"], input=body, env=variables, capture_output=True, check=True)
+        head, _, content = output.stdout.partition(b"\r\n\r\n")
+        self._send(content, dict(line.split(": ", 1) for line in head.decode().splitlines()))
