@@ -91,6 +91,26 @@ sandbox:
 # mounts in the templates above: see "Protected paths" in docs/install.md.
 policies: []
 
+# The proxy through which sandboxes reach the hosts that the `egress` policy allows: see docs/egress.md.
+egress:
+  enabled: false
+  replicas: 2
+  # Each is {tenant, host, secret: {name, key}}, with port, scope, and username or header where needed.
+  # The Secrets are in the release's namespace, and only the proxy's pods mount them.
+  credentials: []
+  # The private CIDR ranges that the proxy may dial.
+  privateAddresses: []
+  # Fixed addresses for names, in place of DNS.
+  resolve: {}
+  # PEM certificates of further authorities that the proxy and the sandboxes trust for hosts.
+  hostAuthorities: ""
+  # A Secret of your own with an authority as tls.crt and tls.key, and 32 random bytes as password-key. It needs the
+  # text of tls.crt as authorityCertificate. By default one is generated, and kept across upgrades.
+  keysSecret: ""
+  authorityCertificate: ""
+  # Over `resources` below.
+  resources: {}
+
 # Accepts projected ServiceAccount tokens, from members with `issuer: kubernetes`.
 serviceAccountTokens:
   # Turns this on. It is the `issuer` in: kubectl get --raw /.well-known/openid-configuration

@@ -53,6 +53,9 @@ tls:
 {{- else if .Values.tls.clientCaSecret }}
 {{- fail "tls.clientCaSecret needs tls.secret" }}
 {{- end }}
+{{- if .Values.egress.enabled }}
+egress: {{- include "sandgate.egressSettings" . | nindent 2 }}
+{{- end }}
 {{- $volume := trimSuffix "Gi" .Values.audit.size | atoi | mul 1073741824 }}
 audit:
   file: /var/lib/sandgate/audit/audit.jsonl
@@ -75,12 +78,22 @@ audit:
 {{- toJson $entries -}}
 {{- end -}}
 
-{{/* The sources of /etc/sandgate. As one volume, the configuration and the files that it names change together. */}}
-{{- define "sandgate.files" -}}
+{{/* The files that both the gateway and the egress proxy have. */}}
+{{- define "sandgate.sharedFiles" -}}
 - secret: {name: {{ include "sandgate.name" . }}-config}
 - secret:
     name: {{ include "sandgate.signingKeySecret" . | quote }}
     items: [{key: signing-key.pem, path: signing-key.pem}]
+{{- if .Values.egress.enabled }}
+- secret:
+    name: {{ include "sandgate.egressKeysSecret" . | quote }}
+    items: [{key: password-key, path: egress-password-key}]
+{{- end }}
+{{- end -}}
+
+{{/* The sources of /etc/sandgate. As one volume, the configuration and the files that it names change together. */}}
+{{- define "sandgate.files" -}}
+{{ include "sandgate.sharedFiles" . }}
 {{- with .Values.tls.secret }}
 - secret:
     name: {{ quote . }}

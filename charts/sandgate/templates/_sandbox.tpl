@@ -28,6 +28,9 @@ v1alpha1
 {{- if not $sandbox.denyEgress -}}
   {{- $rules = list (include "sandgate.publicEgress" . | fromYaml) (include "sandgate.dnsEgress" . | fromYaml) -}}
 {{- end -}}
+{{- if (first .).Values.egress.enabled -}}
+  {{- $rules = append $rules (include "sandgate.egressToProxy" (first .) | fromYaml) -}}
+{{- end -}}
 {{- concat $rules $sandbox.allowEgress | default list | toYaml -}}
 {{- end -}}
 

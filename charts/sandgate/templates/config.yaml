@@ -37,6 +37,9 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "sandgate.labels" . | nindent 4 }}
 stringData:
+  {{- with .Values.egress.hostAuthorities }}
+  egress-host-authorities.crt: {{ quote . }}
+  {{- end }}
   config.yaml: |
     {{- include "sandgate.settings" . | nindent 4 }}
     {{- dict "tenants" $tenants "policies" (include "sandgate.policies" . | fromJsonArray) | toYaml | nindent 4 }}

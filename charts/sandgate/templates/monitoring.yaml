@@ -9,7 +9,8 @@ metadata:
   labels: {{- toYaml $labels | nindent 4 }}
 spec:
   selector:
-    matchLabels: {{- include "sandgate.selector" . | nindent 6 }}
+    matchLabels: {app.kubernetes.io/instance: {{ .Release.Name | quote }}}
+    matchExpressions: [{key: app.kubernetes.io/name, operator: In, values: [sandgate, sandgate-egress]}]
   podMetricsEndpoints:
     - port: admin
 {{- end }}

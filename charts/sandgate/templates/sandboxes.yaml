@@ -44,6 +44,15 @@ spec:
           {{- include "sandgate.sandboxPreparation" (list $layout .) | nindent 10 }}
           resources: {{- toYaml .resources | nindent 12 }}
           securityContext: {{- include "sandgate.containerSecurity" $ | nindent 12 }}
+        {{- if $.Values.egress.enabled }}
+        - name: ca-bundle
+          image: {{ .image | quote }}
+          command: [sh, -c, {{ $.Files.Get "files/make-ca-bundle.sh" | toJson }}]
+          env: [{name: AUTHORITIES, value: {{ include "sandgate.egressAuthorities" $ | quote }}}]
+          volumeMounts: [{name: sandgate-trust, mountPath: /trust}]
+          resources: {{- toYaml .resources | nindent 12 }}
+          securityContext: {{- include "sandgate.containerSecurity" $ | nindent 12 }}
+        {{- end }}
       containers:
         - name: sandbox
           image: {{ .image | quote }}
@@ -67,7 +76,13 @@ spec:
             {{- range $layout.mounts }}
             - {{ toJson . }}
             {{- end }}
+            {{- if $.Values.egress.enabled }}
+            - {name: sandgate-trust, mountPath: /run/sandgate/trust, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $.Values.egress.enabled }}
+        - {name: sandgate-trust, emptyDir: {}}
+        {{- end }}
         - {name: workspace, emptyDir: {sizeLimit: {{ .workspaceSize | quote }}}}
         {{- $scratchSize := .scratchSize }}
         {{- range ($.Files.Get "files/mounts.yaml" | fromYaml).scratch | keys | concat (list "home") | sortAlpha }}

@@ -5,27 +5,39 @@
 {{- if ne (print $gibibytes "Gi") $.Values.audit.size }}
 {{- fail (printf "audit.size is %s, but the volumes were made with %s: resize them first, as \"Growing the audit volumes\" in docs/operating.md shows" $.Values.audit.size .spec.resources.requests.storage) }}
 {{- end }}
-{{- end -}}
+{{- end }}
+{{- $gateway := dict "name" (include "sandgate.name" .) "command" "serve" "port" (dict "name" "gateway" "containerPort" 8080) }}
+{{- $_ := merge $gateway (dict "selector" (include "sandgate.selector" .) "files" (include "sandgate.files" .)) }}
+{{- $workloads := list (merge $gateway (pick .Values "replicas" "resources")) }}
+{{- if .Values.egress.enabled }}
+{{- $proxy := dict "name" (include "sandgate.egressName" .) "command" "egress" "port" (dict "name" "proxy" "containerPort" 3128) }}
+{{- $_ := merge $proxy (dict "selector" (include "sandgate.egressSelector" .) "files" (include "sandgate.egressFiles" .)) }}
+{{- $resources := mergeOverwrite (deepCopy .Values.resources) .Values.egress.resources }}
+{{- $workloads = append $workloads (merge $proxy (dict "replicas" .Values.egress.replicas "resources" $resources)) }}
+{{- end }}
+{{- range $workload := $workloads }}
+{{- with $ }}
+---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: {{ include "sandgate.name" . }}
+  name: {{ $workload.name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "sandgate.labels" . | nindent 4 }}
 spec:
-  replicas: {{ int .Values.replicas }}
+  replicas: {{ int $workload.replicas }}
   serviceName: {{ include "sandgate.name" . }}-admin
   podManagementPolicy: Parallel
   # The next replica stops only once every node sends traffic to the new one.
   minReadySeconds: 10
   selector:
-    matchLabels: {{- include "sandgate.selector" . | nindent 6 }}
+    matchLabels: {{- $workload.selector | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "sandgate.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (fromYaml $workload.selector) (include "sandgate.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        # Credentials, tenants, policies and the router are reloaded. Any other change restarts the replicas.
-        checksum/settings: {{ omit (include "sandgate.settings" . | fromYaml) "auth" "router" | toJson | sha256sum | quote }}
+        # Credentials, tenants, policies, egress and the router are reloaded. Any other change restarts the replicas.
+        checksum/settings: {{ omit (include "sandgate.settings" . | fromYaml) "auth" "router" "egress" | toJson | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -45,7 +57,7 @@ spec:
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
-            matchLabels: {{- include "sandgate.selector" $ | nindent 14 }}
+            matchLabels: {{- $workload.selector | nindent 14 }}
         {{- end }}
       securityContext:
         {{- include "sandgate.podSecurity" (list . 65532) | nindent 8 }}
@@ -56,7 +68,7 @@ spec:
           {{- $image := printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) }}
           image: {{ list $image .Values.image.digest | compact | join "@" | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [serve]
+          args: [{{ $workload.command }}]
           env:
             - {name: SANDGATE_CONFIG, value: /etc/sandgate/config.yaml}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
@@ -65,7 +77,7 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
-            - {name: gateway, containerPort: 8080}
+            - {{ toJson $workload.port }}
             - {name: admin, containerPort: 9090}
           # A start with a cold cache compiles every policy first.
           startupProbe:
@@ -80,7 +92,7 @@ spec:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5
             failureThreshold: 6
-          resources: {{- toYaml .Values.resources | nindent 12 }}
+          resources: {{- toYaml $workload.resources | nindent 12 }}
           securityContext: {{- include "sandgate.containerSecurity" $ | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/sandgate, readOnly: true}
@@ -94,7 +106,7 @@ spec:
         - name: config
           projected:
             defaultMode: 288 # 0440
-            sources: {{- include "sandgate.files" . | nindent 14 }}
+            sources: {{- $workload.files | nindent 14 }}
         - {name: cache, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
         {{- with .Values.extraVolumes }}
@@ -116,11 +128,13 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: {{ include "sandgate.name" . }}
+  name: {{ $workload.name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "sandgate.labels" . | nindent 4 }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
-    matchLabels: {{- include "sandgate.selector" . | nindent 6 }}
+    matchLabels: {{- $workload.selector | nindent 6 }}
+{{- end }}
+{{- end }}
