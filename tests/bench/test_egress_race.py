@@ -1,0 +1,164 @@
+"""The egress proxy against Squid and mitmproxy. Each proxy has one core, and the load has another."""
+
+import base64
+import os
+import resource
+import shlex
+import ssl
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from racing.figures import interleave, ratio, spread, table
+from racing.rig import CORES, ON_LOAD_CORE, ON_PROXY_CORE, Proxy
+from racing.tunnels import HOST, ForwardProxy, tunnel_host
+from support import tools
+from support.node import debian
+from support.process import Process, free_port
+
+SECONDS = 3
+IDLE_TUNNELS = 5000
+TOKEN = "the-injected-token"
+OTHER_HOSTS = [f"host{number}.test" for number in range(20)]
+UNLIMITED = {"requestsPerSecond": 10_000_000, "egressConnections": 100_000, "egressBytesPerMinute": 1 << 50}
+
+SQUID = """
+http_port 127.0.0.1:{port}
+visible_hostname squid
+pid_filename none
+pinger_enable off
+hosts_file /mnt/hosts
+cache deny all
+cache_log /dev/null
+access_log stdio:/mnt/squid-access.log
+max_filedescriptors 16384
+acl listed dstdomain -n {hosts}
+http_access allow listed
+http_access deny all
+"""
+
+NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr notice;
+events {{ worker_connections 4096; }}
+http {{
+  access_log off; keepalive_requests 1000000000;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  server {{
+    listen 127.0.0.1:{port} ssl; ssl_certificate {cert}; ssl_certificate_key {key};
+    if ($http_authorization = "Bearer {token}") {{ return 204; }}
+    return 401;
+  }}
+}}
+"""
+
+
+@pytest.fixture
+def cleanup(lab):
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    os.sched_setaffinity(0, CORES[-1:])
+    with ExitStack() as cleanup:
+        yield cleanup
+    os.sched_setaffinity(0, CORES)
+    for log in [*lab.dir.rglob("audit*.jsonl*"), *lab.dir.glob("squid-access.log")]:
+        log.unlink()
+
+
+def start(cleanup, command, log, port):
+    process = Process(command, log)
+    cleanup.callback(process.kill)
+    listening = f"0100007F:{port:04X} 00000000:0000 0A"
+    process.wait_for(lambda: listening in Path("/proc/net/tcp").read_text(), f"{log.name} listened")
+    return process.popen.pid
+
+
+def sandgate(lab, port, **egress):
+    """As `dev` runs it: the signed password, the default policies with a host list, and the chained audit log."""
+    pinned = lab.dir / "pinned-sandgate"
+    pinned.write_text(f'#!/bin/sh\nexec {shlex.join([*ON_PROXY_CORE, str(lab.binary)])} "$@"\n')
+    pinned.chmod(0o755)
+    lab.binary = pinned
+    config = {
+        "tenants": [{"name": "dev", "limits": UNLIMITED}],
+        "policies": [{"name": "egress", "settings": {"allow": [{"host": [*OTHER_HOSTS, HOST], "port": port}]}}],
+        "egress": {"privateAddresses": ["127.0.0.1/32"], "resolve": {HOST: "127.0.0.1"}, **egress},
+    }
+    gateway = lab.dev("--network", config=config)
+    # A first start compiles the policies. The second finds them in the cache.
+    gateway.stop()
+    gateway.start()
+    url, bundle = gateway.session().run("echo $HTTPS_PROXY; cat $SSL_CERT_FILE")["stdout"].split("\n", 1)
+    proxy = urlsplit(url)
+    authorization = "Basic " + base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
+    process = Proxy("Sandgate", gateway.process.pid, proxy.port)
+    return ForwardProxy(process, authorization, ssl.create_default_context(cadata=bundle))
+
+
+def squid(lab, cleanup):
+    root = tools.install("squid", debian.SUITE, lambda folder: debian.unpack(folder / "root", ["squid"])) / "root"
+    port = free_port()
+    (lab.dir / "hosts").write_text(f"127.0.0.1 {HOST}\n")
+    (lab.dir / "squid.conf").write_text(SQUID.format(port=port, hosts=" ".join([*OTHER_HOSTS, HOST])))
+    (root / "mnt").mkdir(exist_ok=True)
+    mounts = ["--ro-bind", root, "/", "--bind", lab.dir, "/mnt", "--dev", "/dev", "--proc", "/proc"]
+    contained = [tools.program("bwrap"), "--die-with-parent", "--unshare-user", "--uid", "1000", *mounts]
+    program = next(root.glob("usr/sbin/squid*")).relative_to(root)
+    command = [*ON_PROXY_CORE, *contained, f"/{program}", "-N", "-d1", "-f", "/mnt/squid.conf"]
+    parent = start(cleanup, command, lab.dir / "squid", port)
+    return ForwardProxy(Proxy("Squid", int(Path(f"/proc/{parent}/task/{parent}/children").read_text()), port))
+
+
+def mitmproxy(lab, cleanup, ca_file):
+    port = free_port()
+    options = [f"--set=confdir={lab.dir}", f"--set=ssl_verify_upstream_trusted_ca={ca_file}"]
+    options += [
+        "--listen-host=127.0.0.1",
+        f"--listen-port={port}",
+        f"--modify-headers=|~q|Authorization|Bearer {TOKEN}",
+    ]
+    command = [*ON_PROXY_CORE, tools.prefix("mitmproxy") / "bin/mitmdump", "--quiet", *options]
+    process = Proxy("mitmproxy", start(cleanup, command, lab.dir / "mitmproxy", port), port)
+    return ForwardProxy(process, trust=ssl.create_default_context(cafile=lab.dir / "mitmproxy-ca-cert.pem"))
+
+
+def race(what, proxies, measure, port):
+    results = interleave({proxy.process.name: partial(measure, proxy, port, SECONDS) for proxy in proxies})
+    columns = [
+        [[each.per_second for each in rounds], [each.per_cpu_second for each in rounds]] for rounds in results.values()
+    ]
+    rows = [[name, *(spread(values, 0) for values in figures)] for name, figures in zip(results, columns, strict=True)]
+    table([what, "A second", "A CPU-second"], [*rows, ["Ratio", *map(ratio, *columns)]])
+
+
+def test_tunnels_and_bytes_against_squid(lab, cleanup):
+    port = cleanup.enter_context(tunnel_host())
+    proxies = [sandgate(lab, port), squid(lab, cleanup)]
+    race("Tunnels", proxies, ForwardProxy.tunnels, port)
+    race("MiB", proxies, ForwardProxy.mebibytes, port)
+
+
+def test_terminated_requests_against_mitmproxy(lab, cleanup):
+    authority = lab.authority()
+    cert, key = authority.issue(HOST)
+    port = free_port()
+    (file := lab.dir / "nginx.conf").write_text(NGINX.format(port=port, cert=cert, key=key, token=TOKEN))
+    nginx = [*ON_LOAD_CORE, tools.program("nginx"), "-p", lab.dir, "-e", "stderr", "-c", file]
+    start(cleanup, nginx, lab.dir / "nginx", port)
+    (lab.dir / "token").write_text(TOKEN)
+    credential = {"tenant": "dev", "host": HOST, "port": port, "file": lab.dir / "token"}
+    ours = sandgate(lab, port, caFile=authority.ca_file, credentials=[credential])
+    race("Requests", [ours, mitmproxy(lab, cleanup, authority.ca_file)], ForwardProxy.requests, port)
+
+
+def test_idle_tunnels_fit_in_memory(lab, cleanup):
+    port = cleanup.enter_context(tunnel_host())
+    proxy = sandgate(lab, port)
+    before = proxy.process.memory()
+    for _ in range(IDLE_TUNNELS):
+        cleanup.enter_context(proxy.open_tunnel(port))
+    after = proxy.process.memory()
+    table(["Idle tunnels", "Resident MiB"], [["0", f"{before:.0f}"], [str(IDLE_TUNNELS), f"{after:.0f}"]])
+    assert after < 128
