@@ -9,6 +9,7 @@ servers:
 security: [{bearer: []}, {basic: []}, {certificate: []}]
 tags:
   - {name: sandbox, description: The sandbox router's endpoints. For the roles agent and admin.}
+  - {name: sandboxd, description: "sandboxd's REST API, for the roles agent and admin. sandboxd.md also covers its gRPC API."}
   - {name: sessions, description: The caller's own sessions. For the roles agent and admin.}
   - {name: approvals, description: Requests that need a person. For the roles approver and admin.}
   - {name: policies, description: The tenant's policies. For the role admin.}
@@ -182,6 +183,78 @@ paths:
         "502": {$ref: "#/components/responses/UpstreamFailed"}
         "503": {$ref: "#/components/responses/Unavailable"}
         "504": {$ref: "#/components/responses/UpstreamTimeout"}
+
+  /v1/files/{path}:
+    parameters: *routing
+    get:
+      operationId: readFile
+      tags: [sandboxd]
+      summary: Read a file, list a folder or describe an entry. HEAD tests for existence.
+      parameters:
+        - $ref: "#/components/parameters/Path"
+        - &entryType {name: type, in: query, schema: {enum: [file, directory]}}
+        - {name: stat, in: query, schema: {type: boolean}}
+        - &recursive {name: recursive, in: query, schema: {type: boolean}}
+        - {name: max_depth, in: query, schema: {type: integer, minimum: 1}}
+      responses:
+        "200":
+          description: The file's bytes, or a listing or an entry as JSON.
+          headers: *decided
+          content: {application/octet-stream: {}, application/json: {}}
+        "401": &sandboxdError {$ref: "#/components/responses/SandboxdError"}
+        default: *sandboxdError
+    put:
+      operationId: writeFile
+      tags: [sandboxd]
+      summary: Write a file, make a folder or unpack an archive
+      parameters:
+        - $ref: "#/components/parameters/Path"
+        - *entryType
+        - {name: mode, in: query, schema: {type: string, pattern: "^0[0-7]{3}$"}}
+        - {name: append, in: query, schema: {type: boolean}}
+        - {name: parents, in: query, schema: {type: boolean}}
+        - {name: extract, in: query, schema: {enum: [tar]}}
+        - {name: If-None-Match, in: header, description: Only creates the file., schema: {const: "*"}}
+      requestBody:
+        content: {application/octet-stream: {}, multipart/form-data: {}}
+      responses: &sandboxdChange
+        "204": {description: It was done., headers: *decided}
+        "401": *sandboxdError
+        default: *sandboxdError
+    post:
+      operationId: transferFile
+      tags: [sandboxd]
+      summary: Move or copy. The path ends with `:move` or `:copy`.
+      parameters:
+        - $ref: "#/components/parameters/Path"
+        - {name: destination, in: query, required: true, schema: {type: string}}
+        - {name: overwrite, in: query, schema: {type: boolean}}
+      responses: *sandboxdChange
+    delete:
+      operationId: deleteFile
+      tags: [sandboxd]
+      summary: Delete a file or a folder
+      parameters: [{$ref: "#/components/parameters/Path"}, *recursive]
+      responses: *sandboxdChange
+
+  /v1/health:
+    parameters: *routing
+    get:
+      operationId: sandboxHealth
+      tags: [sandboxd]
+      summary: Ask whether the sandbox's runtime answers
+      responses: &sandboxdDescription
+        "200": {description: The runtime's answer., headers: *decided, content: {application/json: {}}}
+        "401": *sandboxdError
+        default: *sandboxdError
+
+  /v1/metadata:
+    parameters: *routing
+    get:
+      operationId: sandboxMetadata
+      tags: [sandboxd]
+      summary: Get the sandbox's variables that start with SANDBOX_
+      responses: *sandboxdDescription
 
   /v1/sessions:
     get:
@@ -629,6 +702,17 @@ components:
       headers:
         Retry-After: {required: true, schema: {type: string}}
       content: *error
+    SandboxdError:
+      description: The gateway or sandboxd refused.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [code, message]
+            properties:
+              code: {type: string}
+              message: {type: string}
+              denial: {$ref: "#/components/schemas/Denial"}
     FileRefused:
       description: The gateway refused, with a `detail`, or the runtime did, with a `message`.
       headers: *decided

@@ -57,6 +57,8 @@ sandbox:
   # The runtime's image.
   image: ""
   imagePullSecrets: []
+  # For a tenant with `runtime: sandboxd`, the chart runs the image's `sandboxd` with these further flags.
+  sandboxdArgs: []
   # Sandboxes kept ready.
   warm: 1
   # With false, sandboxes reach the cluster's DNS and public IPv4 addresses, but no private ones.
@@ -162,6 +164,8 @@ service:
   type: ClusterIP
   port: 8080
   annotations: {}
+  # Adds a Service named sandbox-router-svc in front of the gateway, for the SDKs' router tunnel: see docs/sandboxd.md.
+  routerAlias: false
 
 resources:
   requests: {cpu: 250m, memory: 256Mi}

@@ -5,6 +5,7 @@
 mod audit;
 mod paths;
 mod requests;
+mod sandboxd;
 
 use std::sync::LazyLock;
 
@@ -16,7 +17,8 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_
     Ok("audit") => audit::check,
     Ok("paths") => paths::check,
     Ok("requests") => requests::check,
-    _ => panic!("FUZZ_TARGET must be audit, paths or requests"),
+    Ok("sandboxd") => sandboxd::check,
+    _ => panic!("FUZZ_TARGET must be audit, paths, requests or sandboxd"),
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));

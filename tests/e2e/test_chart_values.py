@@ -57,6 +57,7 @@ def pods(done):
         ({"tenants": [{"name": "a", "namespace": "a", "sandbox": {"warm": 3}}]}, "need a sandbox image"),
         ({"tls": {"clientCaSecret": "ca"}}, "needs tls.secret"),
         ({"router": {"tokenAudience": "a", "tokenSecret": {"name": "a", "key": "a"}}}, "at most one"),
+        ({"service": {"routerAlias": True}, "tls": {"secret": "tls"}}, "never uses TLS"),
         ({"audit": {"size": "10G"}}, "size"),
         ({"audit": {"signingKeySecret": None}}, "set audit.signingKeySecret"),
         ({"tenants": None}, "in place of generatedKeys"),

@@ -129,7 +129,8 @@ def test_output_is_cut_only_past_its_limit(session):
     whole = session.run(f"head -c {MAX_OUTPUT} /dev/zero | tr '\\0' a")
     assert (len(whole["stdout"]), whole["stderr"]) == (MAX_OUTPUT, "")
     cut = session.run(f"head -c {MAX_OUTPUT + 1} /dev/zero | tr '\\0' a")
-    assert (len(cut["stdout"]), cut["stderr"].strip()) == (MAX_OUTPUT, "[stdout was cut at 32 MiB]")
+    half = "a" * (MAX_OUTPUT // 2)
+    assert cut["stdout"].split("\n") == [half, "[1 bytes of output were truncated here]", half]
 
 
 def test_the_time_limit_kills_the_command_and_its_children(session):

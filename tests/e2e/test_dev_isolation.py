@@ -66,8 +66,9 @@ def session(isolated):
 
 def script(session, text):
     """Runs what the policies cannot see, which leaves it to the sandbox to refuse."""
-    session.upload("/tmp/script", text.encode()).raise_for_status()
-    result = session.run("sh /tmp/script")
+    program = f"import os; os.execvp('sh', ['sh', '-c', {text!r}])"
+    session.upload("/tmp/script.py", program.encode()).raise_for_status()
+    result = session.run("python3 /tmp/script.py")
     assert "denial" not in result
     return result
 
@@ -160,7 +161,7 @@ def test_a_link_leads_no_file_endpoint_out(isolated, session):
 
 def test_commands_have_a_clean_environment_and_no_privileges(isolated, session):
     variables = dict(line.split("=", 1) for line in session.run("env")["stdout"].splitlines())
-    assert variables.keys() - {"PWD", "SHLVL", "_"} == {"PATH", "HOME", "TMPDIR", "LANG", "CI"}
+    assert variables.keys() - {"PWD", "SHLVL", "_"} == {"PATH", "HOME", "TMPDIR", "LANG", "CI", "SANDGATE_REQUEST_ID"}
     assert session.run("whoami; echo ~")["stdout"] == "sandbox\n/home/sandbox\n"
     for process in ("self", "1"):
         status = session.run(f"cat /proc/{process}/status")["stdout"]

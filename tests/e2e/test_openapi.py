@@ -92,6 +92,15 @@ def use_sandbox(check, session, router):
     router.start()
 
 
+def use_sandboxd(check, session):
+    check(session.put("/v1/files/a", content=b"a"), 204)
+    check(session.get("/v1/files/a"), 200)
+    check(session.post("/v1/files/a:move?destination=b"), 204)
+    check(session.delete("/v1/files/b"), 204)
+    check(session.get("/v1/health"), 200)
+    check(session.get("/v1/metadata"), 200)
+
+
 def use_sessions(check, agent):
     check(agent.put("/v1/sessions/a", json={"ttl_seconds": 60}), 200)
     check(agent.put("/v1/sessions/a", json={"ttl_seconds": 0}), 400)
@@ -131,6 +140,7 @@ def test_the_file_is_valid_openapi():
 def test_every_operation_answers_as_described(server, module_lab):
     check = Checker()
     use_sandbox(check, server.session(), module_lab.router)
+    use_sandboxd(check, module_lab.dev().session())
     use_sessions(check, server.client())
     use_approvals(check, server.session(), server.client("admin"))
     use_policies(check, server.client("admin"))

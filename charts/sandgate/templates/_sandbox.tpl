@@ -11,6 +11,13 @@
 {{- end -}}
 {{- end -}}
 
+{{/* Takes a tenant. Its sandboxd settings, if it has that runtime. The root is /, so that /tmp/a means /tmp/a. */}}
+{{- define "sandgate.sandboxd" -}}
+{{- if eq (.runtime | default "") "sandboxd" -}}
+{{- merge (deepCopy (.sandboxd | default dict)) (dict "root" "/" "restPort" 8080 "grpcPort" 9090) | toYaml -}}
+{{- end -}}
+{{- end -}}
+
 {{- define "sandgate.sandboxApi" -}}
 {{- if .Capabilities.APIVersions.Has "extensions.agents.x-k8s.io/v1beta1" -}}
 v1beta1

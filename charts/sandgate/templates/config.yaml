@@ -10,6 +10,9 @@
 {{- if include "sandgate.sandbox" (list $ $values) }}
 {{- $_ := set $tenant "template" (include "sandgate.uniqueName" $) }}
 {{- $_ := set $tenant "warmPool" $tenant.template }}
+{{- with include "sandgate.sandboxd" $tenant | fromYaml }}
+{{- $_ := set $tenant "sandboxd" . }}
+{{- end }}
 {{- end }}
 {{- range $role := .generatedKeys }}
 {{- $name := printf "%s-key-%s-%s" (include "sandgate.name" $) $tenant.name $role }}

@@ -4,7 +4,8 @@
 {{- $workspace := include "sandgate.workspace" $tenant }}
 {{- $home := include "sandgate.home" $tenant }}
 {{- $layout := include "sandgate.sandboxLayout" (list $ $tenant .) | fromYaml }}
-{{- $port := $tenant.port | default 8888 }}
+{{- $sandboxd := include "sandgate.sandboxd" $tenant | fromYaml }}
+{{- $port := $sandboxd.restPort | default $tenant.port | default 8888 }}
 ---
 apiVersion: extensions.agents.x-k8s.io/{{ $api }}
 kind: SandboxTemplate
@@ -56,8 +57,19 @@ spec:
       containers:
         - name: sandbox
           image: {{ .image | quote }}
+          {{- if $sandboxd }}
+          command:
+            - sandboxd
+            - {{ print "--root-dir=" $sandboxd.root | quote }}
+            - --rest-port={{ $sandboxd.restPort }}
+            - --grpc-port={{ $sandboxd.grpcPort }}
+          args: {{ toJson .sandboxdArgs }}
+          {{- end }}
           ports:
             - containerPort: {{ $port }}
+            {{- with $sandboxd.grpcPort }}
+            - containerPort: {{ . }}
+            {{- end }}
           # Not HTTP: some runtimes answer nothing while a command runs.
           readinessProbe:
             tcpSocket: {port: {{ $port }}}

@@ -31,3 +31,23 @@ spec:
   selector: {{- include "sandgate.selector" . | nindent 4 }}
   ports:
     - {name: admin, port: 9090, targetPort: admin}
+{{- if .Values.service.routerAlias }}
+{{- if .Values.tls.secret }}
+{{- fail "service.routerAlias cannot be used with tls.secret, because the SDKs' router tunnel never uses TLS" }}
+{{- end }}
+{{- if and (eq (include "sandgate.routerNamespace" .) .Release.Namespace) (eq .Values.router.service "sandbox-router-svc") }}
+{{- fail "service.routerAlias would take the name of the router's own Service: install the gateway in another namespace, and set router.namespace" }}
+{{- end }}
+---
+# The SDKs' router tunnel forwards only to port 8080 of a Service with this name.
+apiVersion: v1
+kind: Service
+metadata:
+  name: sandbox-router-svc
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+spec:
+  selector: {{- include "sandgate.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: 8080, targetPort: gateway}
+{{- end }}

@@ -61,6 +61,7 @@ pub fn run() -> io::Result<()> {
     nix::unistd::setsid()?;
     umask(Mode::from_bits_truncate(0o022));
 
+    let workspace = spec.workspace.clone();
     let mut tmp = PathBuf::from("/tmp");
     if let Some(isolation) = &spec.isolation {
         isolate::enter(&spec, isolation, &gateway()?)?;
@@ -81,7 +82,7 @@ pub fn run() -> io::Result<()> {
         proxy_port::send(&gateway)?;
     }
     gateway.write_all(&[0])?;
-    runtime::serve(gateway, spec.env, tmp, limiter)
+    runtime::serve(gateway, spec.env, workspace, tmp, limiter)
 }
 
 /// The outermost folders that hold the sandbox's files, as this process sees them.

@@ -1,7 +1,7 @@
 //! Sandboxes on this machine, for `sandgate dev`.
 //!
 //! `backend` keeps the claims and `router` passes requests on, as a cluster's controller and router do. Each sandbox
-//! is this binary run again (`init`), which enters namespaces (`isolate`) and serves the endpoints (`runtime`).
+//! is this binary run again (`init`), which enters namespaces (`isolate`) and serves sandboxd's protocol (`runtime`).
 
 mod backend;
 mod factory;

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use hyper::{body::Incoming, client::conn::http2};
+use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -16,13 +16,14 @@ use tokio::{
 };
 
 use super::{Context, init::Spec, proxy_port};
+use crate::http::response::Body;
 
 /// The largest that HTTP/2 allows, so that stalled transfers never hold up a sandbox's other requests.
 pub const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 /// Only a first process that a command has stopped, which isolation prevents, takes this long to end.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub type Sender = http2::SendRequest<Incoming>;
+pub type Sender = http2::SendRequest<Body>;
 
 pub struct Running {
     pub sender: Sender,

@@ -53,8 +53,10 @@ impl Transport {
             let mut pause = FIRST_PROBE_PAUSE;
             loop {
                 let request = Request::get(path).header(header::USER_AGENT, "sandgate-probe").body(Body::default());
-                let destination = Destination { route, port, timeout: None, log: None };
-                let outbound = self.router.prepare(request.expect("the request is fixed"), &destination).await?;
+                let mut request = request.expect("the request is fixed");
+                self.add_daemon_token(tenant, &mut request);
+                let outbound =
+                    self.router.prepare(request, &Destination { route, port, timeout: None, log: None }).await?;
                 // Any other status comes from the runtime, or is a fault that waiting would not fix.
                 match outbound.send(|status| !status.is_server_error()).await {
                     Ok(response) => {

@@ -24,6 +24,7 @@ pub use self::{
     legacy::ListedFile,
     relay::{Passthrough, error_message, read_json},
     router::Unhealthy,
+    sandboxd::SANDBOXD_TOKEN,
 };
 use crate::{
     config::{self, Runtime, Tenant},

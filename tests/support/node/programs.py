@@ -54,6 +54,16 @@ def go_tools() -> Path:
     return tools.install("node-go", f"{GO_FLAGS} {sources}", build)
 
 
+def optimized_go_tools() -> Path:
+    """sandboxd and the router (`cmd`) as upstream builds them, for benchmarks."""
+    packages = [f"{UPSTREAM}/packages/sandboxd/cmd/sandboxd", f"{UPSTREAM}/sandbox-router/cmd"]
+
+    def build(folder: Path) -> None:
+        _go("build", "-o", f"{folder}/", *packages)
+
+    return tools.install("bench-go", (GO_MODULE / "go.mod").read_text(), build)
+
+
 def upstream_source() -> Path:
     return go_tools() / "upstream"
 

@@ -16,7 +16,7 @@ use std::{
 use sandgate_model::text;
 
 use crate::{
-    config::{Config, FilePath, Member, Role, Router, Tenant},
+    config::{Config, FilePath, Member, Role, Router, Runtime, Tenant},
     keys,
 };
 
@@ -49,7 +49,7 @@ impl StateFolder {
 
     /// The way to the local router, whose token only this user may read.
     pub fn router(&self, url: &str, token: &str) -> io::Result<Router> {
-        let file = self.folder.join("router-token");
+        let file = self.router_token_file();
         write_secret(&file, token)?;
         Ok(Router { url: url.into(), token_file: Some(FilePath(file)), ..Router::default() })
     }
@@ -59,12 +59,21 @@ impl StateFolder {
         keep_secret(self.folder.join(name), make)
     }
 
-    /// The tokens belong to the first tenant.
+    fn router_token_file(&self) -> PathBuf {
+        self.folder.join("router-token")
+    }
+
+    /// The API keys belong to the first tenant. Every tenant's runtime is the local one, which speaks as sandboxd does.
     pub fn complete(&self, config: &mut Config, listen: SocketAddr) {
         if config.tenants.is_empty() {
             let mut tenant = Tenant::named(&"dev".parse().expect("a valid name"));
             tenant.scope.headers = tenant.scope.claims.keys().cloned().collect();
             config.tenants.push(Arc::new(tenant));
+        }
+        for tenant in config.tenants.iter_mut().map(Arc::make_mut) {
+            tenant.runtime = Runtime::Sandboxd;
+            tenant.sandboxd.root = None;
+            tenant.sandboxd.token_file = Some(FilePath(self.router_token_file()));
         }
         Arc::make_mut(&mut config.tenants[0]).members.extend(self.members.clone());
         config.audit.file.get_or_insert_with(|| FilePath(self.folder.join("audit.jsonl")));

@@ -3,7 +3,6 @@
 use std::{
     collections::HashMap,
     io,
-    os::unix::process::CommandExt,
     process::{Child, Command},
     time::Duration,
 };
@@ -23,10 +22,10 @@ use tokio::{
 pub struct Children(Mutex<HashMap<Pid, Option<oneshot::Sender<i32>>>>);
 
 impl Children {
-    /// Starts `command` in a group of its own. The receiver gets its exit code, in a shell's numbering.
+    /// Starts `command`, which must lead a process group. The receiver gets its exit code, in a shell's numbering.
     pub fn spawn(&self, command: &mut Command) -> io::Result<(Child, oneshot::Receiver<i32>)> {
         let mut groups = self.0.lock();
-        let child = command.process_group(0).spawn()?;
+        let child = command.spawn()?;
         let (sender, exit) = oneshot::channel();
         groups.insert(group(&child), Some(sender));
         Ok((child, exit))

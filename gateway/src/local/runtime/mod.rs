@@ -1,41 +1,58 @@
-//! The five endpoints, served from inside a sandbox, so that they can do no more than its commands can.
+//! The part of sandboxd's protocol that the gateway uses. It is served from inside a sandbox, so that it can do no
+//! more than the sandbox's commands can.
 
 mod children;
-mod execute;
 mod files;
 mod limits;
+mod listing;
+mod output;
+mod processes;
 mod usage;
+mod watch;
 
 use std::{
-    collections::BTreeMap, convert::Infallible, ffi::OsString, io, os::unix::ffi::OsStringExt, path::PathBuf, sync::Arc,
+    collections::BTreeMap,
+    convert::Infallible,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use http::{Method, StatusCode};
+use http_body_util::BodyExt;
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use percent_encoding::percent_decode_str;
 use serde_json::json;
+use tokio::net::TcpStream;
 
-use self::children::Children;
 pub use self::limits::Limiter;
+use self::{children::Children, processes::Processes};
 use super::sandbox::CONNECTION_WINDOW;
-use crate::http::response::{
-    Request, Response, {self},
+use crate::{
+    http::response::{self, Request, Response},
+    refusal::Refusal,
+    sandboxd::{grpc, messages::Rpc, rest},
 };
 
 struct SandboxRuntime {
     children: Children,
+    processes: Processes,
     limiter: Limiter,
     env: BTreeMap<String, String>,
+    /// The workspace's path in requests. Without isolation, the real folder is elsewhere.
+    workspace: PathBuf,
     /// Where an upload waits until it is whole.
     tmp: PathBuf,
 }
 
-struct EndpointError(StatusCode, String);
-
-impl EndpointError {
-    fn bad_request(cause: impl ToString) -> Self {
-        Self(StatusCode::BAD_REQUEST, cause.to_string())
+impl SandboxRuntime {
+    /// A path in the workspace becomes relative to the working directory. Any other is taken as it is.
+    fn locate(&self, path: &str) -> PathBuf {
+        match Path::new(path).strip_prefix(&self.workspace) {
+            Ok(below) if below.as_os_str().is_empty() => ".".into(),
+            Ok(below) => below.into(),
+            Err(_) => path.into(),
+        }
     }
 }
 
@@ -43,16 +60,15 @@ impl EndpointError {
 pub fn serve(
     gateway: std::os::unix::net::UnixStream,
     env: BTreeMap<String, String>,
+    workspace: PathBuf,
     tmp: PathBuf,
     limiter: Limiter,
 ) -> io::Result<()> {
-    let runtime = Arc::new(SandboxRuntime { children: Children::default(), limiter, env, tmp });
+    let children = Children::default();
+    let runtime = Arc::new(SandboxRuntime { children, processes: Processes::default(), limiter, env, workspace, tmp });
     let service = service_fn(|request| {
         let runtime = runtime.clone();
-        async move {
-            let failed = |EndpointError(status, message)| response::json(status, &json!({ "message": message }));
-            Ok::<_, Infallible>(route(runtime, request).await.unwrap_or_else(failed))
-        }
+        async move { Ok::<_, Infallible>(route(runtime, request).await) }
     });
     let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = tasks.block_on(async {
@@ -75,20 +91,44 @@ pub fn serve(
     result
 }
 
-async fn route(runtime: Arc<SandboxRuntime>, request: Request) -> Result<Response, EndpointError> {
-    let target = request.uri().path().trim_start_matches('/');
-    let (endpoint, path) = target.split_once('/').unwrap_or((target, ""));
-    let path = if path.is_empty() { "." } else { path };
-    let path = PathBuf::from(OsString::from_vec(percent_decode_str(path).collect()));
-    match (request.method(), endpoint) {
-        (&Method::POST, "execute") => execute::handle(runtime, request).await,
-        (&Method::POST, "upload") if runtime.limiter.is_full().await => {
-            Err(EndpointError(StatusCode::INSUFFICIENT_STORAGE, runtime.limiter.full_message()))
-        }
-        (&Method::POST, "upload") => files::upload(&runtime.tmp, request).await,
-        (&Method::GET, "download") => files::download(path).await,
-        (&Method::GET, "list") => files::list(path).await,
-        (&Method::GET, "exists") => Ok(files::exists(path).await),
-        _ => Err(EndpointError(StatusCode::NOT_FOUND, "A local sandbox has no such endpoint".into())),
+async fn route(runtime: Arc<SandboxRuntime>, request: Request) -> Response {
+    if request.method() == Method::CONNECT {
+        return connect(request).await;
     }
+    match (request.uri().path(), request.uri().path().parse()) {
+        (_, Ok(rpc)) => call(runtime, rpc, request).await.unwrap_or_else(|refusal| grpc::refuse(&refusal)),
+        (rest::HEALTH, _) => response::json(StatusCode::OK, &json!({ "status": "ok" })),
+        (rest::METADATA, _) => response::json(StatusCode::OK, &json!({ "env": {} })),
+        _ => files::handle(&runtime, request).await,
+    }
+}
+
+async fn call(runtime: Arc<SandboxRuntime>, rpc: Rpc, request: Request) -> Result<Response, Refusal> {
+    let body = request.into_body().collect().await.map_err(|error| Refusal::BadRequest(error.to_string()))?.to_bytes();
+    match rpc {
+        Rpc::Start => return processes::start(runtime, grpc::decode(body)?).await,
+        Rpc::WatchDir => return watch::start(&runtime, grpc::decode(body)?).await,
+        Rpc::WriteStdin => runtime.processes.write(grpc::decode(body)?).await?,
+        Rpc::SendSignal => runtime.processes.signal(grpc::decode(body)?)?,
+        Rpc::ResizeTty => runtime.processes.resize(grpc::decode(body)?)?,
+        Rpc::Execute | Rpc::ExecuteWithLimits => {
+            return Err(Refusal::MethodNotAllowed("A local sandbox runs commands through Start only".into()));
+        }
+    }
+    Ok(grpc::unary(&()))
+}
+
+/// Joins the request's stream to a port on the sandbox's loopback.
+async fn connect(request: Request) -> Response {
+    let port = request.uri().port_u16().unwrap_or_default();
+    let Ok(mut server) = TcpStream::connect(("localhost", port)).await else {
+        return response::empty(StatusCode::BAD_GATEWAY);
+    };
+    tokio::spawn(async move {
+        if let Ok(router) = hyper::upgrade::on(request).await {
+            server.set_nodelay(true).ok();
+            tokio::io::copy_bidirectional(&mut TokioIo::new(router), &mut server).await.ok();
+        }
+    });
+    Response::default()
 }

@@ -99,10 +99,22 @@ impl Transport {
             (Operation::Exists { path }, _) if message == "unsupported file type" => {
                 success(json!({ "path": path, "exists": true }))
             }
-            (_, StatusCode::CONFLICT) => Ok(response::json(StatusCode::BAD_REQUEST, &json!({ "message": message }))),
-            _ => Ok(response::json(status, &json!({ "message": message }))),
+            _ => Ok(legacy_error(status, &message)),
         }
     }
+}
+
+/// Clients tell errors apart by the legacy runtimes' words, and SDKs repeat a request after a 5xx.
+fn legacy_error(status: StatusCode, message: &str) -> Response {
+    let (status, message) = match message {
+        "path does not exist within the sandbox" => (status, "File not found"),
+        "path is a directory, not a file" | "target path is a directory" => (StatusCode::BAD_REQUEST, "Is a directory"),
+        "path is a file, not a directory" => (StatusCode::BAD_REQUEST, "Not a directory"),
+        _ if message.ends_with(": read-only file system") => (StatusCode::FORBIDDEN, "Read-only file system"),
+        _ if status == StatusCode::CONFLICT => (StatusCode::BAD_REQUEST, message),
+        _ => (status, message),
+    };
+    response::json(status, &json!({ "message": message }))
 }
 
 /// An append or an archive takes effect piece by piece, so none of it may be sent before all of it has been checked.

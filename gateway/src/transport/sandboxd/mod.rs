@@ -25,7 +25,7 @@ use crate::{
     sandboxd::rest,
 };
 
-static TOKEN: HeaderName = HeaderName::from_static("x-sandboxd-token");
+pub static SANDBOXD_TOKEN: HeaderName = HeaderName::from_static("x-sandboxd-token");
 
 /// The token of each tenant whose sandboxd asks for one.
 pub(super) type DaemonTokens = HashMap<TenantName, HeaderValue>;
@@ -62,8 +62,8 @@ pub(super) fn check(tenant: &Tenant, operation: &Operation) -> Result<(), Refusa
 }
 
 impl Transport {
-    fn add_daemon_token(&self, tenant: &Tenant, request: &mut Request<Body>) {
-        headers::set([(&TOKEN, self.daemon_tokens.get(&tenant.name).cloned())], request.headers_mut());
+    pub(super) fn add_daemon_token(&self, tenant: &Tenant, request: &mut Request<Body>) {
+        headers::set([(&SANDBOXD_TOKEN, self.daemon_tokens.get(&tenant.name).cloned())], request.headers_mut());
     }
 
     async fn prepare_rest(

@@ -1,0 +1,119 @@
+"""The gateway in front of upstream's Go router and sandboxd, all on loopback. It needs Go."""
+
+import itertools
+import secrets
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from statistics import median, quantiles
+
+import httpx
+import pytest
+
+from racing.figures import interleave, ratio, spread, table
+from racing.proxies import UNLIMITED
+from racing.rig import Proxy
+from support.client import Client
+from support.node import programs
+from support.process import Process, answers, free_port
+from support.sandboxd import PROCESSES, Connection, config, framed
+
+CALLERS = 8
+CALLS_EACH = 400
+CHUNKS = 500
+CLOCK = f"import os, time\nfor _ in range({CHUNKS}): time.sleep(0.005); os.write(1, b'%d ' % time.monotonic_ns())"
+
+
+@dataclass
+class Hop:
+    proxy: Proxy
+    headers: dict[str, str]
+
+    def connect(self) -> Connection:
+        return Connection(httpx.URL(f"http://127.0.0.1:{self.proxy.port}"), self.headers)
+
+
+@pytest.fixture
+def hops(lab, monkeypatch):
+    """The router alone, and the gateway, which sends its calls through that router."""
+    go = programs.optimized_go_tools()
+    rest_port, grpc_port, router_port = (free_port() for _ in range(3))
+    token_file = lab.dir / "sandboxd-token"
+    token_file.write_text(secrets.token_hex(16))
+    commands = {
+        "sandboxd": [
+            *("--listen-host=127.0.0.1", f"--rest-port={rest_port}", f"--grpc-port={grpc_port}"),
+            *(f"--root-dir={lab.dir}", f"--auth-token-file={token_file}"),
+        ],
+        "cmd": [
+            *(f"--http-bind-address=127.0.0.1:{router_port}", "--allow-loopback-pod-ip", "--access-log=false"),
+            *(f"--{name}-bind-address=127.0.0.1:{free_port()}" for name in ("health-probe", "metrics")),
+        ],
+    }
+    with ExitStack() as cleanup, Client("") as client:
+        processes = {}
+        for name, url in [("sandboxd", f"{rest_port}/v1/health"), ("cmd", f"{router_port}/healthz")]:
+            processes[name] = process = Process([go / name, *commands[name]], lab.dir / name, lab.environment())
+            cleanup.callback(process.kill)
+            process.wait_for(partial(answers, client, f"http://127.0.0.1:{url}"), f"{name} answered")
+
+        # The router dials the address that the claim reports, so that must be the one of this sandboxd.
+        monkeypatch.setattr(lab.cluster.controller, "_addresses", itertools.repeat("127.0.0.1"))
+        sandbox = lab.cluster.create_claim(lab.namespace)["status"]["sandbox"]
+        assert sandbox["podIPs"] == ["127.0.0.1"]
+        sandboxd = {"restPort": rest_port, "grpcPort": grpc_port, "tokenFile": token_file}
+        tenant = {"runtime": "sandboxd", "sandboxd": sandboxd, "workspace": lab.dir, "limits": UNLIMITED}
+        gateway = lab.serve({"router": {"url": f"http://127.0.0.1:{router_port}", "tokenFile": None}}, tenant)
+
+        target = {"x-sandbox-id": sandbox["name"], "x-sandbox-port": str(grpc_port)}
+        direct = {"x-sandbox-pod-ip": "127.0.0.1", "x-sandboxd-token": token_file.read_text()}
+        sandgate = Proxy("Sandgate", gateway.process.pid, httpx.URL(gateway.url).port)
+        yield {
+            "Go router": Hop(Proxy("Go router", processes["cmd"].popen.pid, router_port), target | direct),
+            "Sandgate": Hop(sandgate, target | {"authorization": f"Bearer {gateway.token()}"}),
+        }
+
+
+def cpu_microseconds_of_a_call(hop: Hop) -> float:
+    def call_repeatedly(_: int) -> None:
+        with hop.connect() as connection:
+            for _ in range(CALLS_EACH):
+                connection.send(PROCESSES + "Execute", framed(config("echo done")))
+                assert list(connection.messages()) == [{2: b"done\n"}]
+
+    before = hop.proxy.cpu_seconds()
+    with ThreadPoolExecutor(CALLERS) as pool:
+        list(pool.map(call_repeatedly, range(CALLERS)))
+    return (hop.proxy.cpu_seconds() - before) / (CALLERS * CALLS_EACH) * 1e6
+
+
+def microseconds_from_write_to_caller(hop: Hop) -> list[float]:
+    delays = []
+    with hop.connect() as connection:
+        connection.send(PROCESSES + "Start", framed(config([sys.executable, "-c", CLOCK])))
+        for message in connection.messages():
+            arrived = time.monotonic_ns()
+            delays += [(arrived - int(written)) / 1000 for written in message.get(2, b"").split()]
+    assert len(delays) == CHUNKS
+    return delays
+
+
+def test_unary_calls(hops):
+    cost = interleave({name: partial(cpu_microseconds_of_a_call, hop) for name, hop in hops.items()})
+    table(
+        ["Proxy", "CPU µs for one Execute", "Times the Go router's"],
+        ([name, spread(cost[name]), ratio(cost[name], cost["Go router"])] for name in cost),
+    )
+
+
+def test_chunk_delay(hops):
+    rounds = interleave({name: partial(microseconds_from_write_to_caller, hop) for name, hop in hops.items()})
+    rows = []
+    for name, statistic in {"p50": median, "p99": lambda delays: quantiles(delays, n=100)[-1]}.items():
+        alone, through = ([statistic(delays) for delays in rounds[hop]] for hop in hops)
+        added = [with_gateway - without for with_gateway, without in zip(through, alone, strict=True)]
+        rows.append([name, spread(alone, 0), spread(through, 0), spread(added, 0)])
+    table(["A chunk's delay in µs", "Router alone", "With Sandgate", "Added"], rows)
