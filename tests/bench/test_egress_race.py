@@ -41,7 +41,7 @@ http_access deny all
 """
 
 NGINX = """
-daemon off; master_process off; pid nginx.pid; error_log stderr notice;
+daemon off; master_process off; pid nginx.pid; error_log stderr; user {user} {group};
 events {{ worker_connections 4096; }}
 http {{
   access_log off; keepalive_requests 1000000000;
@@ -144,7 +144,10 @@ def test_terminated_requests_against_mitmproxy(lab, cleanup):
     authority = lab.authority()
     cert, key = authority.issue(HOST)
     port = free_port()
-    (file := lab.dir / "nginx.conf").write_text(NGINX.format(port=port, cert=cert, key=key, token=TOKEN))
+    file = lab.dir / "nginx.conf"
+    file.write_text(
+        NGINX.format(port=port, cert=cert, key=key, token=TOKEN, user=lab.dir.owner(), group=lab.dir.group())
+    )
     nginx = [*ON_LOAD_CORE, tools.program("nginx"), "-p", lab.dir, "-e", "stderr", "-c", file]
     start(cleanup, nginx, lab.dir / "nginx", port)
     (lab.dir / "token").write_text(TOKEN)

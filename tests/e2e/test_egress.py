@@ -9,11 +9,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import httpx
 import pytest
+import yaml
 
-from support import tools
+from support import guides, tools
 from support.gateway import merge
 from support.internet import TOOLS, Site
+from support.process import Process, free_port
 from support.wait import until
 
 HOSTS = [f"{name}.test" for name in ("open", "inspected", "git", "api", "keyed", "scoped", "asked", "broken", "other")]
@@ -38,6 +41,13 @@ def tls(stream, name):
     return context.wrap_socket(stream, server_hostname=name)
 def rest(stream):
     return stream.makefile("rb").read().decode()
+"""
+HTTP2_HOST = """
+const [cert, key] = process.argv.slice(1, 3).map(file => fs.readFileSync(file));
+http2.createSecureServer({cert, key}, (request, response) => request.on("data", data => {
+  response.addTrailers({"grpc-message": request.headers.authorization});
+  response.end(`HTTP ${request.httpVersion}, ${request.headers.te}, ${data}`);
+})).listen(process.argv[3], "127.0.0.1", () => console.log("ready"));
 """
 
 
@@ -402,3 +412,67 @@ def test_with_egress_off_a_command_gets_no_variables(dev):
     variables = dev().session().run("env")["stdout"].lower()
     assert "proxy" not in variables
     assert "ssl_cert_file" not in variables
+
+
+def test_a_request_for_an_https_url_is_sent_over_tls(session, world):
+    """axios and BusyBox's wget send these in place of CONNECT."""
+    code = f"""
+stream, line = connect("GET https://keyed.test:{world.tls}/echo")
+print(line, stream.recv(99).decode())
+"""
+    assert python(session, code)["stdout"] == f"HTTP/1.1 200 OK got {'*' * 32}.\n"
+
+
+def test_http2_with_trailers_passes_as_grpc_needs(dev, world, tmp_path):
+    port = free_port()
+    command = [tools.prefix("nodejs") / "bin/node", "-e", HTTP2_HOST, *world.site.certificate, str(port)]
+    host = Process(command, tmp_path / "host")
+    try:
+        host.wait_for(lambda: "ready" in host.stdout, "the HTTP/2 host listened")
+        credential = {"tenant": "dev", "host": "api.test", "port": port, "file": world.site.folder / "token"}
+        policies = [{"name": "egress", "settings": {"allow": [{"host": "api.test", "port": port}]}}]
+        gateway = dev(config=merge(world.config, {"policies": policies, "egress": {"credentials": [credential]}}))
+        result = gateway.session().run(f"curl -sS -D - -H 'TE: trailers' -d ping https://api.test:{port}/")
+    finally:
+        host.kill()
+    assert "HTTP 2.0, trailers, ping" in result["stdout"]
+    assert f"grpc-message: Bearer {'*' * 32}" in result["stdout"]
+
+
+def test_traffic_does_not_keep_a_session_alive(dev, world):
+    gateway = dev("--network", config=merge(world.config, {"tenants": [{"name": "dev", "ttlSeconds": 5}]}))
+    proxy = gateway.session().run("echo $HTTP_PROXY")["stdout"].strip()
+    with httpx.Client(proxy=proxy, trust_env=False) as client:
+        until(lambda: client.get(f"http://open.test:{world.plain}/hello").status_code == 410, "the session's end")
+    assert gateway.audit(type="decision", host="open.test", decision="allow")
+
+
+def test_a_sandbox_without_isolation_gets_the_proxy_and_its_authority(dev, world):
+    session = dev("--no-isolation", config=world.config).session()
+    assert session.run(f"curl -sS https://api.test:{world.tls}/echo")["stdout"].startswith("got Bearer *")
+
+
+def test_the_guides_example_turns_the_proxy_on(dev):
+    config = yaml.safe_load(guides.example("egress.md#Under `dev`", "yaml"))
+    del config["egress"]
+    assert dev(config=config).session().run("echo $HTTPS_PROXY")["stdout"].endswith("@127.0.0.1:3128\n")
+
+
+@pytest.mark.parametrize(
+    ("credential", "said"),
+    [
+        ({"tenant": "other"}, "there is no tenant other"),
+        ({"host": "*.a.test"}, "is not a valid host"),
+        ({"username": "a", "header": "b"}, "not both"),
+        ({"header": "a b"}, "the name of an HTTP header"),
+        ({"host": "B.test."}, "an earlier credential has the same"),
+        (None, "has no egress section"),
+    ],
+)
+def test_the_proxy_names_a_mistake_in_its_configuration(sandgate, tmp_path, credential, said):
+    good = {"tenant": "acme", "host": "b.test", "file": "token"}
+    egress = credential and {"credentials": [good, good | {"host": "a.test"} | credential]}
+    (file := tmp_path / "config.yaml").write_text(json.dumps({"tenants": [{"name": "acme"}], "egress": egress}))
+    done = sandgate("egress", "--config", file)
+    assert done.returncode == 2
+    assert said in done.stderr

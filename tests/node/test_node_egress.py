@@ -115,6 +115,16 @@ def test_a_search_through_the_gateway_includes_the_proxys_chain(world):
     assert command in {json.loads(line).get("parent") for line in found.stdout.splitlines()}
 
 
+def test_an_upgrade_keeps_the_authority_that_open_sessions_trust(node, world):
+    def keys():
+        return node.get("Secret", world.installation.namespace, f"{PROXY}-keys")["data"]
+
+    before = keys()
+    world.installation.upgrade()
+    assert keys() == before
+    assert world.session.run(f"curl -sS https://inspected.public.test:{world.port}/hello")["stdout"] == "hello"
+
+
 def test_doctor_passes_with_egress_on(world):
     done = world.installation.doctor()
     assert done.returncode == 0, done.stdout + done.stderr

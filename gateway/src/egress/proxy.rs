@@ -100,12 +100,14 @@ impl Proxy {
         request: Request,
         log: &RequestLog,
     ) -> Result<Response, Refusal> {
-        let pool = HostPool::new(settings, target, Wire { is_tls: false, is_http2: false });
+        let is_tls = request.uri().scheme_str() == Some("https");
+        let pool = HostPool::new(settings, target, Wire { is_tls, is_http2: false });
         let asked = target::request(&request, target, pool.default_port())?;
         let authorized = client.authorize(&self.pipeline, asked, log).await?;
         let watchdog = Watchdog::new(&authorized, settings.idle_timeout(), self.stopping.clone());
         let meter = Meter { log: log.clone(), watchdog };
-        let response = meter.watchdog.guard(forward::send(&pool, &authorized, request, None, &meter)).await?;
+        let credential = settings.credentials.find(&authorized.tenant().name, &client.scope, target);
+        let response = meter.watchdog.guard(forward::send(&pool, &authorized, request, credential, &meter)).await?;
         Ok(response.map(|body| Body::new(MeteredBody::new(body, meter, Direction::Received).guarded())))
     }
 

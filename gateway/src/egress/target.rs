@@ -21,7 +21,7 @@ impl From<InvalidHost> for Refusal {
     }
 }
 
-/// The destination of a CONNECT, or of a request for an `http://` URL.
+/// The destination of a CONNECT, or of a request for a whole URL.
 pub fn of_proxy_request<B>(request: &Request<B>) -> Result<HostPort, Refusal> {
     let uri = request.uri();
     match (request.method() == http::Method::CONNECT, uri.scheme_str(), uri.authority()) {
@@ -31,9 +31,9 @@ pub fn of_proxy_request<B>(request: &Request<B>) -> Result<HostPort, Refusal> {
             Ok(target)
         }
         (false, Some("http"), Some(authority)) => Ok(HostPort::parse(authority.as_str(), Some(80))?),
-        _ => {
-            Err(Refusal::BadRequest("This is a proxy. Send CONNECT host:port, or a request for an http:// URL".into()))
-        }
+        // axios and BusyBox's wget leave TLS to the proxy.
+        (false, Some("https"), Some(authority)) => Ok(HostPort::parse(authority.as_str(), Some(443))?),
+        _ => Err(Refusal::BadRequest("This is a proxy. Send CONNECT host:port, or a request for a whole URL".into())),
     }
 }
 
