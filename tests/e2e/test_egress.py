@@ -308,6 +308,18 @@ def test_reading_a_marked_file_closes_the_network_for_that_same_command(session,
     assert "after-secret" in session.run(fetch)["stdout"]
 
 
+def test_a_new_mark_closes_a_tunnel_that_is_open(gateway, session, world):
+    session.upload("customers.csv", b"ann").raise_for_status()
+    with ThreadPoolExecutor() as pool:
+        download = pool.submit(session.run, f"curl -sS -m 120 'https://open.test:{world.tls}/echo?forever'")
+        (opened,) = gateway.wait_for_audit(type="decision", session=session.session_id, host="open.test")
+        until(lambda: world.site.visits and world.site.visits[-1].path == "/echo?forever", "the download")
+        session.run("cat customers.csv")
+        assert download.result()["exit_code"] in (18, 56)
+    decisions = gateway.audit(type="decision", request=opened["request"])
+    assert [each["decision"] for each in decisions] == ["allow", "deny"]
+
+
 def test_a_person_can_approve_a_connection(gateway, session, world):
     fetch = f"curl -sS https://asked.test:{world.tls}/hello"
     asked = session.run(fetch)["stdout"]

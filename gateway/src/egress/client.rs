@@ -118,6 +118,11 @@ impl ProxyClient {
             other => other,
         })
     }
+
+    /// Completes when a new mark closes a connection that was allowed.
+    pub async fn revoked(&self, pipeline: &Pipeline, allowed: &Authorized) -> Refusal {
+        pipeline.revoked(&self.caller, &self.target, allowed).await
+    }
 }
 
 fn password(headers: &HeaderMap) -> Result<String, PasswordError> {

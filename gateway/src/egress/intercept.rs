@@ -35,7 +35,7 @@ const MAX_STREAMS: u32 = 100;
 
 struct Intercepted {
     proxy: Arc<Proxy>,
-    client: ProxyClient,
+    client: Arc<ProxyClient>,
     pool: HostPool,
     watchdog: Arc<Watchdog>,
 }
@@ -48,7 +48,7 @@ pub fn replayed(socket: ClientSocket) -> impl AsyncRead + AsyncWrite + Unpin + S
 
 pub async fn serve(
     proxy: Arc<Proxy>,
-    client: ProxyClient,
+    client: Arc<ProxyClient>,
     socket: ClientSocket,
     greeting: Greeting,
     target: &HostPort,

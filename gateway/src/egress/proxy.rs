@@ -128,21 +128,30 @@ impl Proxy {
                 true => None,
                 false => Some(dial::connect(&authorized, &settings.config).await?),
             };
-            Ok((host, Watchdog::new(&authorized, settings.idle_timeout(), self.stopping.clone())))
+            Ok((authorized, host))
         };
-        let (host, watchdog) = match opened.await {
+        let (authorized, host) = match opened.await {
             Ok(opened) => opened,
             Err(refusal) if refuse::hides_connect_refusals(request.headers()) => {
                 return Ok(self.refuse_in_tunnel(settings, target, request, refusal, log));
             }
             Err(refusal) => return Err(refusal),
         };
+        let watchdog = Watchdog::new(&authorized, settings.idle_timeout(), self.stopping.clone());
         let meter = Meter { log: log.clone(), watchdog };
+        let client = Arc::new(client);
         let upgrade = hyper::upgrade::on(request);
         let proxy = self.clone();
         tokio::spawn(async move {
             let Some(socket) = upgrade.await.ok().and_then(proxy.unwrap) else { return };
-            if let Err(reason) = meter.watchdog.guard(proxy.carry(client, socket, host, &target, &meter)).await {
+            let carried = async {
+                tokio::select! {
+                    biased;
+                    refusal = client.revoked(&proxy.pipeline, &authorized) => Err(refusal),
+                    done = proxy.clone().carry(client.clone(), socket, host, &target, &meter) => done,
+                }
+            };
+            if let Err(reason) = meter.watchdog.guard(carried).await {
                 meter.log.fail(&reason);
             }
         });
@@ -152,7 +161,7 @@ impl Proxy {
     /// Carries an allowed connection. Without a connection to the `host`, each request must be seen.
     async fn carry(
         self: Arc<Self>,
-        client: ProxyClient,
+        client: Arc<ProxyClient>,
         mut socket: ClientSocket,
         mut host: Option<TcpStream>,
         target: &HostPort,

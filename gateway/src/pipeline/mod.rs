@@ -8,6 +8,7 @@ mod authorized;
 mod content;
 mod decide;
 mod request_log;
+mod revocation;
 #[cfg(test)]
 mod tests;
 

@@ -34,6 +34,7 @@ pub struct Route {
 /// A session's TTL slides for as long as one of these is held, unless it is passive.
 pub struct Lease {
     ready: ReadySandbox,
+    entry: Arc<ClaimEntry>,
     _hold: Option<UseGuard>,
 }
 
@@ -55,6 +56,18 @@ impl Lease {
     /// The claim when the lease was taken. Its version covers any marks that the request stored before that.
     pub fn claim(&self) -> &Arc<Claim> {
         &self.ready.claim
+    }
+
+    /// Waits until the claim has other marks than `seen` has.
+    pub async fn next_marks(&self, seen: &Claim) -> Arc<Claim> {
+        loop {
+            let changed = self.entry.changed.notified();
+            let claim = self.entry.claim();
+            if claim.marks() != seen.marks() {
+                return claim;
+            }
+            changed.await;
+        }
     }
 
     pub(super) async fn take(
@@ -85,7 +98,7 @@ impl Lease {
         if named.is_some_and(|claim| claim.sandbox.as_ref() != Some(&ready.route.sandbox)) {
             return Err(SessionError::NoSandbox);
         }
-        Ok(Self { ready, _hold: hold })
+        Ok(Self { ready, entry, _hold: hold })
     }
 }
 
