@@ -60,7 +60,8 @@ def hops(lab, monkeypatch):
             cleanup.callback(process.kill)
             process.wait_for(partial(answers, client, f"http://127.0.0.1:{url}"), f"{name} answered")
 
-        # The router dials the address that the claim reports, so that must be the one of this sandboxd.
+        # For a sandbox with no Service, the router dials the claim's address, which must be that of this sandboxd.
+        lab.namespace = lab.new_namespace(service=False)
         monkeypatch.setattr(lab.cluster.controller, "_addresses", itertools.repeat("127.0.0.1"))
         sandbox = lab.cluster.create_claim(lab.namespace)["status"]["sandbox"]
         assert sandbox["podIPs"] == ["127.0.0.1"]
