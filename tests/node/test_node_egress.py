@@ -17,6 +17,13 @@ PROXY = "sandgate-egress"
 LISTED = ["open.public.test", "inspected.public.test", "git.public.test", "db.private.test"]
 
 
+def connected_session(installation, hello):
+    """The network plugin admits a new pod a moment after it starts."""
+    session = installation.session()
+    until(lambda: session.run(hello)["stdout"] == "hello", "a way through the proxy")
+    return session
+
+
 @pytest.fixture(scope="module")
 def world(node, open_installation, tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
@@ -45,9 +52,8 @@ def world(node, open_installation, tmp_path_factory):
         }
         installation.install({"egress": egress, "policies": [{"name": "egress", "settings": policy}]})
         wait_for_service(node, installation.namespace, PROXY)
-        session = installation.session()
         hello = f"curl -sS https://open.public.test:{port}/hello"
-        until(lambda: session.run(hello)["stdout"] == "hello", "a way through the proxy")
+        session = connected_session(installation, hello)
         yield SimpleNamespace(installation=installation, site=site, port=port, session=session, hello=hello)
 
 
@@ -79,11 +85,13 @@ def test_a_listed_name_with_a_private_address_is_refused(world):
 
 
 def test_git_clones_with_a_token_that_only_the_proxy_holds_and_cannot_push(node, world):
-    clone = world.session.run(f"git clone -q https://git.public.test:{world.port}/private.git repo && cat repo/README")
+    # The recursive search below marks its session, so the other tests must not share it.
+    session = connected_session(world.installation, world.hello)
+    clone = session.run(f"git clone -q https://git.public.test:{world.port}/private.git repo && cat repo/README")
     assert clone["stdout"] == "hello\n", clone["stderr"]
-    assert "unlisted-request" in world.session.run("cd repo && git push origin HEAD:refs/heads/new")["stderr"]
+    assert "unlisted-request" in session.run("cd repo && git push origin HEAD:refs/heads/new")["stderr"]
 
-    assert world.site.token not in world.session.run("env; grep -ra '' . $HOME /tmp /run/sandgate")["stdout"]
+    assert world.site.token not in session.run("env; grep -ra '' . $HOME /tmp /run/sandgate")["stdout"]
     assert world.site.token not in node.kubectl("-n", world.installation.namespace, "logs", f"{PROXY}-0")
     volumes = json.dumps(world.installation.pods()[0]["spec"]["volumes"])
     assert "credentials/" not in volumes
@@ -99,10 +107,9 @@ def test_the_bundle_keeps_the_public_roots(world):
 
 
 def test_another_pod_cannot_use_the_password_and_a_mark_closes_the_same_command(world):
-    other = world.installation.session()
+    other = connected_session(world.installation, world.hello)
     other.upload("proxy", world.session.run("echo $HTTPS_PROXY")["stdout"].encode()).raise_for_status()
     other.upload("customers.csv", b"ann").raise_for_status()
-    until(lambda: other.run(world.hello)["stdout"] == "hello", "the new pod's way through the proxy")
     borrowed = other.run(f"curl -sS -x $(cat proxy) http://open.public.test:{world.port}/hello")
     assert "belongs to another sandbox" in borrowed["stdout"]
     assert "after-secret" in other.run(f"cat customers.csv; {world.hello}")["stdout"]
