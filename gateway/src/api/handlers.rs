@@ -6,6 +6,7 @@ use http::{HeaderMap, StatusCode};
 use sandgate_model::{InvalidName, Operation, SessionId};
 use serde::de::DeserializeOwned;
 
+pub use super::check::check;
 use super::{Access, ApiRequest};
 use crate::{
     approvals::Answer,

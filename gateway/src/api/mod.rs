@@ -1,12 +1,13 @@
 //! The main port's routes. One table gives each route's roles, budget, records and handler.
 
 mod access;
+mod check;
 mod handlers;
 
 use std::sync::{Arc, LazyLock};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use sandgate_audit::Protocol;
 use sandgate_model::OperationKind;
@@ -15,7 +16,7 @@ use self::access::Access::{self, Admin, Agent, Approver, Auditor, PlatformApprov
 use crate::{
     auth::{Caller, Identity},
     budget::Pool,
-    frontend::{self, router, sandboxd},
+    frontend::{self, mcp, router, sandboxd},
     gateway::{Gateway, Settings},
     http::{
         headers,
@@ -70,7 +71,27 @@ static SANDBOXD: Section = Section {
     routes: &[],
 };
 
+/// Its front end admits each message, because ending a session must work when this pool is full.
+static MCP: Section = Section {
+    name: "mcp",
+    access: &[Agent, Admin],
+    refusal: AGENTS_ONLY,
+    pool: Pool::Work,
+    protocol: Some(Protocol::Mcp),
+    routes: &[],
+};
+
 static SECTIONS: &[Section] = &[
+    Section {
+        name: "check",
+        access: &[Agent, Admin],
+        refusal: "Checking a command needs the role agent or admin",
+        pool: Pool::Work,
+        protocol: Some(Protocol::Router),
+        routes: routes! {
+            POST "/v1/check" => check,
+        },
+    },
     Section {
         name: "sessions",
         access: &[Agent, Admin],
@@ -167,6 +188,7 @@ pub struct Routed {
 enum Destination {
     Sandbox,
     Sandboxd(sandboxd::Api),
+    Mcp,
     Handler(Handler, String),
     Refused(Refusal),
 }
@@ -195,7 +217,7 @@ impl ApiRequest {
 }
 
 /// A request that names a port is for the sandbox, whatever its path.
-pub fn is_for_gateway(request: &Request) -> bool {
+fn is_for_gateway(request: &Request) -> bool {
     !request.headers().contains_key(&headers::PORT)
 }
 
@@ -214,6 +236,9 @@ pub fn route(request: &Request) -> Routed {
     if let Some(api) = sandboxd::Api::of(request) {
         let destination = Destination::Sandboxd(api);
         return Routed { section: &SANDBOXD, action: SANDBOXD.name, pattern: api.pattern(), destination };
+    }
+    if path.trim_end_matches('/') == mcp::PATH && is_for_gateway(request) {
+        return Routed { section: &MCP, action: MCP.name, pattern: mcp::PATH, destination: Destination::Mcp };
     }
     let found = PATHS.at(path).or_else(|_| PATHS.at(path.trim_end_matches('/')));
     let Some(found) = found.ok().filter(|_| is_for_gateway(request)) else {
@@ -235,12 +260,27 @@ pub fn route(request: &Request) -> Routed {
 }
 
 impl Routed {
+    fn is_mcp(&self) -> bool {
+        matches!(self.destination, Destination::Mcp)
+    }
+
+    /// Refuses a request from a web page that may not use the route, whatever its credential.
+    pub fn check_origin(&self, headers: &HeaderMap, settings: &Settings) -> Result<(), Refusal> {
+        if self.is_mcp() { mcp::check_origin(headers, &settings.config) } else { Ok(()) }
+    }
+
+    /// The headers that this route's protocol adds to every response.
+    pub fn response_headers<'a>(&self, request: &Request, settings: &'a Settings) -> Option<mcp::ResponseHeaders<'a>> {
+        self.is_mcp().then(|| mcp::ResponseHeaders::of(request, &settings.config))
+    }
+
     /// Checks the caller's role, and takes the request's share of its tenant's budget.
     pub fn admit(&self, identity: &Identity, settings: &Settings, log: &RequestLog) -> Result<(), Refusal> {
-        if let Some(caller) = identity.caller() {
+        let has_access = self.section.access.contains(&Access::of(identity));
+        if let Some(caller) = identity.caller().filter(|_| !(has_access && self.is_mcp())) {
             log.admit(settings.budgets.admit(&caller.tenant.name, self.section.pool)?);
         }
-        if self.section.access.contains(&Access::of(identity)) {
+        if has_access {
             return Ok(());
         }
         Err(Refusal::Forbidden(self.section.refusal.into()))
@@ -250,6 +290,7 @@ impl Routed {
     pub fn refusal_format(&self) -> fn(&Refusal) -> Response {
         match self.destination {
             Destination::Sandboxd(api) => api.refusal_format(),
+            Destination::Mcp => mcp::refuse,
             _ => response::refuse,
         }
     }
@@ -258,10 +299,18 @@ impl Routed {
         match self.destination {
             Destination::Sandbox => router::handle(&api.into_agent()?, request).await,
             Destination::Sandboxd(kind) => Box::pin(sandboxd::handle(&api.into_agent()?, kind, request)).await,
+            Destination::Mcp => Box::pin(mcp::handle(api.into_agent()?, request)).await,
             Destination::Handler(handler, parameter) => handler(ApiRequest { parameter, ..api }, request).await,
             Destination::Refused(refusal) => Err(refusal),
         }
     }
+}
+
+/// The response to a request that needs no credential.
+pub fn public_response(request: &Request, settings: &Settings) -> Option<Response> {
+    let response =
+        if request.uri().path() == "/healthz" { healthy() } else { mcp::public_response(request, &settings.config)? };
+    is_for_gateway(request).then_some(response)
 }
 
 /// The response to `/healthz`. Its header tells a gateway from a router.

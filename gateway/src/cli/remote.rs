@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use http::{Method, header};
+use http::{HeaderMap, Method, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
@@ -47,6 +47,16 @@ impl Remote {
         path: &str,
         body: Option<(&str, Body)>,
     ) -> anyhow::Result<http::Response<Incoming>> {
+        self.send_with_headers(method, path, HeaderMap::new(), body).await
+    }
+
+    pub async fn send_with_headers(
+        &self,
+        method: Method,
+        path: &str,
+        headers: HeaderMap,
+        body: Option<(&str, Body)>,
+    ) -> anyhow::Result<http::Response<Incoming>> {
         let server = self.server.as_deref().context("name the gateway with --server or SANDGATE_SERVER")?;
         ensure!(server.contains("://"), "--server takes a URL, such as http://{server} or https://{server}");
         let credential = match (&self.token_file, self.token.as_deref().map(str::trim)) {
@@ -59,10 +69,11 @@ impl Remote {
             .method(method)
             .uri(format!("{}{path}", server.trim_end_matches('/')))
             .header(header::AUTHORIZATION, credential);
-        let request = match body {
+        let mut request = match body {
             Some((content_type, body)) => request.header(header::CONTENT_TYPE, content_type).body(body)?,
             None => request.body(Body::default())?,
         };
+        request.headers_mut().extend(headers);
         let client = client::client(self.ca_file.as_deref())?;
         let response = client.request(request).await.map_err(|error| unreachable(server, error.into()))?;
         let status = response.status();

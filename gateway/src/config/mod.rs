@@ -6,6 +6,7 @@ mod auth;
 mod dev;
 mod egress;
 mod load;
+mod mcp;
 mod policies;
 mod telemetry;
 mod tenant;
@@ -24,6 +25,7 @@ pub use auth::*;
 pub use dev::*;
 pub use egress::*;
 pub use load::*;
+pub use mcp::*;
 pub use policies::*;
 use sandgate_model::Namespace;
 use schemars::JsonSchema;
@@ -57,6 +59,8 @@ pub struct Config {
     #[serde(deserialize_with = "or_default")]
     pub approvals: PlatformApprovals,
     #[serde(deserialize_with = "or_default")]
+    pub mcp: Mcp,
+    #[serde(deserialize_with = "or_default")]
     pub audit: Audit,
     #[serde(deserialize_with = "or_default")]
     pub telemetry: Telemetry,
@@ -85,6 +89,7 @@ impl Default for Config {
             policy_limits: PolicyLimits::default(),
             limits: Limits::default(),
             approvals: PlatformApprovals::default(),
+            mcp: Mcp::default(),
             audit: Audit::default(),
             telemetry: Telemetry::default(),
             shutdown: Shutdown::default(),

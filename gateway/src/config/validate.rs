@@ -12,6 +12,7 @@ pub(super) fn problems(config: &Config) -> Vec<String> {
     found.variables();
     found.router(config);
     found.limits(config);
+    found.mcp(config);
     found.unique("issuer name", config.auth.issuers.iter().map(|issuer| issuer.name.as_str()));
     found.unique("issuer", config.auth.issuers.iter().map(|issuer| issuer.issuer.as_str()));
     for issuer in &config.auth.issuers {
@@ -74,6 +75,21 @@ impl Problems {
     /// Elsewhere zero often means "no limit". Here it would stop every request.
     fn positive(&mut self, at: &str, key: &str, value: u64) {
         self.require(value > 0, at, &format!("{key} must be at least 1"));
+    }
+
+    fn mcp(&mut self, Config { mcp, .. }: &Config) {
+        // What is left of a URL without its path and query is its origin.
+        let is_origin = |text: &str| {
+            let url = text.parse::<http::Uri>().unwrap_or_default();
+            url.scheme().zip(url.authority()).is_some_and(|(scheme, host)| format!("{scheme}://{host}") == text)
+                && !text.contains(['@', '*'])
+        };
+        let expected = "must be a scheme and a host with no path, such as https://example.com";
+        for (index, origin) in mcp.allowed_origins.iter().enumerate() {
+            self.require(is_origin(origin), &format!("mcp.allowedOrigins[{index}]"), expected);
+        }
+        let url = mcp.public_url.as_ref().map(|url| url.trim_end_matches('/'));
+        self.require(url.is_none_or(is_origin), "mcp.publicUrl", expected);
     }
 
     fn router(&mut self, Config { router, .. }: &Config) {

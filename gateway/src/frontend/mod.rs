@@ -1,5 +1,6 @@
 //! The protocols that agents speak. A front end turns a request into a call, and the result back into a response.
 
+pub mod mcp;
 mod output;
 pub mod router;
 pub mod sandboxd;

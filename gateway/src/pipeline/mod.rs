@@ -3,6 +3,7 @@
 //! A front end turns its protocol into a [`Call`]. The pipeline gives back an [`Authorized`] operation or a refusal,
 //! and a transport carries the operation out. Nothing here knows HTTP.
 
+mod advice;
 mod approval;
 mod authorized;
 mod content;

@@ -86,6 +86,8 @@ struct State {
     failure: Option<Refusal>,
     content: Option<(u64, [u8; 32])>,
     delivery: Delivery,
+    /// The request only asks what would be decided, so it has no outcome.
+    is_advice: bool,
 }
 
 #[derive(Default, PartialEq)]
@@ -222,6 +224,10 @@ impl RequestLog {
         self.0.waiting_for_approval.notify_one();
     }
 
+    pub(super) fn set_advice(&self) {
+        self.0.state.lock().is_advice = true;
+    }
+
     pub(super) fn resolved(&self, resolved: &ResolvedTarget) {
         let mut state = self.0.state.lock();
         if let Some(Target::Sandbox(_)) = state.target {
@@ -247,6 +253,7 @@ impl RequestLog {
         approval: Option<ApprovalUse<'_>>,
     ) -> Result<(), Refusal> {
         self.0.state.lock().decided.get_or_insert_with(Instant::now);
+        let advice = self.0.state.lock().is_advice;
         let context = &super::decide::context(caller, resolved);
         let queued = self.0.pipeline.audit.decision(&DecisionEntry {
             request: self.id(),
@@ -258,14 +265,16 @@ impl RequestLog {
             operation,
             decision,
             protocol: self.0.arrival.protocol,
-            advice: false,
+            advice,
             approval,
             parent: self.0.egress.get().map(|egress| &*egress.command),
         })?;
-        let is_approved = approval.is_some_and(|approval| approval.granted);
-        self.0.state.lock().outcome = Some(if is_approved { Outcome::Allow } else { decision.outcome() }.into());
         self.share().charge_audit(queued.bytes);
-        self.count_objections(context.tenant, decision);
+        if !advice {
+            let is_approved = approval.is_some_and(|approval| approval.granted);
+            self.0.state.lock().outcome = Some(if is_approved { Outcome::Allow } else { decision.outcome() }.into());
+            self.count_objections(context.tenant, decision);
+        }
         Ok(queued.written().await?)
     }
 

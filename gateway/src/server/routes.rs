@@ -34,20 +34,21 @@ impl Site for Gateway {
     }
 
     async fn respond(self: Arc<Self>, request: Request, peer: &Peer) -> Response {
-        if request.uri().path() == "/healthz" && api::is_for_gateway(&request) {
-            return api::healthy();
-        }
         let settings = self.settings.load_full();
+        if let Some(response) = api::public_response(&request, &settings) {
+            return response;
+        }
         let routed = api::route(&request);
         let log = self.begin_log(&request, &routed, &settings, peer);
         let refuse = routed.refusal_format();
+        let protocol_headers = routed.response_headers(&request, &settings);
         let version = request.version();
         let mut has_unread_body = !request.body().is_end_stream();
         let handled = match admit(&routed, &settings, request.headers(), peer, &log).await {
             Ok(identity) => {
                 let api = ApiRequest {
                     gateway: self.clone(),
-                    settings,
+                    settings: settings.clone(),
                     identity,
                     certified: peer.certified.clone(),
                     log: log.clone(),
@@ -67,6 +68,9 @@ impl Site for Gateway {
         });
         log.responded(response.status().as_u16());
         stamp(&log, response.headers_mut());
+        if let Some(headers) = protocol_headers {
+            headers.add_to(&mut response);
+        }
         // hyper closes a connection whose body may be unread, or that is idle at shutdown. A client that is not told
         // so would lose its next request.
         let closes = (has_unread_body && response.status().as_u16() >= 400) || self.stopping.load(Relaxed);
@@ -99,6 +103,7 @@ async fn admit(
     peer: &Peer,
     log: &RequestLog,
 ) -> Result<Identity, Refusal> {
+    routed.check_origin(headers, settings)?;
     let identity = settings.directory.authenticate(headers, &peer.certified).await.inspect_err(|error| {
         // A valid credential with a bad scope header is recorded under its tenant.
         if let Some(caller) = error.caller() {

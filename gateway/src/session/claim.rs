@@ -131,7 +131,7 @@ impl Claim {
         }
     }
 
-    pub(super) fn is_made_by(&self, name: &str) -> bool {
+    pub fn is_made_by(&self, name: &str) -> bool {
         matches!(&self.creator, Creator::Gateway { replica, .. } if **replica == *name)
     }
 

@@ -19,6 +19,8 @@ pub(super) struct ClaimEntry {
     phase: Mutex<Phase>,
     /// Made by the first request, so that idle sessions stay small. Lock it before `claim` or `phase`.
     workspace: Mutex<Option<Arc<Workspace>>>,
+    /// When the workspace was last replaced, until a caller has been told.
+    pub replaced_at: Mutex<Option<Timestamp>>,
     holds: AtomicU32,
     /// A flag in place of a time, so that a request need not read the clock.
     used: AtomicBool,
@@ -67,6 +69,7 @@ impl ClaimEntry {
             changed: Notify::new(),
             phase: Mutex::new(phase),
             workspace: Mutex::default(),
+            replaced_at: Mutex::default(),
             holds: 0.into(),
             used: false.into(),
             maintenance: Mutex::default(),
@@ -82,6 +85,9 @@ impl ClaimEntry {
         let mut workspace = self.workspace.lock();
         let has_no_pod = matches!(claim.state, ClaimState::Suspended | ClaimState::Expired | ClaimState::Failed(_));
         let ended = workspace.take_if(|workspace| has_no_pod || Some(&workspace.id) != claim.workspace_id());
+        if self.claim().workspace_id().is_some_and(|before| Some(before) != claim.workspace_id()) {
+            *self.replaced_at.lock() = Some(Timestamp::now());
+        }
         *self.claim.lock() = Arc::new(claim);
         drop(workspace);
         ended.inspect(|workspace| workspace.ended.cancel());

@@ -78,6 +78,14 @@ impl ResolvedTarget {
         self.claim()?.workspace_id()
     }
 
+    /// When the claim's workspace was last replaced. Each replica gives that time once.
+    pub fn take_replacement_time(&self) -> Option<Timestamp> {
+        match &self.found {
+            Found::Nothing(_) => None,
+            Found::Claim { entry, .. } => entry.replaced_at.lock().take(),
+        }
+    }
+
     /// When the request arrived.
     pub fn time(&self) -> Timestamp {
         self.time

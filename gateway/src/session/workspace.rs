@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use sha2::{Digest, Sha256};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
 
 /// One set of a sandbox's files, shared by all of this replica's requests to it.
@@ -17,11 +17,19 @@ pub struct Workspace {
     pub runtime_ready: OnceCell<()>,
     /// Whether the runtime runs commands with a shell, once that is known.
     pub runtime_has_shell: OnceCell<bool>,
+    /// Held from reading a file to writing it back.
+    pub edit_lock: Arc<Mutex<()>>,
 }
 
 impl Workspace {
     pub fn new(id: Arc<str>) -> Self {
-        Self { id, ended: CancellationToken::new(), runtime_ready: OnceCell::new(), runtime_has_shell: OnceCell::new() }
+        Self {
+            id,
+            ended: CancellationToken::new(),
+            runtime_ready: OnceCell::new(),
+            runtime_has_shell: OnceCell::new(),
+            edit_lock: Arc::default(),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Each request is built afresh from the operation that was checked, and is sent once. The only requests without an
 //! [`Authorized`] value are the gateway's own fixed ones: the readiness probe, reading a script, and `doctor`'s checks.
 
+mod absolute_paths;
 mod credential;
 mod execution;
 mod grpc_pool;

@@ -1,6 +1,7 @@
-//! `sandgate check`: the verdict on a command, offline.
+//! `sandgate check`: the verdict on a command, offline or from a running gateway.
 
 mod report;
+mod server;
 
 use std::{
     collections::BTreeMap,
@@ -12,10 +13,10 @@ use std::{
 use anyhow::{Context, anyhow, bail};
 use sandgate_model::{Command, Decision, Operation, Outcome, Scope, ScopeSource, ScopeValues, Stdin, TenantName, text};
 use sandgate_policy::{Chain, Request};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    cli::progress::while_compiling,
+    cli::{progress::while_compiling, remote::Remote},
     config::{Config, Tenant},
     policies::{Policies, decision_json},
 };
@@ -23,7 +24,12 @@ use crate::{
 /// The exit code when a person would have to approve the command.
 const ASK: u8 = 3;
 
+// Only `--server` itself asks a gateway. SANDGATE_SERVER is often set for other commands.
 #[derive(clap::Args)]
+#[command(mut_arg("server", |server| {
+    let help = "Ask this gateway, whose verdict includes your tenant's own policies";
+    server.env(None).help(help).conflicts_with_all(["tenant", "subject"])
+}))]
 pub struct Args {
     /// The command, in quotes: 'git status'. It is not run
     #[arg(required_unless_present = "jsonl", conflicts_with = "jsonl")]
@@ -51,10 +57,12 @@ pub struct Args {
     /// With --jsonl, add the command's effects to each line
     #[arg(long, conflicts_with = "command")]
     effects: bool,
+    #[command(flatten)]
+    remote: Remote,
 }
 
 /// A command with the fields that an `/execute` body has.
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct CommandInput {
     pub command: String,
     pub cwd: Option<String>,
@@ -92,6 +100,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let whole = shlex::try_quote(&whole)?;
         bail!("unexpected argument '{unexpected}'; put the whole command in quotes: sandgate check {whole}");
     }
+    if args.remote.server.is_some() {
+        return super::block_on(server::run(&args));
+    }
     let config = Config::load(args.config.as_deref())?;
     let tenant = tenant(&config, args.tenant.as_ref())?;
     let scope = Scope::from_values(args.scope, ScopeSource::Credential);
@@ -119,20 +130,29 @@ async fn check_lines(
     context: sandgate_model::Context<'_>,
     with_effects: bool,
 ) -> anyhow::Result<ExitCode> {
-    for (index, bytes) in io::stdin().lock().split(b'\n').enumerate() {
-        let bytes = bytes.context("cannot read the input")?;
-        let line = text::decode(&bytes);
-        if line.trim().is_empty() {
-            continue;
-        }
-        let line: InputLine = serde_json::from_str(line.trim())
-            .map_err(|error| anyhow!(error.to_string().replace(" at line 1 column", " at column")))
-            .with_context(|| format!("line {} of the input is not like {{\"command\": \"ls\"}}", index + 1))?;
+    for line in input_lines() {
+        let line = line?;
         let scope = Scope::from_values(context.scope.values().into_iter().chain(line.scope), ScopeSource::Credential);
         let decision = decide(chain, sandgate_model::Context { scope: &scope, ..context }, line.command).await;
         writeln!(io::stdout(), "{}", decision_json(&decision, with_effects))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The lines of the standard input that are not blank.
+fn input_lines() -> impl Iterator<Item = anyhow::Result<InputLine>> {
+    let parse = |index: usize, bytes: io::Result<Vec<u8>>| {
+        let bytes = bytes.context("cannot read the input")?;
+        let line = text::decode(&bytes);
+        if line.trim().is_empty() {
+            return Ok(None);
+        }
+        serde_json::from_str(line.trim())
+            .map(Some)
+            .map_err(|error| anyhow!(error.to_string().replace(" at line 1 column", " at column")))
+            .with_context(|| format!("line {} of the input is not like {{\"command\": \"ls\"}}", index + 1))
+    };
+    io::stdin().lock().split(b'\n').enumerate().filter_map(move |(index, bytes)| parse(index, bytes).transpose())
 }
 
 fn tenant(config: &Config, name: Option<&TenantName>) -> anyhow::Result<Tenant> {

@@ -19,8 +19,7 @@ pub fn write(out: impl Write, decision: &Decision) -> io::Result<()> {
         writeln!(out, "{outcome}")?;
     }
     for reason in reasons {
-        writeln!(out, "{outcome} by {}, rule {}", shown(&reason.policy), shown(&reason.rule))?;
-        writeln!(out, "{}", shown(&reason.message))?;
+        write_reason(&mut out, outcome, &reason.policy, &reason.rule, &reason.message)?;
     }
     if let Some(effects) = &decision.effects {
         section(&mut out, "Would run", effects.runs.iter().map(run))?;
@@ -30,6 +29,10 @@ pub fn write(out: impl Write, decision: &Decision) -> io::Result<()> {
         section(&mut out, "Policies", decision.verdicts().map(verdict))?;
     }
     out.flush()
+}
+
+pub fn write_reason(out: &mut impl Write, outcome: &str, policy: &str, rule: &str, message: &str) -> io::Result<()> {
+    writeln!(out, "{outcome} by {}, rule {}\n{}", shown(policy), shown(rule), shown(message))
 }
 
 fn section(out: &mut impl Write, title: &str, rows: impl Iterator<Item = Vec<String>>) -> io::Result<()> {

@@ -114,12 +114,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn print_welcome(url: &str, state: &Path) -> anyhow::Result<()> {
     let token = state.join("token");
     let token = token.to_string_lossy();
+    let token = shlex::try_quote(&token)?;
     writeln!(
         io::stdout(),
         "Sandgate is running. Try it:\n\n  \
-         curl {url}/execute -H \"Authorization: Bearer $(cat {})\" -H 'X-Session-ID: first' -d '{{\"command\": \"echo hello from $PWD\"}}'\n\n\
+         curl {url}/execute -H \"Authorization: Bearer $(cat {token})\" -H 'X-Session-ID: first' -d '{{\"command\": \"echo hello from $PWD\"}}'\n\n\
+         Or give an MCP client {url}/mcp with the same two headers. For Claude Code:\n\n  \
+         claude mcp add --transport http sandgate {url}/mcp --header \"Authorization: Bearer $(cat {token})\" --header 'X-Session-ID: first'\n\n\
          Its state, with the audit log and the admin's token, is in {}",
-        shlex::try_quote(&token)?,
         state.display(),
     )?;
     Ok(())

@@ -14,8 +14,11 @@ use http::{HeaderMap, Method, header, request::Parts};
 use hyper::body::Incoming;
 use sandgate_model::{Operation, OperationKind};
 
-use self::result::{Format, Head};
-pub(super) use self::{listed_route::is_listed, result::refused_exit};
+use self::result::Head;
+pub(super) use self::{
+    listed_route::is_listed,
+    result::{Format, refused_exit},
+};
 use super::Agent;
 use crate::{
     config::{Runtime, Tenant},

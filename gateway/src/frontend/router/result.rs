@@ -49,7 +49,7 @@ impl Format {
         if accept.is_some_and(|accept| accept.contains(EVENT_STREAM)) { Self::EventStream } else { Self::Json }
     }
 
-    fn response(self, body: response::Body) -> Response {
+    pub fn response(self, body: response::Body) -> Response {
         if self == Self::Json {
             return response::with_body(StatusCode::OK, response::JSON, body);
         }
@@ -60,7 +60,7 @@ impl Format {
     }
 
     /// Bytes that a client ignores.
-    fn filler(self) -> &'static str {
+    pub fn filler(self) -> &'static str {
         if self == Self::Json { " " } else { ":\n\n" }
     }
 

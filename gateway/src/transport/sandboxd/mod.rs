@@ -66,7 +66,7 @@ impl Transport {
         headers::set([(&SANDBOXD_TOKEN, self.daemon_tokens.get(&tenant.name).cloned())], request.headers_mut());
     }
 
-    async fn prepare_rest(
+    pub(super) async fn prepare_rest(
         &self,
         tenant: &Tenant,
         mut request: Request<Body>,

@@ -1,0 +1,46 @@
+//! `POST /v1/check`: the verdict that a command would get.
+
+use http::StatusCode;
+use sandgate_model::Operation;
+use serde::Deserialize;
+
+use super::ApiRequest;
+use crate::{
+    config::Runtime,
+    frontend::router::{self, command},
+    http::{
+        body::Bounded,
+        headers,
+        response::{self, Request, Response},
+    },
+    policies::decision_json,
+    refusal::Refusal,
+    session::Target,
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CheckQuery {
+    #[serde(default)]
+    effects: bool,
+}
+
+pub async fn check(api: ApiRequest, request: Request) -> Result<Response, Refusal> {
+    let agent = api.into_agent()?;
+    let tenant = &agent.caller.tenant;
+    let (head, body) = request.into_parts();
+    let query: CheckQuery = serde_urlencoded::from_str(head.uri.query().unwrap_or_default())
+        .map_err(|error| Refusal::BadRequest(format!("Bad query: {error}")))?;
+    let target = if [&headers::SESSION_ID, &headers::SANDBOX_ID].iter().any(|name| head.headers.contains_key(*name)) {
+        router::target(&head.headers, tenant)?
+    } else {
+        // The command is judged as the first of a new session.
+        Target::Session(format!("check-{}", agent.log.id()).parse().expect("a request's id is short and printable"))
+    };
+    let body = Bounded::new(body, command::BODY_LIMIT, 0, agent.settings.body_stall())?;
+    let json = body.read(|bytes| agent.reserve_for_body(bytes)).await?;
+    let as_words = matches!(target, Target::Sandbox(_)) && tenant.runtime == Runtime::Argv;
+    let operation = Operation::Execute(command::decode(&json, as_words, &tenant.workspace)?.command);
+    let decision = agent.pipeline.advise(&agent.caller, &target, &operation, &agent.log, agent.transport()).await?;
+    Ok(response::json(StatusCode::OK, &decision_json(&decision, query.effects)))
+}

@@ -1,0 +1,60 @@
+//! The tool `execute_command`.
+
+use sandgate_model::{Command, Operation, Stdin};
+
+use super::{
+    arguments::ExecuteArguments,
+    tool_call::{ToolResult, ToolSession},
+};
+use crate::{
+    frontend::{output::TruncatedOutput, router::command::checked},
+    http::headers,
+    refusal::Refusal,
+    transport::{Event, Exit, Timeouts},
+};
+
+/// The most of each stream that a model is shown. Both together are about 16,000 tokens.
+const MAX_OUTPUT: usize = 32 * 1024;
+
+pub async fn execute(session: &ToolSession, arguments: ExecuteArguments) -> Result<ToolResult, Refusal> {
+    let agent = &session.agent;
+    let ExecuteArguments { command, cwd, env, stdin, timeout_seconds, .. } = arguments;
+    let run = timeout_seconds.map(|seconds| headers::duration(seconds, "timeout_seconds")).transpose()?;
+    let script = sandgate_effects::unwrap_shell(&command).map(String::from).unwrap_or(command);
+    let stdin = stdin.map_or(Stdin::Closed, Stdin::Text);
+    let command = Command { script, argv: None, cwd, env: env.unwrap_or_default(), stdin };
+    let operation = Operation::Execute(checked(command, &agent.caller.tenant.workspace)?);
+    let authorized = agent.authorize(session.call(operation)).await?;
+    let mut execution = agent.transport().execute(authorized, Timeouts { wait: session.timeout, run }).await?;
+    execution.cancel_on_drop();
+    let mut output = [MAX_OUTPUT; 2].map(TruncatedOutput::new);
+    loop {
+        match execution.next().await.expect("the last event is the exit") {
+            Event::Started(_) | Event::Waiting => {}
+            Event::Output(stream, bytes) => output[stream as usize].push(&bytes, agent.log.share()),
+            Event::Captured(stream, text) => output[stream as usize].push(&text.decode(), agent.log.share()),
+            Event::Exit(exit) => return Ok(describe(output.map(TruncatedOutput::into_text), &exit)),
+        }
+    }
+}
+
+fn describe([stdout, stderr]: [String; 2], exit: &Exit) -> ToolResult {
+    let mut text = stdout;
+    let mut add_line = |line: &str| {
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        text.push_str(line);
+    };
+    if !stderr.is_empty() {
+        add_line("[stderr]");
+        add_line(&stderr);
+    }
+    match &exit.failure {
+        Some(failure) => add_line(&format!("[{failure}]")),
+        None if exit.timed_out => add_line("[The command reached its time limit]"),
+        None => {}
+    }
+    add_line(&format!("[exit code {}]", exit.code));
+    ToolResult { text, is_error: exit.code != 0, exit_code: Some(exit.code), denial: None }
+}

@@ -1,0 +1,140 @@
+//! The Model Context Protocol over streamable HTTP, in the newest revision and those of 2025.
+//!
+//! No revision gets a session on the server, so any replica can answer any message. `rmcp` gives the protocol's types.
+//! Its service is not used, because it starts tasks and channels for each request and reads a body outside any budget.
+
+mod arguments;
+mod cancellation;
+mod catalog;
+mod command;
+mod edit;
+mod files;
+mod http_access;
+mod lines;
+mod message;
+mod paths;
+mod reply;
+mod tool_call;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use hyper::body::Incoming;
+use rmcp::model::{ErrorCode, ErrorData};
+use serde_json::json;
+
+use self::{
+    arguments::ToolName,
+    message::{Message, ProtocolError, RpcRequest},
+    reply::Reply,
+    tool_call::{ToolCall, ToolResult},
+};
+pub use self::{
+    http_access::{PATH, ResponseHeaders, check_origin, public_response},
+    reply::refuse,
+};
+use super::Agent;
+use crate::{
+    budget::Pool,
+    http::{
+        body::{Bounded, Limit},
+        headers,
+        response::{self, Request, Response},
+    },
+    keys::random_hex,
+    refusal::Refusal,
+};
+
+const BODY_LIMIT: Limit = Limit { bytes: 8 << 20, advice: "write the file in parts, or send it to /upload" };
+
+/// A message up to this size is read even when the tenant's budget is used up, because it may end a session.
+const SHORT_MESSAGE: usize = 16 * 1024;
+
+/// A client of 2025 repeats this header from the response to `initialize`.
+static CLIENT_ID: HeaderName = HeaderName::from_static("mcp-session-id");
+
+/// Answers one message. Its budget depends on what it asks for, so it is admitted here.
+pub async fn handle(agent: Agent, request: Request) -> Result<Response, Refusal> {
+    let admit = |pool| agent.settings.budgets.admit(&agent.caller.tenant.name, pool).map(|it| agent.log.admit(it));
+    let work = admit(Pool::Work);
+    let (head, body) = request.into_parts();
+    if head.method != Method::POST {
+        work?;
+        // Clients of 2025 try GET and DELETE as a matter of course, so this is not recorded as a refusal.
+        let mut response = refuse(&Refusal::MethodNotAllowed("This server takes POST only".into()));
+        response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("POST"));
+        return Ok(response);
+    }
+    let body = read_body(&agent, body, &work).await?;
+    let message = Message::parse(&body, &head.headers);
+    if let Err(refusal) = work {
+        match &message {
+            Ok(Message::Request(request)) if request.tool().is_some_and(|tool| tool != ToolName::EndSession) => {
+                agent.log.fail(&refusal);
+                return Ok(Reply::to(request).tool_result(ToolResult::from(refusal), &agent.log));
+            }
+            Ok(_) => admit(Pool::Sessions)?,
+            Err(_) => return Err(refusal),
+        }
+    }
+    let answered = match message {
+        Ok(Message::Request(request)) => answer(&agent, &request, head.headers).await,
+        Ok(Message::Cancellation(id)) => {
+            cancellation::cancel(&agent.caller, &head.headers, &id);
+            Ok(response::empty(StatusCode::ACCEPTED))
+        }
+        Ok(Message::Ignored) => Ok(response::empty(StatusCode::ACCEPTED)),
+        Err(error) => Err(error),
+    };
+    Ok(answered.unwrap_or_else(|error| {
+        // Clients probe for optional methods.
+        if error.data.code != ErrorCode::METHOD_NOT_FOUND {
+            agent.log.fail(&Refusal::BadRequest(error.data.message.to_string()));
+        }
+        reply::error(&error)
+    }))
+}
+
+async fn read_body(agent: &Agent, body: Incoming, admitted: &Result<(), Refusal>) -> Result<Bytes, Refusal> {
+    let received = AtomicUsize::new(0);
+    let reserve = |bytes| match (received.fetch_add(bytes, Relaxed) + bytes).saturating_sub(SHORT_MESSAGE) {
+        0 => Ok(()),
+        excess => admitted.clone().and_then(|()| agent.reserve_for_body(excess.min(bytes))),
+    };
+    Bounded::new(body, BODY_LIMIT, 0, agent.settings.body_stall())?.read(reserve).await
+}
+
+async fn answer(agent: &Agent, request: &RpcRequest<'_>, headers: HeaderMap) -> Result<Response, ProtocolError> {
+    let reply = Reply::to(request);
+    let has_session = headers.contains_key(&headers::SESSION_ID);
+    match (request.method.as_str(), request.is_modern) {
+        ("tools/call", _) => {
+            let tool = request.tool().ok_or_else(|| request.unknown_tool())?;
+            let call = match ToolCall::new(agent, tool, request.params.arguments, &headers) {
+                Ok(call) => call,
+                Err(refusal) => {
+                    agent.log.fail(&refusal);
+                    return Ok(reply.tool_result(refusal.into(), &agent.log));
+                }
+            };
+            let cancellation =
+                (!request.is_modern).then(|| cancellation::register(&agent.caller, &headers, &request.id));
+            let running = Box::pin(call.run(cancellation.flatten()));
+            Ok(reply.when_done(running, &headers, agent.log.clone()).await)
+        }
+        ("tools/list", _) => Ok(reply.result(&catalog::list_tools(has_session, request.is_modern))),
+        ("server/discover", true) => Ok(reply.result(&catalog::discover(&agent.caller.tenant))),
+        ("ping", false) => Ok(reply.result(&json!({}))),
+        ("initialize", false) => {
+            let missing = || request.error(ErrorData::invalid_params("initialize needs a protocolVersion", None));
+            let version = request.params.protocol_version.as_ref().ok_or_else(missing)?;
+            let mut response = reply.result(&catalog::initialize(version, &agent.caller.tenant));
+            // Nothing is stored under this id. It only tells one client's request ids from another's.
+            let client_id = (!has_session).then(|| random_hex::<16>().try_into().expect("hex is a valid header"));
+            headers::set([(&CLIENT_ID, client_id)], response.headers_mut());
+            Ok(response)
+        }
+        _ => Err(request.unknown_method()),
+    }
+}
