@@ -31,7 +31,7 @@ paths:
       operationId: execute
       tags: [sandbox]
       summary: Run a command, at most once
-      requestBody:
+      requestBody: &command
         required: true
         content:
           application/json:
@@ -255,6 +255,88 @@ paths:
       tags: [sandboxd]
       summary: Get the sandbox's variables that start with SANDBOX_
       responses: *sandboxdDescription
+
+  /mcp:
+    post:
+      operationId: mcp
+      tags: [sandbox]
+      summary: Send one message of the Model Context Protocol
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/SessionTTL"
+        - $ref: "#/components/parameters/ScopeUser"
+      requestBody:
+        required: true
+        content: &rpc
+          application/json:
+            schema: {type: object, required: [jsonrpc], description: A JSON-RPC 2.0 message.}
+      responses:
+        "200":
+          description: The response. A tool call that takes over a second gets a stream, which ends with the response.
+          content:
+            application/json:
+              schema: {type: object, required: [jsonrpc]}
+            text/event-stream: {}
+        "202": {description: The notification was accepted.}
+        "400": {description: "The message is malformed, or does not agree with its headers.", content: *rpc}
+        "401": {description: The credential is missing or not valid. `WWW-Authenticate` names the metadata., content: *rpc}
+        "403": {description: The `Origin` or the caller's role is not allowed., content: *rpc}
+        "404": {description: The method does not exist., content: *rpc}
+        "413": {description: The message is too large., content: *rpc}
+        "429": {description: The tenant is over a limit., content: *rpc}
+
+  /.well-known/oauth-protected-resource/mcp:
+    get:
+      operationId: resourceMetadata
+      tags: [sandbox]
+      summary: Find the issuers of tokens for MCP (RFC 9728)
+      security: []
+      responses:
+        "200":
+          description: The metadata.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [resource]
+                properties:
+                  resource: {type: string}
+                  resource_name: {type: string}
+                  authorization_servers: {type: array, items: {type: string}}
+                  bearer_methods_supported: {type: array, items: {type: string}}
+
+  /v1/check:
+    post:
+      operationId: check
+      tags: [sandbox]
+      summary: Get the verdict on a command without running it
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/SandboxID"
+        - $ref: "#/components/parameters/ScopeUser"
+        - {name: effects, in: query, description: Adds the command's effects., schema: {type: boolean}}
+      requestBody: *command
+      responses:
+        "200":
+          description: The verdict. The reason's fields are null when the command is allowed.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [decision, policy, rule, message]
+                properties:
+                  decision: {type: string, enum: [allow, ask, deny]}
+                  policy: {type: [string, "null"]}
+                  rule: {type: [string, "null"]}
+                  message: {type: [string, "null"]}
+                  effects: {type: [object, "null"]}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "429": {$ref: "#/components/responses/OverQuota"}
+        "503": {$ref: "#/components/responses/Unavailable"}
 
   /v1/sessions:
     get:

@@ -8,6 +8,7 @@ import pytest
 import yaml
 from openapi_spec_validator import validate
 
+from support import mcp
 from support.tenant_policies import install_crd
 from support.tools import ROOT
 
@@ -142,6 +143,9 @@ def test_every_operation_answers_as_described(server, module_lab):
     use_sandbox(check, server.session(), module_lab.router)
     use_sandboxd(check, module_lab.dev().session())
     use_sessions(check, server.client())
+    check(server.session().post("/mcp", **mcp.message("tools/list")), 200)
+    check(server.client(None).get("/.well-known/oauth-protected-resource/mcp"), 200)
+    check(server.client().post("/v1/check", params={"effects": True}, json={"command": "git push --force"}), 200)
     use_approvals(check, server.session(), server.client("admin"))
     use_policies(check, server.client("admin"))
     check(server.client(sandbox="unknown").execute("true"), 404)

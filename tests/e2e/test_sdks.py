@@ -70,3 +70,14 @@ def test_the_python_guide_works(lab, gateway):
     assert output.startswith("hello\n")
     assert "command-filter" in output
     assert gateway.audit(scope={"user": "alice"})
+
+
+def test_the_newest_python_sdk_ignores_netrc_as_its_guide_says(lab, gateway):
+    settings, env = connection(lab, "netrc", gateway.url, gateway.token())
+    options = {"asynchronous": False, "connection": settings, "template": TEMPLATE, "namespace": lab.namespace}
+    program = [tools.python("sdk-newest"), tools.ROOT / "tests/clients/sdk_flow.py", json.dumps(options)]
+
+    guides.run(*program, env={"KUBECONFIG": lab.cluster.kubeconfig, **env}, check=False)
+
+    assert gateway.wait_for_audit(type="auth-failed")
+    assert not gateway.audit(type="decision")

@@ -1,0 +1,171 @@
+"""What each MCP tool does, and what it tells the model."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from test_approvals import DEPLOY, answer, pending, serve
+from test_sessions_workspace import next_workspace, workspace
+
+from support import mcp
+from support.mcp import call
+from support.wait import until
+
+
+@pytest.fixture(scope="module")
+def gateway(module_lab):
+    return serve(module_lab)
+
+
+@pytest.fixture
+def session(gateway):
+    session = gateway.session()
+    session.run("true")
+    yield session
+    session.end()
+
+
+def test_without_the_header_each_chat_gets_a_session_of_its_own(gateway):
+    client = gateway.client()
+    tools = client.post("/mcp", **mcp.message("tools/list")).json()["result"]["tools"]
+    assert all("session" in tool["inputSchema"]["required"] for tool in tools)
+    assert "session is missing" in call(client, "list_files")["text"]
+
+    texts = [call(client, "write_file", session="new", path="a", content=text)["text"] for text in "12"]
+    ids = [re.findall(r"Your session is (\S+)\.", text)[0] for text in texts]
+
+    assert [call(client, "read_file", session=id, path="a")["text"] for id in ids] == ["1", "2"]
+    assert call(gateway.session(ids[0]), "read_file", session=ids[1], path="a")["text"] == "1"
+
+
+def test_every_described_argument_is_accepted_and_no_other(session):
+    samples = {"string": "a", "integer": 1, "number": 60, "boolean": True, "object": {}}
+    for tool in session.post("/mcp", **mcp.message("tools/list")).json()["result"]["tools"]:
+        arguments = {name: samples[it["type"]] for name, it in tool["inputSchema"]["properties"].items()}
+        assert "Bad arguments" not in call(session, tool["name"], **arguments)["text"]
+        assert "unknown field `other`" in call(session, tool["name"], **arguments, other=1)["text"]
+
+
+def test_a_command_gives_both_streams_and_loses_only_the_middle_of_long_output(session):
+    failed = call(session, "execute_command", command='cat; echo "$A" >&2; exit 3', stdin="in", env={"A": "b"})
+    assert (failed["text"], failed["isError"]) == ("in\n[stderr]\nb\n[exit code 3]", True)
+
+    text = call(session, "execute_command", command="seq 200000")["text"]
+    assert re.fullmatch(r"1\n2\n.*bytes of output were truncated here.*\n200000\n\[exit code 0]", text, re.DOTALL)
+    assert len(text) < 34_000
+
+
+def test_a_long_file_can_be_read_in_parts(session):
+    content = "".join(f"line {number}\n" for number in range(20_000))
+    session.upload("long", content.encode())
+    parts, line = [], 1
+    while line:
+        text, _, note = call(session, "read_file", path="long", start_line=line)["text"].partition("[")
+        parts.append(text)
+        line = note and int(re.findall(r"start_line (\d+)", note)[0])
+
+    assert len(parts) > 1
+    assert "".join(parts) == content
+    assert call(session, "read_file", path="missing")["isError"]
+
+
+def test_an_edit_keeps_the_other_bytes_and_is_recorded_as_a_read_and_a_write(gateway, session):
+    session.upload("a", b"\xef\xbb\xbfone\r\ntwo\r\ncaf\xe9 two\r\n")
+
+    assert "ambiguous" in call(session, "edit_file", path="a", old_string="two", new_string="2")["text"]
+    assert "not found" in call(session, "edit_file", path="a", old_string="three", new_string="3")["text"]
+    assert not call(session, "edit_file", path="a", old_string="one\ntwo", new_string="1\n2")["isError"]
+
+    assert session.download("a").content == b"\xef\xbb\xbf1\r\n2\r\ncaf\xe9 two\r\n"
+    decisions = gateway.audit(type="decision", protocol="mcp", session=session.session_id)
+    assert [record["action"] for record in decisions] == ["download"] * 3 + ["upload"]
+    for record in decisions:
+        (outcome,) = gateway.wait_for_audit(type="outcome", request=record["request"])
+        assert not outcome.get("caller_left")
+
+
+def test_edits_at_once_are_all_kept(session):
+    session.upload("a", b"a b c d e")
+    with ThreadPoolExecutor(5) as pool:
+        list(
+            pool.map(lambda old: call(session, "edit_file", path="a", old_string=old, new_string=old.upper()), "abcde")
+        )
+    assert session.download("a").content == b"A B C D E"
+
+
+def test_files_are_bounded_by_a_limit_and_by_the_tenants_memory(lab, session):
+    session.run("yes | head -c 9000000 > large; yes | head -c 1000000 > small")
+    assert "larger than 8 MiB" in call(session, "edit_file", path="large", old_string="y", new_string="n")["text"]
+    growing = {"old_string": "y", "new_string": "n" * 10_000, "replace_all": True}
+    assert "larger than 8 MiB" in call(session, "edit_file", path="small", **growing)["text"]
+
+    poor = lab.serve(tenant={"limits": {"memoryBytes": 2 << 20}}).session()
+    poor.run("yes | head -c 3000000 > a")
+    assert "limits.memoryBytes" in call(poor, "edit_file", path="a", old_string="y", new_string="n")["text"]
+    assert poor.post("/mcp", **mcp.tool_call("write_file", path="a", content="x" * (1 << 20))).status_code == 429
+
+
+@pytest.mark.parametrize("runtime", ["shell", "argv", "dev"])
+def test_an_absolute_path_is_the_file_that_a_command_sees_or_is_refused(lab, runtime):
+    if runtime == "dev":
+        session = lab.dev().session()
+    else:
+        session = lab.serve(tenant={"namespace": lab.new_namespace(runtime=runtime), "runtime": runtime}).session()
+
+    call(session, "write_file", path="/workspace/a", content="inside")
+    outside = call(session, "write_file", path="/tmp/b", content="outside")
+
+    assert (
+        session.run("cat /workspace/a")["stdout"] == call(session, "read_file", path="/workspace/a")["text"] == "inside"
+    )
+    assert "a (6 bytes)" in call(session, "list_files", path="/workspace")["text"]
+    if runtime == "argv":
+        assert "reach only /workspace" in outside["text"]
+    else:
+        assert session.run("cat /tmp/b")["stdout"] == "outside"
+    assert not session.exists("tmp").json()["exists"]
+
+
+def test_a_denial_and_a_pending_approval_are_results(gateway, session):
+    denied = call(session, "write_file", path=".cognition/a", content="x")
+    assert (denied["isError"], denied["_meta"]["dev.sandgate/denial"]["policy"]) == (True, "protected-paths")
+
+    held = call(session, "execute_command", command=DEPLOY)
+    id = held["_meta"]["dev.sandgate/denial"]["approval"]["id"]
+    assert f"asked to approve this request (approval {id})" in held["text"]
+    answer(gateway, id).raise_for_status()
+    assert call(session, "execute_command", command=DEPLOY)["text"] == "ran\n[exit code 0]"
+
+
+def test_an_edit_that_waited_for_approval_does_not_overwrite_a_newer_file(lab):
+    gateway = serve(lab, {"waitSeconds": 120})
+    session = gateway.session()
+    # The gateway cannot see this path in the command, so these writes need no approval.
+    write = "d=$(echo esaeler | rev); mkdir -p $d; echo {} > $d/a".format
+    assert session.run(write("old"))["exit_code"] == 0
+    with ThreadPoolExecutor() as pool:
+        editing = pool.submit(call, session, "edit_file", path="release/a", old_string="old", new_string="edited")
+        (id,) = until(lambda: pending(gateway), "the question")
+        session.run(write("newer"))
+        answer(gateway, id).raise_for_status()
+        assert "changed while the edit waited" in editing.result()["text"]
+    assert session.download("release/a").text == "newer\n"
+
+
+def test_the_model_is_told_when_its_files_are_gone(lab):
+    lab.cluster.controller.make_pod_objects(lab.namespace)
+    gateway = lab.serve()
+    session = gateway.session("s")
+
+    def text():
+        return call(session, "execute_command", command="true")["text"]
+
+    assert "new, empty sandbox" in text()
+    assert text() == "[exit code 0]"
+    first = workspace(gateway)
+    lab.cluster.controller.replace_pod(lab.namespace, session.get("/v1/sessions/s").json()["sandbox"])
+    next_workspace(gateway, first)
+    assert "replaced by a new, empty one" in text()
+    assert text() == "[exit code 0]"
+    call(session, "end_session")
+    assert "new, empty sandbox" in text()
