@@ -19,18 +19,18 @@ def by_mcp(command, headers, version):
 
 def test_a_command_by_mcp_costs_at_most_half_as_much_again(field, rig, commands):
     credentials = field.credentials("mcp")
-    sandgate, _ = field.sandgate()
+    sandgate, gateway = field.sandgate()
     ways = {"/execute": workload.execute}
     ways |= {f"MCP {version}": partial(by_mcp, version=version) for version in (mcp.NEWEST, mcp.OF_2025)}
     prepared = {name: rig.prepare([make(command, credentials) for command in commands]) for name, make in ways.items()}
 
-    def run(requests, **options):
-        tally = served(rig, sandgate, requests, **options)
-        # A tool's error is a 200 too.
-        assert tally.forwarded > 0.9 * tally.answered, tally
-        return tally
+    for requests in prepared.values():
+        served(rig, sandgate, requests, seconds=0.1)
+    # A tool's error is a 200 too, so the log must show that the commands were carried out.
+    assert not gateway.audit(type="refused")
+    assert not [record for record in gateway.wait_for_audit(type="outcome") if record.get("error")]
 
-    cost = costs({name: partial(run, requests) for name, requests in prepared.items()})
+    cost = costs({name: partial(served, rig, sandgate, requests) for name, requests in prepared.items()})
     against_the_first("A command by", cost)
     for name, each in cost.items():
         assert median(ours / plain for ours, plain in zip(each, cost["/execute"], strict=True)) <= 1.5, name

@@ -89,7 +89,7 @@ def test_a_silent_command_outlasts_a_proxys_idle_timeout_and_runs_once(replicas)
     assert answer["result"]["content"][0]["text"].endswith("]\nran\n[exit code 0]")
 
 
-# The suite's other scenarios need its own sample tools, or resources, prompts, logging, sampling or tasks.
+# Most of the suite's other scenarios need its own sample tools, or resources, prompts, logging or sampling.
 @pytest.mark.parametrize(
     ("scenario", "version"),
     [
