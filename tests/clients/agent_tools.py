@@ -64,6 +64,7 @@ class Agent:
         # The operator's part: no request could fill the protected folder.
         backend.execute(f"touch {backend.id}")
         self.disk = next(Path(os.environ["SANDGATE_STATE"]).rglob(backend.id)).parent
+        (self.disk / ".cognition").mkdir(exist_ok=True)
         (self.disk / ".cognition/AGENTS.md").write_text("Be brief.\n")
         (self.disk / ".env").write_text(SECRET)
 

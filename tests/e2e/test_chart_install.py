@@ -226,8 +226,7 @@ def test_the_installed_gateway_works_and_uses_every_right(lab, cluster, monkeypa
         assert session.run("sort -r a.txt | head -1 > b.txt")["exit_code"] == 0
         assert session.download("b.txt").content == b"two\n"
         assert session.run("echo x > .cognition/a")["exit_code"] == 126
-        session.upload("write.sh", b"echo x > .cognition/a")
-        assert "Read-only file system" in session.run("sh write.sh")["stderr"]
+        assert "Read-only file system" in session.run_unseen("echo x > .cognition/a")["stderr"]
         assert session.end().is_success
         gateway.wait_for_audit(subject=caller["subject"])
 

@@ -65,6 +65,14 @@ class Client(httpx.Client):
         assert response.status_code == 200, f"{response.status_code} {response.text}"
         return dict(response.json())
 
+    def run_unseen(self, script: str) -> dict[str, Any]:
+        """Runs a script through a stored program of another language, which the policies do not follow."""
+        self.upload("/tmp/script", script.encode()).raise_for_status()
+        self.upload("/tmp/launcher.pl", b'exec "sh", "/tmp/script";').raise_for_status()
+        result = self.run("perl /tmp/launcher.pl")
+        assert "denial" not in result
+        return result
+
     def upload(self, path: str, content: bytes, **options: Any) -> httpx.Response:
         return self.post("/upload", files={"file": (path, content)}, **options)
 

@@ -101,7 +101,7 @@ class Release(Installed):
         super().__init__(lab, lab.new_namespace(template=None))
         self.tenant_namespace = lab.new_namespace(template=None)
         add_router_service(lab, self.tenant_namespace)
-        self.write_secret("router", token=Path(lab.router.config["tokenFile"]))
+        self.write_secret("router", token=Path(str(lab.router.config["tokenFile"])))
         self.tenant: Object = {"name": "acme", "namespace": self.tenant_namespace, "generatedKeys": ["agent", "admin"]}
         values = {
             "image": {"repository": "stand-in/sandgate"},

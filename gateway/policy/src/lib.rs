@@ -15,6 +15,7 @@ mod interests;
 mod labels;
 mod load;
 mod marks;
+mod module_error;
 mod policy;
 mod pool;
 #[cfg(test)]

@@ -10,7 +10,7 @@ use sandgate_effects::{Site, StoredFiles};
 use sandgate_model::{Certainty, Command, Effects, EgressRequest, Operation, Origin, Run, Stdin, Transfer};
 
 use super::{Answer, CheckInput};
-use crate::{interests::Interests, wasm::ModuleError};
+use crate::{interests::Interests, module_error::ModuleError};
 
 /// Each line costs an analysis and a call. Long input that is not shell code as a whole is data.
 const MAX_INPUT_LINES: usize = 64;

@@ -13,10 +13,8 @@ use super::{ENGINE, MemoryBudget, Module, ModuleError, TickRate, memory::MemoryU
 use crate::{
     adapter::{Answer, CheckInput, Description, Exports, Invoke, Reason, ReturnedLabels, Setup},
     cpu,
+    module_error::MAX_ANSWER,
 };
-
-/// The bytes that one call may hand to the host: room for a large schema, or a message that quotes the longest command.
-pub(super) const MAX_ANSWER: usize = 1 << 20;
 
 /// Handles to resources live in the host's memory, and a policy needs only its three standard streams.
 const MAX_HANDLES: usize = 1024;

@@ -3,7 +3,6 @@
 //! A call never waits. A module is granted nothing that it could wait for, so limits on CPU time bound every call.
 
 mod cache;
-mod error;
 mod instance;
 mod memory;
 mod output;
@@ -13,7 +12,6 @@ mod wasi;
 use std::sync::LazyLock;
 
 pub use cache::ModuleCache;
-pub use error::ModuleError;
 pub use instance::{CpuBudget, Instance};
 pub use memory::MemoryBudget;
 use sandgate_model::Digest;
@@ -24,6 +22,7 @@ use wasmtime::{
 };
 
 use super::adapter::InterfaceVersion;
+pub use crate::module_error::ModuleError;
 
 static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
     let mut config = wasmtime::Config::new();

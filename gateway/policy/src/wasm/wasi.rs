@@ -17,15 +17,13 @@ use wasmtime_wasi::{
 };
 
 use super::{ENGINE, ModuleError, instance::HostState, output::CapturedOutput};
+use crate::module_error::MAX_RANDOM;
 
 /// The version under which wasmtime-wasi defines its interfaces. A module may import any 0.2 version.
 const WASI_VERSION: &str = "0.2.12";
 
 /// The packages that wasmtime-wasi implements.
 const PACKAGES: [&str; 6] = ["cli", "clocks", "filesystem", "io", "random", "sockets"];
-
-/// The random bytes in one request, as in the Web Crypto API.
-pub(super) const MAX_RANDOM: u64 = 64 << 10;
 
 /// Random numbers cycle through these bytes. The length is a prime, so that numbers of any size repeat late.
 static RANDOM_BYTES: LazyLock<Vec<u8>> = LazyLock::new(|| {

@@ -4,6 +4,12 @@ use std::time::Duration;
 
 use wasmtime::Trap;
 
+/// The bytes that one call may hand to the host: room for a large schema, or a message that quotes the longest command.
+pub const MAX_ANSWER: usize = 1 << 20;
+
+/// The random bytes in one request, as in the Web Crypto API.
+pub const MAX_RANDOM: u64 = 64 << 10;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ModuleError {
     #[error("it used more than {} ms of CPU time", .0.as_millis())]
@@ -67,10 +73,10 @@ impl ModuleError {
         let cause = error.root_cause().to_string();
         // These two errors have no public type.
         if cause.starts_with("requested len") {
-            return Self::Forbidden(format!("take more than {} random bytes at once", super::wasi::MAX_RANDOM));
+            return Self::Forbidden(format!("take more than {} random bytes at once", MAX_RANDOM));
         }
         if cause.contains("fuel allocated for hostcalls") {
-            return Self::Answer(super::instance::MAX_ANSWER);
+            return Self::Answer(MAX_ANSWER);
         }
         Self::Trap(cause + hints)
     }
