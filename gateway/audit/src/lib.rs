@@ -4,7 +4,6 @@
 //! the queue into batches, and one thread links, signs and writes them. [`read`], [`filter`] and [`verify`] read the
 //! log back.
 
-mod batcher;
 mod encode;
 mod entry;
 pub mod filter;

@@ -1,5 +1,7 @@
 //! The queue between requests and the writer.
 
+mod batcher;
+
 use std::{
     cell::RefCell,
     path::Path,
@@ -15,7 +17,7 @@ use rustls::sign::CertifiedKey;
 use tokio::sync::{Notify, oneshot, watch};
 
 use crate::{
-    DecisionEntry, Event, LogOptions, OpenError, OutcomeEntry, SignedHead, batcher, encode,
+    DecisionEntry, Event, LogOptions, OpenError, OutcomeEntry, SignedHead, encode,
     keys::{CheckpointKey, PublicKey},
     line::UnlinkedRecord,
     record::{CommonFields, RecordBody},

@@ -14,8 +14,8 @@ use tokio::{
     time::{Instant, Sleep, sleep, sleep_until},
 };
 
-use super::{
-    log::LogState,
+use super::LogState;
+use crate::{
     refusal_limit,
     writer::{Batch, WriteJob, WriterHandle},
 };
