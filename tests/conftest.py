@@ -1,4 +1,4 @@
-"""The fixtures. docs/testing.md describes them."""
+"""The fixtures. tests/README.md describes them."""
 
 import os
 from contextlib import ExitStack, contextmanager

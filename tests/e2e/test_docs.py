@@ -8,7 +8,7 @@ import pytest
 from support import guides
 from support.tools import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "tests/README.md"]
 
 
 def anchors(page):

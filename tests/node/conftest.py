@@ -1,4 +1,4 @@
-"""The node suite's fixtures. docs/testing.md describes them."""
+"""The node suite's fixtures. tests/README.md describes them."""
 
 import os
 from contextlib import ExitStack, contextmanager

@@ -21,7 +21,7 @@ VARIABLE = "SANDGATE_REAL_CLUSTER"
 
 
 class RealCluster(Kube):
-    """Reads the file that the variable names. docs/testing.md lists its keys."""
+    """Reads the file that the variable names. tests/README.md lists its keys."""
 
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
         settings = yaml.safe_load(Path(os.environ[VARIABLE]).read_text())

@@ -1,1 +1,1 @@
-"""A real one-node cluster in private namespaces. docs/testing.md describes it."""
+"""A real one-node cluster in private namespaces. tests/README.md describes it."""
