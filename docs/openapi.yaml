@@ -587,6 +587,7 @@ paths:
         - {name: user, in: query, schema: {type: string}, description: "The scope's `user`, or the subject."}
         - {name: session, in: query, schema: {type: string}}
         - {name: request, in: query, schema: {type: string}, description: An X-Request-ID.}
+        - {name: approval, in: query, schema: {type: string}, description: The records of this approval.}
         - name: type
           in: query
           schema:
@@ -609,7 +610,6 @@ paths:
         - {name: path, in: query, schema: {type: string}, description: "What touches this path, name or glob."}
         - {name: access, in: query, schema: {type: string, enum: [read, write, delete]}, description: How files are touched.}
         - {name: host, in: query, schema: {type: string}, description: Connections to this host or its subdomains.}
-        - {name: approval, in: query, schema: {type: string}, description: The records of this approval.}
         - {name: since, in: query, schema: {type: string, format: date-time}}
         - {name: until, in: query, schema: {type: string, format: date-time}}
         - {name: outcomes, in: query, schema: {type: boolean}, description: Adds the outcome of each matching decision.}

@@ -64,15 +64,6 @@ def session(isolated):
     session.end()
 
 
-def script(session, text):
-    """Runs what the policies cannot see, which leaves it to the sandbox to refuse."""
-    program = f"import os; os.execvp('sh', ['sh', '-c', {text!r}])"
-    session.upload("/tmp/script.py", program.encode()).raise_for_status()
-    result = session.run("python3 /tmp/script.py")
-    assert "denial" not in result
-    return result
-
-
 def is_locked(path):
     with path.open() as file:
         try:
@@ -86,21 +77,21 @@ def start_in_background(session, gateway, prefix=""):
     """Returns a file that stays locked for as long as the process lives."""
     lock = Path(tempfile.mkstemp(dir=gateway.folder)[1])
     lock.chmod(0o644)
-    script(session, f"{prefix} flock {lock} sleep 600 &")
+    session.run_unseen(f"{prefix} flock {lock} sleep 600 &")
     until(lambda: is_locked(lock), "the background process")
     return lock
 
 
 @pytest.mark.parametrize("path", [".cognition", "deep/er/kept", "~/.ssh"])
 def test_a_script_cannot_write_a_protected_path(session, path):
-    result = script(session, f"echo x > {path}/a")
+    result = session.run_unseen(f"echo x > {path}/a")
     assert result["exit_code"] != 0
     assert "Read-only file system" in result["stderr"]
 
 
 @pytest.mark.parametrize("path", ["/.cognition", "/app/.cognition", "/home/cognition/.cognition"])
 def test_a_script_cannot_make_a_protected_path_under_another_root(session, path):
-    assert "Read-only file system" in script(session, f"mkdir -p {path}")["stderr"]
+    assert "Read-only file system" in session.run_unseen(f"mkdir -p {path}")["stderr"]
 
 
 @pytest.mark.parametrize(
@@ -116,13 +107,13 @@ def test_a_script_cannot_make_a_protected_path_under_another_root(session, path)
     ],
 )
 def test_a_protected_path_cannot_be_got_out_of_the_way(session, attempt):
-    assert script(session, attempt)["exit_code"] not in (0, 127)
-    assert "Read-only file system" in script(session, "mkdir -p deep/er/kept; echo x > deep/er/kept/a")["stderr"]
-    assert script(session, "echo x > deep/er/beside")["exit_code"] == 0
+    assert session.run_unseen(attempt)["exit_code"] not in (0, 127)
+    assert "Read-only file system" in session.run_unseen("mkdir -p deep/er/kept; echo x > deep/er/kept/a")["stderr"]
+    assert session.run_unseen("echo x > deep/er/beside")["exit_code"] == 0
 
 
 def test_an_upload_cannot_follow_a_link_into_a_protected_path(session):
-    script(session, "ln -s .cognition link")
+    session.run_unseen("ln -s .cognition link")
     assert session.upload("link/a", b"x").json() == {"message": "Read-only file system: link/a"}
 
 
@@ -143,14 +134,14 @@ def test_only_the_sandboxs_own_folders_are_writable(session):
 def test_a_shown_folder_is_read_only_and_hides_home_and_state(isolated, session):
     shown = isolated.folder
     assert session.download(f"{shown}/tool").text == "original"
-    assert script(session, f"echo x > {shown}/tool")["exit_code"] != 0
+    assert session.run_unseen(f"echo x > {shown}/tool")["exit_code"] != 0
     assert (shown / "tool").read_text() == "original"
-    assert script(session, f"find {shown}/home {shown}/state -mindepth 1; ls {shown.parent}")["stdout"] == "shown\n"
+    assert session.run_unseen(f"find {shown}/home {shown}/state -mindepth 1; ls {shown.parent}")["stdout"] == "shown\n"
 
 
 def test_a_link_leads_no_file_endpoint_out(isolated, session):
     outside = isolated.folder.parent / "outside"
-    script(session, f"ln -s {outside} plain; ln -s /proc/1/root{outside} magic; ln -s {isolated.state} state")
+    session.run_unseen(f"ln -s {outside} plain; ln -s /proc/1/root{outside} magic; ln -s {isolated.state} state")
     for link in ("plain", "magic"):
         assert session.download(f"{link}/diary").status_code == 404
         assert session.list(link).status_code == 404
@@ -175,10 +166,10 @@ def test_commands_have_a_clean_environment_and_no_privileges(isolated, session):
 
 def test_a_sandbox_sees_only_its_own_processes_and_survives_them(isolated, session):
     start_in_background(isolated.session(), isolated)
-    commands = script(session, r"cat /proc/[0-9]*/cmdline | tr '\0' ' '")["stdout"]
+    commands = session.run_unseen(r"cat /proc/[0-9]*/cmdline | tr '\0' ' '")["stdout"]
     assert commands.startswith("sandgate sandbox-init")
     assert "sleep" not in commands
-    script(session, "kill -STOP 1; kill -KILL 1")
+    session.run_unseen("kill -STOP 1; kill -KILL 1")
     assert session.run("echo alive")["stdout"] == "alive\n"
 
 

@@ -114,9 +114,9 @@ def test_a_parts_headers_have_room_for_the_longest_name(session):
     assert (answer(4096).headers["x-sandgate-decision"], answer(4097).status_code) == ("allow", 400)
 
 
-def test_the_start_of_an_upload_is_searched_for_credentials(session):
+def test_the_whole_of_an_upload_is_searched_for_credentials(session):
     key = b"AKIA" + b"Q7ZT4LMW3XKE5RBN"
-    assert [session.upload("key", key.rjust(size)).status_code for size in (MIB, MIB + 1)] == [403, 200]
+    assert [session.upload("key", key.rjust(size)).status_code for size in (MIB, MIB + 1, 3 * MIB)] == [403] * 3
 
 
 def test_an_upload_that_never_comes_to_its_part_is_refused(session):

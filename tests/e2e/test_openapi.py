@@ -161,11 +161,12 @@ def test_every_operation_answers_as_described(server, module_lab):
 @pytest.mark.parametrize("path", sorted({path for (_, path), it in OPERATIONS.items() if "security" not in it}))
 def test_a_path_needs_a_credential_and_has_no_other_method(server, path):
     url = re.sub(r"{\w+}", "a", path)
+    admitted = server.client("platform-auditor") if path == "/v1/audit/heads" else server.session(subject="admin")
     for method in METHODS:
         if (method, path) in OPERATIONS:
             Checker()(server.client(None).request(method, url), 401)
         else:
-            assert server.session(subject="admin").request(method, url).status_code == 405
+            assert admitted.request(method, url).status_code == 405
 
 
 def test_the_audit_filters_are_those_that_the_server_lists(server):

@@ -19,7 +19,7 @@ def test_the_seal_waits_a_while_for_a_blocked_sink(serve, moves_again):
             while True:
                 os.write(both_ends.fileno(), b"\n")
         gateway.process.terminate()
-        gateway.wait_for_log("sink is blocked")
+        gateway.wait_for_log("stdout is blocked")
         read = both_ends.read() if moves_again else b""
         gateway.wait_exit()
         assert (b'"reason":"shutdown"' in read + (both_ends.read() or b"")) == moves_again

@@ -17,7 +17,9 @@ def test_the_tutorial_does_what_it_says(lab):
     script = guides.example("tutorial.md", "sh").replace("http://127.0.0.1:8080", gateway.url)
     env = lab.environment({"PATH": f"{lab.dir / 'bin'}{os.pathsep}{os.environ['PATH']}"})
 
-    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=lab.dir, env=env, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", script], cwd=lab.dir, env=env, capture_output=True, text=True, check=False
+    )
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.findall(r"\[exit (\d+)\]", done.stdout) == ["0", "0", "0", "126", "0", "126", "126", "0", "126"]

@@ -67,9 +67,9 @@ class Client(httpx.Client):
 
     def run_unseen(self, script: str) -> dict[str, Any]:
         """Runs a script through a stored program of another language, which the policies do not follow."""
-        self.upload("/tmp/script", script.encode()).raise_for_status()
-        self.upload("/tmp/launcher.pl", b'exec "sh", "/tmp/script";').raise_for_status()
-        result = self.run("perl /tmp/launcher.pl")
+        program = f"import os; os.execvp('sh', ['sh', '-c', {script!r}])"
+        self.upload("/tmp/script.py", program.encode()).raise_for_status()
+        result = self.run("python3 /tmp/script.py")
         assert "denial" not in result
         return result
 
