@@ -1,8 +1,9 @@
-"""Overload, idle connections, and a ten-minute soak."""
+"""Overload, idle connections, and ten-minute soaks."""
 
 import os
 import resource
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
@@ -11,9 +12,14 @@ import pytest
 from racing import workload
 from racing.figures import table
 from racing.proxies import UNLIMITED
+from racing.rig import Proxy
+from support import mcp
+from support.internet import Site
+from support.sandboxd import Sandboxd
 from support.wait import until
 
 SOAK_MINUTES = int(os.environ.get("SANDGATE_BENCH_SOAK_MINUTES", "10"))
+SOAK_COLUMNS = ["Minute", "Resident MiB", "Descriptors", "Threads", "Tasks"]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -68,6 +74,13 @@ def test_idle_connections(field, rig, requests):
     print(f"Each holds {grown * 1024 / 10_000:.1f} KiB")
 
 
+def at_rest(proxy, gateway):
+    """The gateway's memory, descriptors, threads and tasks, once no request is in flight."""
+    until(lambda: "sandgate_requests_in_flight 0" in gateway.metrics(), "no request was in flight")
+    tasks = next(line for line in gateway.metrics().splitlines() if line.startswith("sandgate_tasks "))
+    return [f"{proxy.memory():.1f}", str(count(proxy, "fd")), str(count(proxy, "task")), tasks.split()[1]]
+
+
 def test_soak(field, rig, requests):
     """Commands at a steady rate, while other sessions open, move files, are refused and end."""
     sandgate, gateway = field.sandgate()
@@ -87,8 +100,58 @@ def test_soak(field, rig, requests):
             load = pool.submit(rig.run, sandgate, requests, seconds=60, rate=3000)
             churn(load)
             assert not load.result().refused
-            until(lambda: "sandgate_requests_in_flight 0" in gateway.metrics(), "no request was in flight")
-            tasks = next(line for line in gateway.metrics().splitlines() if line.startswith("sandgate_tasks "))
-            figures = [minute, f"{sandgate.memory():.1f}", count(sandgate, "fd"), count(sandgate, "task")]
-            rows.append([*map(str, figures), tasks.split()[1]])
-    table(["Minute", "Resident MiB", "Descriptors", "Threads", "Tasks"], rows)
+            rows.append([str(minute), *at_rest(sandgate, gateway)])
+    table(SOAK_COLUMNS, rows)
+
+
+def use_every_feature(gateway, url):
+    with gateway.session() as session:
+        assert mcp.call(session, "write_file", path="build.sh", content="echo built")
+        assert "built" in mcp.call(session, "execute_command", command="sh build.sh")["text"]
+        assert "streamed" in session.execute("echo streamed", headers={"Accept": "text/event-stream"}).text
+        assert session.post("/v1/check", json={"command": "git push -f"}).is_success
+
+        daemon = Sandboxd(session)
+        assert daemon.execute("cat build.sh").stdout == b"echo built"
+        assert daemon.file("DELETE", "build.sh").is_success
+
+        approval = session.run("echo a | tee b")["denial"]["approval"]["id"]
+        assert gateway.client("admin").post(f"/v1/approvals/{approval}/approve", json={}).is_success
+        assert session.run("echo a | tee b")["exit_code"] == 0
+
+        assert session.run(f"curl -sS {url}")["stdout"].strip() == "hello"
+        session.run("cat customers.csv")
+        assert session.run(f"curl -sSf {url}")["exit_code"] != 0
+        assert session.end().is_success
+
+
+def test_soak_of_every_feature(lab):
+    """Under `dev`, each session uses MCP, a script, a stream, sandboxd's API, an approval, egress and a mark."""
+    site = Site(lab.dir, lab.authority(), ["api.test"])
+    (lab.dir / "token").write_text(site.token)
+    with site.on_loopback(tls=True) as port:
+        hosts = {
+            "allow": [{"host": "api.test", "port": port}],
+            "marks": [{"name": "read-secret", "read": ["/workspace/customers.csv"]}],
+            "deny": [{"name": "after-secret", "marked": "read-secret"}],
+        }
+        commands = {"rules": [{"name": "deploy", "program": "tee", "action": "ask"}]}
+        egress = {
+            "caFile": site.ca_file,
+            "privateAddresses": ["127.0.0.1/32"],
+            "resolve": {"api.test": "127.0.0.1"},
+            "credentials": [{"tenant": "dev", "host": "api.test", "port": port, "file": lab.dir / "token"}],
+        }
+        policies = [{"name": "egress", "settings": hosts}, {"name": "command-filter", "settings": commands}]
+        gateway = lab.dev(config={"egress": egress, "policies": policies})
+        sandgate = Proxy("Sandgate", gateway.process.pid, 0)
+        rows, sessions = [], 0
+        for minute in range(1, SOAK_MINUTES + 1):
+            end = time.monotonic() + 60
+            while time.monotonic() < end:
+                use_every_feature(gateway, f"https://api.test:{port}/hello")
+                sessions += 1
+                time.sleep(0.5)
+            rows.append([str(minute), *at_rest(sandgate, gateway)])
+    table(SOAK_COLUMNS, rows)
+    print(f"\n{sessions} sessions ran")
