@@ -81,6 +81,20 @@ def test_a_denial_beats_a_question_and_a_question_beats_an_allow(lab):
     assert_cases(lab, "egress", {"allow": ["example.com"], "unlisted": "ask"}, asking)
 
 
+@pytest.mark.parametrize("path", ["//{}/a", "/{}%2Fa", "/{};x=1/a", "/%2F{}//a?b", "/{}%5Ca", "/.%2F{}/a"])
+def test_a_denial_or_a_question_holds_however_a_server_reads_the_path(lab, path):
+    settings = {
+        "allow": ["git.example.com", {"host": "git.example.com", "paths": "/pay/*", "action": "ask"}],
+        "deny": [{"host": "git.example.com", "paths": "/admin/*"}],
+    }
+    cases = [
+        request("GET", path.format("admin")) | denied("denied-host"),
+        request("GET", path.format("pay")) | {"expect": "ask"},
+        request("GET", path.format("other")) | GRANTED,
+    ]
+    assert_cases(lab, "egress", settings, cases)
+
+
 def test_conditions_need_a_proved_scope_and_the_right_marks(lab):
     settings = {
         "allow": [{"host": "ops.example.com", "scope": {"org": "ops"}}, {"host": "example.com", "unmarked": "secret"}],

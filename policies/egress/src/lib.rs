@@ -103,7 +103,10 @@ impl Egress {
         let tenant_hosts: Vec<_> = self.tenant_hosts.iter().filter(in_force).collect();
         let all = || deny.iter().chain(&allow).chain(&tenant_hosts);
 
-        if let Some(item) = deny.iter().find(|item| item.covers(egress)) {
+        // What is denied or needs approval must hold however the server reads the path.
+        let lenient = EgressRequest { path: egress.path.as_deref().map(patterns::lenient_form), ..egress.clone() };
+        let may_cover = |item: &&&Destination| item.covers(egress) || item.covers(&lenient);
+        if let Some(item) = deny.iter().find(may_cover) {
             let advice = item.message.as_deref().unwrap_or("Work without it, or ask the user.");
             return Err(refusal(egress, item.name.as_deref().unwrap_or("denied-host"), advice));
         }
@@ -123,7 +126,7 @@ impl Egress {
             }
         };
         if allow.iter().any(|item| opens(&item)) {
-            for item in allow.iter().filter(opens).filter(|item| item.asks()) {
+            for item in allow.iter().filter(may_cover).filter(|item| item.asks()) {
                 ask(item.name.as_deref().unwrap_or("ask-host"), item.message.as_deref(), item.tenant_may_approve);
             }
         } else if self.unlisted == Unlisted::Inherit || tenant_hosts.iter().any(|item| opens(&item)) {

@@ -85,6 +85,20 @@ fn split_query(target: &str) -> (&str, Option<&str>) {
     target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)))
 }
 
+/// The path as lenient servers read it: escaped slashes divide it, and empty names and `;` parameters are dropped.
+pub fn lenient_form(target: &str) -> String {
+    let (path, query) = split_query(target);
+    let decoded =
+        ["%2F", "%2f", "%5C", "%5c", "\\"].iter().fold(path.to_owned(), |path, slash| path.replace(slash, "/"));
+    let names = decoded.split('/').filter_map(|name| name.split(';').next()).filter(|name| !matches!(*name, "" | "."));
+    let mut form: String = names.flat_map(|name| ["/", name]).collect();
+    if decoded.ends_with('/') {
+        form.push('/');
+    }
+    form.extend(query.into_iter().flat_map(|query| ["?", query]));
+    form
+}
+
 /// Whether some servers would find a `..` in the path, as in `/allowed/..%2fother` or `/allowed/..;/other`.
 pub fn may_leave_its_folder(target: &str) -> bool {
     let decoded =
