@@ -296,7 +296,7 @@ def test_a_signed_webhook_announces_each_request_once_and_delays_nothing_when_it
 def test_the_approver_sees_everything_at_a_terminal_and_answers_with_one_key(lab):
     gateway = lab.dev(config={"policies": POLICIES})
     session = gateway.session()
-    session.upload("deploy.sh", b"terraform apply # \x1b[2J\necho finished\n")
+    session.upload("deploy.sh", b"terraform apply # \x1b[2J\necho all\\ done\n")
     body = {"command": "sh deploy.sh", "env": {"STAGE": "production"}}
     id = ask(session, **body)
     env = {"SANDGATE_SERVER": gateway.url, "SANDGATE_TOKEN": gateway.token("admin")}
@@ -304,6 +304,7 @@ def test_the_approver_sees_everything_at_a_terminal_and_answers_with_one_key(lab
     shown = lab.sandgate("approval", "show", id, env=env).stdout
     for part in ("production of policy command-filter", "| sh deploy.sh", "STAGE=production", r"apply # \u{1b}[2J"):
         assert part in shown
+    assert "echo 'all done'" in shown
 
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)
@@ -323,4 +324,4 @@ def test_the_approver_sees_everything_at_a_terminal_and_answers_with_one_key(lab
         finally:
             watch.kill()
     assert b"\x1b" not in screen
-    assert session.post("/execute", json=body).json()["stdout"] == "finished\n"
+    assert session.post("/execute", json=body).json()["stdout"] == "all done\n"

@@ -8,6 +8,7 @@ use tabwriter::TabWriter;
 use crate::{
     approvals::{Approval, ApprovalView},
     cli::text::{printable, shortened},
+    shell,
 };
 
 pub fn table(out: impl Write, views: &[ApprovalView]) -> io::Result<()> {
@@ -43,7 +44,7 @@ pub fn whole(mut out: impl Write, ApprovalView { approval, details, .. }: &Appro
     let effects = &details["effects"];
     let run = |run: &Value| {
         let arguments = items(&run["arguments"])
-            .map(|word| text(&word["text"]) + if word["certainty"] == "literal" { "" } else { "…" });
+            .map(|word| shell::join([&*text(&word["text"])]) + if word["certainty"] == "literal" { "" } else { "…" });
         [text(&run["program"])].into_iter().chain(arguments).collect::<Vec<_>>().join(" ")
     };
     let file = |file: &Value| {
