@@ -105,7 +105,7 @@ def test_soak(field, rig, requests):
 
 
 def use_every_feature(gateway, url):
-    with gateway.session() as session:
+    with gateway.session() as session, gateway.client("admin") as admin:
         assert mcp.call(session, "write_file", path="build.sh", content="echo built")
         assert "built" in mcp.call(session, "execute_command", command="sh build.sh")["text"]
         assert "streamed" in session.execute("echo streamed", headers={"Accept": "text/event-stream"}).text
@@ -116,7 +116,7 @@ def use_every_feature(gateway, url):
         assert daemon.file("DELETE", "build.sh").is_success
 
         approval = session.run("echo a | tee b")["denial"]["approval"]["id"]
-        assert gateway.client("admin").post(f"/v1/approvals/{approval}/approve", json={}).is_success
+        assert admin.post(f"/v1/approvals/{approval}/approve", json={}).is_success
         assert session.run("echo a | tee b")["exit_code"] == 0
 
         assert session.run(f"curl -sS {url}")["stdout"].strip() == "hello"

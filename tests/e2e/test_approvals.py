@@ -223,6 +223,20 @@ def test_pending_approvals_are_limited_and_expire(lab):
     assert ask(session, "tee a") != first
 
 
+def test_used_approvals_leave_no_task_behind(lab):
+    gateway = serve(lab)
+    session, approver = gateway.session(), gateway.client("approver")
+
+    def tasks_after(approvals):
+        for _ in range(approvals):
+            approver.post(f"/v1/approvals/{ask(session)}/approve", json={}).raise_for_status()
+            assert session.run(DEPLOY)["exit_code"] == 0
+        return float(gateway.metrics().split("\nsandgate_tasks ")[1].split()[0])
+
+    before = tasks_after(1)
+    assert tasks_after(15) < before + 15
+
+
 def test_a_request_that_asks_nothing_makes_no_call_to_the_store(lab):
     session = serve(lab).session()
     assert session.run("true")["exit_code"] == 0

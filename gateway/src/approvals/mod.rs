@@ -13,6 +13,7 @@ mod webhook;
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
+use dashmap::{DashMap, Entry};
 use jiff::Timestamp;
 use sandgate_audit::{ApprovalEntry, ApprovalState, Event, Log};
 use sandgate_model::{Layer, Principal, TenantName};
@@ -21,6 +22,7 @@ use tokio::{
     sync::{Mutex, OwnedMutexGuard},
     time::{Instant, sleep, timeout},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use self::webhook::WebhookSender;
 pub use self::{
@@ -50,7 +52,14 @@ pub struct Approvals {
     tenant_layers: &'static [Layer],
     settings: ArcSwap<ApprovalSettings>,
     /// Each tenant's agents use the store one at a time, so that no tenant can crowd the API server.
-    turns: dashmap::DashMap<TenantName, Arc<Mutex<PendingKeys>>>,
+    turns: DashMap<TenantName, Arc<Mutex<PendingKeys>>>,
+    sweeps: DashMap<TenantName, Sweep>,
+}
+
+/// The next search for one tenant's expired approvals.
+struct Sweep {
+    due: Timestamp,
+    _timer: AbortOnDropHandle<()>,
 }
 
 /// What one configuration says about approvals.
@@ -107,7 +116,8 @@ impl Approvals {
             telemetry,
             tenant_layers,
             settings: ArcSwap::default(),
-            turns: Default::default(),
+            turns: DashMap::new(),
+            sweeps: DashMap::new(),
         })
     }
 
@@ -269,19 +279,33 @@ impl Approvals {
         Ok(is_due)
     }
 
+    /// Makes sure that the tenant's approvals are swept by the time this one has expired.
+    ///
     /// If this replica stops first, the next listing on any replica deletes the approval.
     fn expire_later(self: &Arc<Self>, approval: &Approval) {
+        let entry = self.sweeps.entry(approval.tenant.clone());
+        if matches!(&entry, Entry::Occupied(sweep) if sweep.get().due <= approval.expires_at) {
+            return;
+        }
         let approvals = Arc::downgrade(self);
         let tenant = approval.tenant.clone();
-        let lifetime = Timestamp::now().duration_until(approval.expires_at).unsigned_abs();
-        tokio::spawn(async move {
-            sleep(lifetime + POLL).await;
-            if let Some(approvals) = approvals.upgrade()
-                && let Ok(_turn) = approvals.turn(&tenant).await
-            {
-                approvals.current(Some(&tenant)).await.ok();
+        let due = approval.expires_at;
+        let timer = tokio::spawn(async move {
+            sleep(Duration::try_from(Timestamp::now().duration_until(due)).unwrap_or_default() + POLL).await;
+            if let Some(approvals) = approvals.upgrade() {
+                tokio::spawn(approvals.sweep(tenant));
             }
         });
+        entry.insert(Sweep { due, _timer: AbortOnDropHandle::new(timer) });
+    }
+
+    /// Deletes the tenant's expired approvals, and plans the next sweep.
+    async fn sweep(self: Arc<Self>, tenant: TenantName) {
+        self.sweeps.remove(&tenant);
+        let Ok(_turn) = self.turn(&tenant).await else { return };
+        for stored in self.current(Some(&tenant)).await.unwrap_or_default() {
+            self.expire_later(&stored.approval);
+        }
     }
 
     fn record(&self, approval: &Approval, state: ApprovalState, request: &str, answered_by: Option<&Principal>) {
