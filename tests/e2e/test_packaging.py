@@ -91,5 +91,7 @@ def test_the_release_archive_has_no_dead_link(release):
 def test_the_configuration_reference_has_not_drifted(sandgate):
     reference = sandgate("reference", env={"COGNITION_K8S_SANDBOX_ROUTER_URL": None}).stdout
     assert reference == (ROOT / "docs/configuration.md").read_text(), "run: sandgate reference > docs/configuration.md"
-    anchors = {re.sub(r"[^a-z]", "", heading.lower()) for heading in re.findall(r"^## (.*)", reference, re.MULTILINE)}
+    anchors = {
+        re.sub(r"[^a-z0-9]", "", heading.lower()) for heading in re.findall(r"^## (.*)", reference, re.MULTILINE)
+    }
     assert set(re.findall(r"\]\(#(.*?)\)", reference)) <= anchors
