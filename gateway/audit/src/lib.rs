@@ -1,8 +1,7 @@
 //! The audit log: a hash chain of JSON lines for each replica. `docs/audit.md` describes it for its users.
 //!
-//! The gateway hands an entry to the [`Log`], which turns it into a masked [`record`] and queues it. A task gathers
-//! the queue into batches, and one thread links, signs and writes them. [`read`], [`filter`] and [`verify`] read the
-//! log back.
+//! The gateway hands an entry to the [`Log`], which turns it into a masked [`record`] and queues it. One thread links,
+//! signs and writes the records in batches. [`read`], [`filter`] and [`verify`] read the log back.
 
 mod encode;
 mod entry;
@@ -12,6 +11,7 @@ pub mod line;
 mod log;
 mod mask;
 mod options;
+mod queue;
 pub mod read;
 mod recall;
 pub mod record;

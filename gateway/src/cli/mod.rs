@@ -104,10 +104,7 @@ fn tenant_named<'a>(config: &'a Config, name: &TenantName) -> anyhow::Result<&'a
 
 /// Runs a command's asynchronous part.
 fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    // On one core, a scheduler that can share work between threads is pure cost.
-    let one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-    let runtime =
-        if one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() }.enable_all().build()?;
+    let runtime = Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(future);
     runtime.shutdown_background();
     result

@@ -8,6 +8,7 @@ use std::{
 use nix::sys::statvfs::statvfs;
 use tokio_util::task::TaskTracker;
 
+use super::workers;
 use crate::gateway::Gateway;
 
 pub fn add(gateway: &Arc<Gateway>, connections: TaskTracker) {
@@ -21,7 +22,7 @@ pub fn add(gateway: &Arc<Gateway>, connections: TaskTracker) {
     });
     add("requests_in_flight", "Requests that have not ended", |gateway| gateway.pipeline.in_flight.load(Relaxed));
     add("sessions", "Live sessions over all tenants", |gateway| gateway.pipeline.sessions.live());
-    add("tasks", "Tasks of the async runtime", |_| tokio::runtime::Handle::current().metrics().num_alive_tasks());
+    add("tasks", "Tasks of the async runtime", |_| workers::alive_tasks());
     if let Some(folder) = gateway.pipeline.audit.file().and_then(Path::parent).map(Path::to_owned) {
         let used = move || {
             statvfs(&folder).map_or(f64::NAN, |disk| 1.0 - disk.blocks_available() as f64 / disk.blocks() as f64)

@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
     pin::{Pin, pin},
     sync::{
         Arc,
@@ -25,10 +25,10 @@ use hyper::service::service_fn;
 use hyper_util::{rt::TokioIo, server::conn::auto};
 use parking_lot::Mutex;
 use rustls::ServerConnection;
-use socket2::{SockRef, TcpKeepalive};
+use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, TcpSocket, TcpStream},
+    io::{AsyncRead, AsyncWrite, Interest, unix::AsyncFd},
+    net::TcpStream,
     sync::{Notify, OwnedSemaphorePermit, Semaphore},
 };
 use tokio_rustls::TlsAcceptor;
@@ -37,6 +37,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     socket::Socket,
     streams::{self, Streams},
+    workers,
 };
 use crate::{
     config::Limits,
@@ -112,7 +113,8 @@ pub trait Site: Send + Sync + 'static {
 }
 
 pub struct Listener {
-    socket: TcpListener,
+    /// Not tokio's own listener, which would register each connection with the accepting thread.
+    socket: AsyncFd<TcpListener>,
     pub address: SocketAddr,
     pub connections: TaskTracker,
     slots: Arc<Semaphore>,
@@ -121,7 +123,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(address: SocketAddr, limits: &Limits) -> io::Result<Self> {
-        let socket = match if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() } {
+        let socket = match socket2::Socket::new(Domain::for_address(address), Type::STREAM, None) {
             // `[::]` means every address, also on a kernel without IPv6.
             Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
                 return Self::bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), limits);
@@ -129,50 +131,55 @@ impl Listener {
             socket => socket?,
         };
         if address.is_ipv6() {
-            SockRef::from(&socket).set_only_v6(false)?;
+            socket.set_only_v6(false)?;
         }
-        socket.set_reuseaddr(true)?;
-        let probes = TcpKeepalive::new().with_time(client::PROBE_AFTER).with_interval(client::PROBE_EVERY);
-        SockRef::from(&socket).set_tcp_keepalive(&probes)?;
-        socket.bind(address)?;
-        Self::new(socket.listen(4096)?, limits)
+        socket.set_reuse_address(true)?;
+        socket.set_tcp_keepalive(
+            &TcpKeepalive::new().with_time(client::PROBE_AFTER).with_interval(client::PROBE_EVERY),
+        )?;
+        socket.bind(&address.into())?;
+        socket.listen(4096)?;
+        Self::adopt(socket.into(), limits)
     }
 
     /// Takes a socket that is listening already.
-    pub fn adopt(socket: std::net::TcpListener, limits: &Limits) -> io::Result<Self> {
-        socket.set_nonblocking(true)?;
-        Self::new(TcpListener::from_std(socket)?, limits)
-    }
-
-    fn new(socket: TcpListener, limits: &Limits) -> io::Result<Self> {
-        let slots = Arc::new(Semaphore::new(limits.connections));
+    pub fn adopt(socket: TcpListener, limits: &Limits) -> io::Result<Self> {
         let address = socket.local_addr()?;
-        let idle = Duration::from_secs(limits.header_seconds);
-        Ok(Self { socket, address, connections: TaskTracker::new(), slots, idle })
+        socket.set_nonblocking(true)?;
+        // Accepted connections inherit this.
+        SockRef::from(&socket).set_tcp_nodelay(true)?;
+        Ok(Self {
+            // SAFETY: a `TcpListener` owns its descriptor, and never replaces it.
+            socket: unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?,
+            address,
+            connections: TaskTracker::new(),
+            slots: Arc::new(Semaphore::new(limits.connections)),
+            idle: Duration::from_secs(limits.header_seconds),
+        })
     }
 
     /// Serves until `stop`, then returns when every connection has finished its requests.
     pub async fn serve(self, site: Arc<impl Site>, stop: CancellationToken) {
         let connections = self.connections;
         let crowded = Arc::new(Notify::new());
-        let accept = async {
+        let accepting = async {
             loop {
                 let slot = free_slot(&self.slots, &crowded).await;
-                match self.socket.accept().await {
+                match self.socket.async_io(Interest::READABLE, TcpListener::accept).await {
                     Ok((stream, address)) => {
                         let authenticated = Arc::<AtomicBool>::default();
                         let evicted = eviction(authenticated.clone(), crowded.clone());
                         let stop = stop.child_token();
                         let connection =
                             Connection { site: site.clone(), address, idle: self.idle, stop, authenticated };
-                        connections.spawn(async move {
+                        workers::spawn(connections.track_future(async move {
                             tokio::select! {
                                 biased;
                                 () = connection.run(stream) => {}
                                 () = evicted => {}
                             }
                             drop(slot);
-                        });
+                        }));
                     }
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
@@ -181,7 +188,7 @@ impl Listener {
                 }
             }
         };
-        stop.run_until_cancelled(accept).await;
+        stop.run_until_cancelled(accepting).await;
         drop(self.socket);
         connections.close();
         connections.wait().await;
@@ -220,8 +227,8 @@ struct Connection<S> {
 }
 
 impl<S: Site> Connection<S> {
-    async fn run(self, stream: TcpStream) {
-        stream.set_nodelay(true).ok();
+    async fn run(self, stream: std::net::TcpStream) {
+        let Ok(stream) = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) else { return };
         let mut tls = self.site.tls();
         if S::ALSO_PLAIN && tls.is_some() {
             let mut first = [0];

@@ -9,6 +9,7 @@ mod routes;
 mod shutdown;
 mod socket;
 mod streams;
+mod workers;
 
 use std::{
     io,

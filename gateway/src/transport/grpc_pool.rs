@@ -9,6 +9,7 @@ use http::{Request, Response, Uri};
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_rustls::HttpsConnector;
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
+use thread_local::ThreadLocal;
 use tokio::sync::Mutex;
 use tower::Service;
 
@@ -27,8 +28,9 @@ const MAX_IDLE: Duration = Duration::from_secs(30);
 pub struct GrpcPool {
     url: Uri,
     connector: HttpsConnector<HttpConnector>,
-    /// Each connection, and when a call last took it. The lock is held while connecting, so a burst opens only one.
-    channels: Mutex<Vec<(Instant, Channel)>>,
+    /// Each thread's connections, and when a call last took each. The lock is held while connecting, so a burst opens
+    /// only one.
+    channels: ThreadLocal<Mutex<Vec<(Instant, Channel)>>>,
 }
 
 /// A place for one call on an open connection. Keep it until the call has ended.
@@ -37,12 +39,12 @@ pub struct Channel(Arc<http2::SendRequest<Body>>);
 
 impl GrpcPool {
     pub fn new(url: Uri, connector: HttpsConnector<HttpConnector>) -> Self {
-        Self { url, connector, channels: Mutex::default() }
+        Self { url, connector, channels: ThreadLocal::new() }
     }
 
     pub async fn channel(&self) -> Result<Channel, BoxError> {
         let take = async {
-            let mut channels = self.channels.lock().await;
+            let mut channels = self.channels.get_or_default().lock().await;
             channels.retain(|(used, channel)| !channel.0.is_closed() && used.elapsed() < MAX_IDLE);
             let free = channels.iter_mut().find(|(_, channel)| Arc::strong_count(&channel.0) <= MAX_CALLS);
             if let Some((used, channel)) = free {

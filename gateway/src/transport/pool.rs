@@ -17,6 +17,7 @@ use hyper::{body::Incoming, client::conn::http1};
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use parking_lot::Mutex;
+use thread_local::ThreadLocal;
 use tokio::net::TcpStream;
 use tower::Service;
 
@@ -31,8 +32,8 @@ type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
 pub struct Pool {
     url: Uri,
     connector: HttpsConnector<HttpConnector>,
-    /// The most recently used is last.
-    idle: Mutex<Vec<(Instant, Link)>>,
+    /// A connection is used by the thread that opened it, whose runtime hears its socket. The latest used is last.
+    idle: ThreadLocal<Mutex<Vec<(Instant, Link)>>>,
 }
 
 struct Link {
@@ -58,13 +59,15 @@ impl Link {
 
 impl Pool {
     pub fn new(url: Uri, connector: HttpsConnector<HttpConnector>) -> Arc<Self> {
-        let pool = Arc::new(Self { url, connector, idle: Mutex::default() });
+        let pool = Arc::new(Self { url, connector, idle: ThreadLocal::new() });
         let weak = Arc::downgrade(&pool);
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(MAX_IDLE / 3).await;
                 let Some(pool) = weak.upgrade() else { return };
-                pool.idle.lock().retain(|(since, _)| since.elapsed() < MAX_IDLE);
+                for idle in &pool.idle {
+                    idle.lock().retain(|(since, _)| since.elapsed() < MAX_IDLE);
+                }
             }
         });
         pool
@@ -72,8 +75,8 @@ impl Pool {
 
     /// An open connection on which nothing has been sent for this request.
     pub async fn connection(self: &Arc<Self>) -> Result<Connection, BoxError> {
-        let reused =
-            std::iter::from_fn(|| self.idle.lock().pop()).find_map(|(_, mut link)| link.is_usable().then_some(link));
+        let reused = std::iter::from_fn(|| self.idle.get()?.lock().pop())
+            .find_map(|(_, mut link)| link.is_usable().then_some(link));
         let link = match reused {
             Some(link) => link,
             None => Box::pin(tokio::time::timeout(CONNECT_TIMEOUT, self.connect())).await??,
@@ -121,7 +124,7 @@ impl UpstreamBody {
 
     fn release(&mut self) {
         if let Some(Connection { link, pool }) = self.connection.take() {
-            pool.idle.lock().push((Instant::now(), link));
+            pool.idle.get_or_default().lock().push((Instant::now(), link));
         }
     }
 }

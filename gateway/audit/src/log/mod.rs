@@ -1,36 +1,23 @@
-//! The queue between requests and the writer.
+//! What the gateway holds of its audit log.
 
-mod batcher;
+mod group_commit;
 
 use std::{
-    cell::RefCell,
     path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 
+use self::group_commit::GroupCommit;
 use crate::{
     DecisionEntry, Event, LogOptions, OpenError, OutcomeEntry, SignedHead, encode,
     keys::{CheckpointKey, PublicKey},
-    line::UnlinkedRecord,
-    record::{CommonFields, RecordBody},
-    refusal_limit::RefusalLimit,
-    writer::{Batch, LogWriter, OpenedLog, Shares},
+    queue::{Queue, Stalled},
+    writer::{LogWriter, OpenedLog, Shares},
 };
-
-/// With this much queued, requests are refused: it is a thousand times a usual batch.
-pub(super) const MAX_QUEUED: usize = 32 << 20;
-
-/// With traffic stopped, only what was already running adds records, and they fit in as much again. Anything past
-/// that is counted in a `lost` record, since the alternative is to lose the whole queue with the process.
-pub(super) const MAX_QUEUED_EVENTS: usize = 2 * MAX_QUEUED;
 
 /// Shutdown waits this long for a stalled sink.
 const SEAL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -64,7 +51,8 @@ impl QueuedDecision {
 
 /// One replica's audit log.
 pub struct Log {
-    pub(super) state: Arc<LogState>,
+    queue: Arc<Queue>,
+    commits: GroupCommit,
     key: Arc<CheckpointKey>,
     replica: String,
     file: Option<Box<Path>>,
@@ -73,70 +61,38 @@ pub struct Log {
     shares: Arc<Shares>,
 }
 
-pub(super) struct LogState {
-    pub queue: Mutex<RecordQueue>,
-    pub refusals: Mutex<RefusalLimit>,
-    /// Tells the batcher that the queue has become non-empty or urgent.
-    pub wake: Notify,
-    /// A batch is overdue.
-    pub overdue: AtomicBool,
-    /// The last write failed.
-    pub failing: watch::Receiver<bool>,
-}
-
-#[derive(Default)]
-pub(super) struct RecordQueue {
-    pub batch: Batch,
-    /// Each is told when the batch is written, and dropped if that takes too long.
-    pub waiters: Vec<oneshot::Sender<()>>,
-    /// The batcher will look at the queue within a few milliseconds, so only a waiting request needs to wake it.
-    pub is_polled: bool,
-    pub lost: u64,
-    pub sealed: bool,
-    pub closed: bool,
-}
-
 impl Log {
-    /// Opens the sinks and continues the file's chain. Must be called inside a runtime.
+    /// Opens the sinks and continues the file's chain.
     pub fn open(options: &LogOptions) -> Result<Arc<Self>, OpenError> {
         let (writer, opened) = LogWriter::open(options)?;
-        let state = Arc::new(LogState {
-            queue: Mutex::default(),
-            refusals: Mutex::default(),
-            wake: Notify::new(),
-            overdue: AtomicBool::new(false),
-            failing: opened.failing.clone(),
-        });
-        tokio::spawn(batcher::run(state.clone(), writer.spawn()?));
-        let OpenedLog { key, replica, heads, resumed, file, shares, .. } = opened;
-        Ok(Arc::new(Self { state, key, replica, file: file.map(Into::into), heads, resumed, shares }))
+        writer.spawn()?;
+        let OpenedLog { queue, key, replica, heads, resumed, file, shares } = opened;
+        let commits = GroupCommit::default();
+        Ok(Arc::new(Self { queue, commits, key, replica, file: file.map(Into::into), heads, resumed, shares }))
     }
 
     /// Queues the record. Unless the decision is advice, the caller must then record an outcome, whatever happens.
+    /// Must be called inside a runtime.
     pub fn decision(&self, entry: &DecisionEntry<'_>) -> Result<QueuedDecision, WriteError> {
-        if self.state.overdue.load(Ordering::Relaxed) {
-            return Err(WriteError::Stalled);
-        }
         if self.shares.is_refused(entry.context.tenant.as_str()) {
             return Err(WriteError::OverShare);
         }
-        let (waiter, written) = oneshot::channel();
-        let bytes = with_line(&encode::decision(entry), |line| self.state.push_awaited(line, waiter))?;
-        Ok(QueuedDecision { bytes, written })
+        let bytes = self.queue.push_decision(&encode::decision(entry)).map_err(|Stalled| WriteError::Stalled)?;
+        Ok(QueuedDecision { bytes, written: self.commits.join(&self.queue) })
     }
 
     /// Never blocks, and gives the record's size. The record is written within a few milliseconds.
     pub fn outcome(&self, entry: &OutcomeEntry<'_>) -> usize {
-        self.state.push(&encode::outcome(entry))
+        self.queue.push(&encode::outcome(entry))
     }
 
     /// Never blocks, like [`Self::outcome`].
     pub fn event(&self, event: Event<'_>) {
         let record = encode::event(event);
         let is_over_share = record.common.tenant.as_ref().is_some_and(|tenant| self.shares.is_refused(tenant));
-        let admitted = self.state.refusals.lock().admit(record, is_over_share);
+        let admitted = self.queue.refusals.lock().admit(record, is_over_share);
         if let Some(record) = admitted {
-            self.state.push(&record);
+            self.queue.push(&record);
         }
     }
 
@@ -147,22 +103,15 @@ impl Log {
 
     /// Whether records cannot be written at present.
     pub fn is_stalled(&self) -> bool {
-        self.state.overdue.load(Ordering::Relaxed) || *self.state.failing.borrow()
+        self.queue.is_stalled()
     }
 
     /// Writes what is queued, signs it and waits for the disk. Later decisions are refused.
     pub async fn seal(&self) {
-        self.state.end_window();
-        let (waiter, written) = oneshot::channel();
-        {
-            let mut queue = self.state.queue.lock();
-            queue.sealed = true;
-            queue.waiters.push(waiter);
-        }
-        self.state.wake.notify_one();
+        self.queue.seal();
         let sealed = async {
-            // A stall drops the waiter, but may yet end in time.
-            let _ = written.await;
+            // A stall may yet end in time.
+            let _ = self.queue.flush().await;
             self.heads().wait_for(|head| head.as_ref().is_some_and(|head| head.sealed)).await.is_ok()
         };
         if tokio::time::timeout(SEAL_TIMEOUT, sealed).await != Ok(true) {
@@ -202,66 +151,6 @@ impl Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
-        self.state.end_window();
-        self.state.queue.lock().closed = true;
-        self.state.wake.notify_one();
+        self.queue.close();
     }
-}
-
-impl LogState {
-    fn push(&self, record: &UnlinkedRecord<'_>) -> usize {
-        with_line(record, |line| {
-            let mut queue = self.queue.lock();
-            if queue.batch.size() >= MAX_QUEUED_EVENTS {
-                queue.lost += 1;
-                return 0;
-            }
-            let first = queue.batch.size() == 0 && !queue.is_polled;
-            queue.batch.push(line);
-            drop(queue);
-            if first {
-                self.wake.notify_one();
-            }
-            line.len()
-        })
-    }
-
-    fn push_awaited(&self, line: &[u8], waiter: oneshot::Sender<()>) -> Result<usize, WriteError> {
-        let mut queue = self.queue.lock();
-        // The batcher sets `overdue` under this lock, so no request can start to wait after a stall was noticed.
-        if queue.sealed || queue.batch.size() >= MAX_QUEUED || self.overdue.load(Ordering::Relaxed) {
-            return Err(WriteError::Stalled);
-        }
-        let first = queue.waiters.is_empty();
-        queue.batch.push(line);
-        queue.waiters.push(waiter);
-        drop(queue);
-        if first {
-            self.wake.notify_one();
-        }
-        Ok(line.len())
-    }
-
-    /// Records whatever has only been counted so far.
-    pub fn end_window(&self) {
-        let refusals = std::mem::take(&mut *self.refusals.lock());
-        for record in refusals.summaries() {
-            self.push(&record);
-        }
-        let mut queue = self.queue.lock();
-        if queue.lost > 0 {
-            let common = CommonFields { count: Some(std::mem::take(&mut queue.lost)), ..CommonFields::default() };
-            with_line(&UnlinkedRecord { common, body: RecordBody::Lost }, |line| queue.batch.push(line));
-        }
-    }
-}
-
-/// Serialises a record into this thread's buffer, so that the queue is locked only for a copy.
-fn with_line<T>(record: &UnlinkedRecord<'_>, use_line: impl FnOnce(&[u8]) -> T) -> T {
-    thread_local!(static LINE: RefCell<Vec<u8>> = RefCell::default());
-    LINE.with_borrow_mut(|line| {
-        line.clear();
-        record.write(line);
-        use_line(line)
-    })
 }

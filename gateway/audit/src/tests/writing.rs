@@ -1,14 +1,9 @@
 use std::{io::Write, os::unix::fs::PermissionsExt, time::SystemTime};
 
-use futures_util::{FutureExt, future::join_all};
+use futures_util::future::join_all;
 
 use super::*;
-use crate::{
-    Event,
-    log::{MAX_QUEUED, MAX_QUEUED_EVENTS},
-    refusal_limit::DETAILED,
-    rotation,
-};
+use crate::{Event, refusal_limit::DETAILED, rotation};
 
 fn append(file: &Path, bytes: &[u8]) {
     fs::File::options().append(true).open(file).unwrap().write_all(bytes).unwrap();
@@ -208,27 +203,4 @@ async fn a_sealed_log_takes_no_decision() {
     )
     .await;
     assert!(matches!(refused, Err(WriteError::Stalled)));
-}
-
-/// Nothing is written while the test does not yield, so the queue only grows.
-#[tokio::test]
-async fn the_queue_is_bounded_and_says_what_it_lost() {
-    let (log, folder) = temporary_log();
-    let caller = caller("acme", "a");
-    let action = Operation::List { path: "/".into(), recursive: false };
-    let decision = decision_of(Mode::Enforce, None);
-    let is_refused = || decide(&log, "r", &caller, &action, &decision).now_or_never().is_some();
-    let fill_to = |size: usize| {
-        let batch = &mut log.state.queue.lock().batch;
-        batch.push(&vec![b' '; size - batch.size()]);
-    };
-    fill_to(MAX_QUEUED - 1);
-    assert!(!is_refused());
-    assert!(is_refused());
-    fill_to(MAX_QUEUED_EVENTS - 1);
-    (0..3).for_each(|_| _ = log.outcome(&OutcomeEntry::default()));
-    assert_eq!(log.state.queue.lock().lost, 2);
-    log.state.queue.lock().batch = Default::default();
-    log.seal().await;
-    assert_eq!(of_kind(records_in(&folder), RecordKind::Lost)[0].common.count, Some(2));
 }

@@ -13,7 +13,7 @@ use std::{
     fs::File,
     io,
     io::Write,
-    sync::{Arc, mpsc, mpsc::TryRecvError},
+    sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -24,61 +24,28 @@ pub use open::OpenError;
 pub(crate) use open::OpenedLog;
 pub(crate) use shares::Shares;
 use sync::SyncJob;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 
 use super::{
     keys::CheckpointKey,
     line::{ChainEnd, ChainLink},
     record::{CheckpointRecord, RecordBody, RetentionRecord},
 };
-use crate::{LogOptions, line::UnlinkedRecord};
+use crate::{
+    LogOptions,
+    line::UnlinkedRecord,
+    queue::{Batch, Instructions, Queue},
+    refusal_limit,
+};
 
 /// How often the file is checked, and how soon a failed write is tried again.
 const TICK: Duration = Duration::from_millis(250);
 
+/// How long a record that no request waits for stays queued, so that it can share a write.
+const LINGER: Duration = Duration::from_millis(5);
+
 /// Buffers that a burst has grown are shrunk to this size.
 const KEPT_CAPACITY: usize = 1 << 20;
-
-/// Records that are encoded, but not yet linked or closed.
-#[derive(Default)]
-pub(super) struct Batch {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-}
-
-impl Batch {
-    pub fn push(&mut self, record: &[u8]) {
-        self.bytes.extend_from_slice(record);
-        self.ends.push(self.bytes.len());
-    }
-
-    pub fn size(&self) -> usize {
-        self.bytes.len()
-    }
-}
-
-pub(super) struct WriteJob {
-    pub batch: Batch,
-    pub seal: bool,
-    /// Gets the emptied batch, once every sink has it.
-    pub done: oneshot::Sender<Batch>,
-}
-
-/// Sends jobs to the writer's thread, which ends soon after this is dropped.
-pub(super) struct WriterHandle {
-    jobs: mpsc::Sender<WriteJob>,
-    thread: thread::Thread,
-}
-
-impl WriterHandle {
-    /// The thread parks instead of blocking on the channel. A channel wakes its receiver while it holds a lock, so on
-    /// one core the writer would run, block on that lock and be woken again, which costs two more context switches.
-    pub fn send(&self, job: WriteJob) {
-        // If the thread has ended, the dropped job tells its sender.
-        let _ = self.jobs.send(job);
-        self.thread.unpark();
-    }
-}
 
 /// A signed checkpoint.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,50 +76,52 @@ pub(super) struct LogWriter {
     stdout: Option<File>,
     /// Lines on their way to the sinks.
     out: Vec<u8>,
-    failing: watch::Sender<bool>,
+    queue: Arc<Queue>,
     /// To the thread that waits for the disk, and then publishes the head.
     syncs: mpsc::Sender<SyncJob>,
 }
 
 impl LogWriter {
-    pub fn spawn(self) -> Result<WriterHandle, OpenError> {
-        let (sender, jobs) = mpsc::channel();
-        let spawned = thread::Builder::new().name("audit".into()).spawn(move || self.run(&jobs));
-        Ok(WriterHandle { jobs: sender, thread: spawned.map_err(OpenError::Thread)?.thread().clone() })
+    /// The thread ends when the queue is closed.
+    pub fn spawn(self) -> Result<(), OpenError> {
+        thread::Builder::new().name("audit".into()).spawn(move || self.run()).map(drop).map_err(OpenError::Thread)
     }
 
-    fn run(mut self, jobs: &mpsc::Receiver<WriteJob>) {
+    fn run(mut self) {
+        self.queue.attach_writer();
         fail_writes_past_the_size_limit();
         self.checkpoint("start");
         self.apply_retention();
+        let mut batch = Batch::default();
         let mut maintained = Instant::now();
-        let mut sealed = false;
+        let mut window_began = Instant::now();
         loop {
-            match jobs.try_recv() {
-                Ok(job) => {
-                    sealed = job.seal;
-                    self.write(job);
+            let Instructions { seal, stop } = self.queue.take(&mut batch);
+            let pause = if batch.is_empty() { TICK } else { LINGER };
+            if !batch.is_empty() {
+                self.write(&mut batch, seal);
+            }
+            if stop {
+                return;
+            }
+            let now = Instant::now();
+            if now - window_began >= refusal_limit::WINDOW {
+                self.queue.end_window();
+                window_began = now;
+            }
+            if !seal {
+                self.keep_within_size();
+                if now - maintained >= TICK {
+                    self.maintain();
+                    maintained = now;
                 }
-                Err(TryRecvError::Empty) => thread::park_timeout(TICK),
-                Err(TryRecvError::Disconnected) => return,
             }
-            if sealed {
-                continue;
-            }
-            if self.file.as_ref().is_some_and(|file| file.size >= self.options.file_bytes() && file.may_rotate) {
-                self.rotate();
-            }
-            if self.file.as_ref().is_some_and(LogFile::needs_review) {
-                self.apply_retention();
-            }
-            if maintained.elapsed() >= TICK {
-                self.maintain();
-                maintained = Instant::now();
-            }
+            thread::park_timeout(pause);
         }
     }
 
-    fn write(&mut self, WriteJob { mut batch, seal, done }: WriteJob) {
+    /// Leaves `batch` empty.
+    fn write(&mut self, batch: &mut Batch, seal: bool) {
         let mut from = 0;
         for end in batch.ends.drain(..) {
             let start = self.out.len();
@@ -167,7 +136,18 @@ impl LogWriter {
             self.apply_retention();
             self.checkpoint(CheckpointRecord::SEAL);
         }
-        let _ = done.send(batch);
+        for flush in batch.flushes.drain(..) {
+            let _ = flush.send(());
+        }
+    }
+
+    fn keep_within_size(&mut self) {
+        if self.file.as_ref().is_some_and(|file| file.size >= self.options.file_bytes() && file.may_rotate) {
+            self.rotate();
+        }
+        if self.file.as_ref().is_some_and(LogFile::needs_review) {
+            self.apply_retention();
+        }
     }
 
     /// Adds a record of the log's own to the next write.
@@ -194,7 +174,7 @@ impl LogWriter {
     fn flush(&mut self) {
         if let Some(file) = &mut self.file {
             let write = |bytes: &[u8]| file.making_room(|file| (&*file.handle).write(bytes));
-            write_all(write, &self.out, "file", &self.failing);
+            write_all(write, &self.out, "file", &self.queue.failing);
             file.size += self.out.len() as u64;
             let mut start = 0;
             for end in memchr::memchr_iter(b'\n', &self.out) {
@@ -203,7 +183,7 @@ impl LogWriter {
             }
         }
         if let Some(stdout) = &mut self.stdout {
-            write_all(|bytes| stdout.write(bytes), &self.out, "stdout", &self.failing);
+            write_all(|bytes| stdout.write(bytes), &self.out, "stdout", &self.queue.failing);
         }
         self.out.clear();
         self.out.shrink_to(KEPT_CAPACITY);
@@ -240,7 +220,7 @@ impl LogWriter {
     fn begin_file(&mut self, reason: &str) {
         let Some(file) = &mut self.file else { return };
         let _ = self.syncs.send((Some(file.handle.clone()), None));
-        retry("file", &self.failing, || file.making_room(LogFile::reopen));
+        retry("file", &self.queue.failing, || file.making_room(LogFile::reopen));
         self.checkpoint(reason);
     }
 

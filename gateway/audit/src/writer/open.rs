@@ -22,6 +22,7 @@ use crate::{
     LogOptions,
     keys::{CheckpointKey, KeyError},
     line::{ChainEnd, NO_HASH},
+    queue::Queue,
     record::{RecordBody, StartRecord},
 };
 
@@ -51,7 +52,7 @@ pub(crate) struct OpenedLog {
     pub resumed: Option<SignedHead>,
     pub heads: watch::Receiver<Option<SignedHead>>,
     pub shares: Arc<Shares>,
-    pub failing: watch::Receiver<bool>,
+    pub queue: Arc<Queue>,
 }
 
 impl LogWriter {
@@ -90,7 +91,7 @@ impl LogWriter {
             file,
             stdout: stdout.transpose().map_err(OpenError::Stdout)?.map(File::from),
             out: if resumed.unterminated { b"\n".into() } else { Vec::new() },
-            failing: watch::Sender::new(false),
+            queue: Arc::new(Queue::new()),
             syncs: sync::spawn(publish).map_err(OpenError::Thread)?,
         };
         let (size, sha256) = resumed.torn.unzip();
@@ -101,8 +102,8 @@ impl LogWriter {
             size,
             sha256,
         }));
-        let failing = writer.failing.subscribe();
-        Ok((writer, OpenedLog { key, replica, file: path, resumed: resumed_head, heads, shares, failing }))
+        let queue = writer.queue.clone();
+        Ok((writer, OpenedLog { key, replica, file: path, resumed: resumed_head, heads, shares, queue }))
     }
 }
 
