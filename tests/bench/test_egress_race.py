@@ -2,7 +2,6 @@
 
 import base64
 import os
-import resource
 import shlex
 import ssl
 from contextlib import ExitStack
@@ -14,7 +13,7 @@ import pytest
 
 from racing.figures import interleave, ratio, spread, table
 from racing.rig import CORES, ON_LOAD_CORE, ON_PROXY_CORE, Proxy
-from racing.tunnels import HOST, ForwardProxy, tunnel_host
+from racing.tunnels import HOST, ForwardProxy
 from support import tools
 from support.node import debian
 from support.process import Process, free_port
@@ -57,8 +56,6 @@ http {{
 
 @pytest.fixture
 def cleanup(lab):
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     os.sched_setaffinity(0, CORES[-1:])
     with ExitStack() as cleanup:
         yield cleanup
@@ -124,20 +121,30 @@ def mitmproxy(lab, cleanup, ca_file):
     return ForwardProxy(process, trust=ssl.create_default_context(cafile=lab.dir / "mitmproxy-ca-cert.pem"))
 
 
-def race(what, proxies, measure, port):
-    results = interleave({proxy.process.name: partial(measure, proxy, port, SECONDS) for proxy in proxies})
-    columns = [
-        [[each.per_second for each in rounds], [each.per_cpu_second for each in rounds]] for rounds in results.values()
-    ]
-    rows = [[name, *(spread(values, 0) for values in figures)] for name, figures in zip(results, columns, strict=True)]
-    table([what, "A second", "A CPU-second"], [*rows, ["Ratio", *map(ratio, *columns)]])
+def relay(lab, cleanup, rig):
+    """No proxy can cost much less than this one, which checks and records nothing."""
+    port = free_port()
+    command = [*ON_PROXY_CORE, rig.binary, "relay", f"127.0.0.1:{port}", str(rig.tunnel_port)]
+    return ForwardProxy(Proxy("A bare relay", start(cleanup, command, lab.dir / "relay", port), port))
 
 
-def test_tunnels_and_bytes_against_squid(lab, cleanup):
-    port = cleanup.enter_context(tunnel_host())
-    proxies = [sandgate(lab, port), squid(lab, cleanup)]
-    race("Tunnels", proxies, ForwardProxy.tunnels, port)
-    race("MiB", proxies, ForwardProxy.mebibytes, port)
+def race(what, proxies, measure):
+    """The last proxy is the one to beat."""
+    results = interleave({proxy.process.name: partial(measure, proxy) for proxy in proxies})
+    rival = proxies[-1].process.name
+    rows = []
+    for name, rounds in results.items():
+        rows.append([name])
+        for unit in ("per_second", "per_cpu_second"):
+            own, rivals = ([getattr(each, unit) for each in side] for side in (rounds, results[rival]))
+            rows[-1] += [spread(own, 0), ratio(own, rivals)]
+    table([what, "A second", f"Times {rival}'s", "A CPU-second", f"Times {rival}'s"], rows)
+
+
+def test_tunnels_and_bytes_against_squid(lab, rig, cleanup):
+    ours, theirs = sandgate(lab, rig.tunnel_port), squid(lab, cleanup)
+    race("Tunnels", [ours, relay(lab, cleanup, rig), theirs], lambda proxy: proxy.tunnels(rig, SECONDS))
+    race("MiB", [ours, theirs], lambda proxy: proxy.mebibytes(rig.tunnel_port, SECONDS))
 
 
 def test_terminated_requests_against_mitmproxy(lab, cleanup):
@@ -153,11 +160,11 @@ def test_terminated_requests_against_mitmproxy(lab, cleanup):
     (lab.dir / "token").write_text(TOKEN)
     credential = {"tenant": "dev", "host": HOST, "port": port, "file": lab.dir / "token"}
     ours = sandgate(lab, port, caFile=authority.ca_file, credentials=[credential])
-    race("Requests", [ours, mitmproxy(lab, cleanup, authority.ca_file)], ForwardProxy.requests, port)
+    race("Requests", [ours, mitmproxy(lab, cleanup, authority.ca_file)], lambda proxy: proxy.requests(port, SECONDS))
 
 
-def test_idle_tunnels_fit_in_memory(lab, cleanup):
-    port = cleanup.enter_context(tunnel_host())
+def test_idle_tunnels_fit_in_memory(lab, rig, cleanup):
+    port = rig.tunnel_port
     proxy = sandgate(lab, port)
     before = proxy.process.memory()
     for _ in range(IDLE_TUNNELS):

@@ -1,7 +1,6 @@
 """Overload, idle connections, and ten-minute soaks."""
 
 import os
-import resource
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -20,12 +19,6 @@ from support.wait import until
 
 SOAK_MINUTES = int(os.environ.get("SANDGATE_BENCH_SOAK_MINUTES", "10"))
 SOAK_COLUMNS = ["Minute", "Resident MiB", "Descriptors", "Threads", "Tasks"]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def descriptors():
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 @pytest.fixture

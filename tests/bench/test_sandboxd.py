@@ -1,4 +1,4 @@
-"""The gateway in front of upstream's Go router and sandboxd, all on loopback. It needs Go."""
+"""sandboxd's gRPC calls through the gateway and through upstream's Go router, all on loopback. It needs Go."""
 
 import itertools
 import secrets
@@ -15,7 +15,7 @@ import pytest
 
 from racing.figures import interleave, ratio, spread, table
 from racing.proxies import UNLIMITED
-from racing.rig import Proxy
+from racing.rig import ON_PROXY_CORE, Proxy
 from support.client import Client
 from support.node import programs
 from support.process import Process, answers, free_port
@@ -37,45 +37,58 @@ class Hop:
 
 
 @pytest.fixture
-def hops(lab, monkeypatch):
-    """The router alone, and the gateway, which sends its calls through that router."""
+def start_go(lab):
+    """Starts one of upstream's programs, and waits until `url` answers."""
     go = programs.optimized_go_tools()
-    rest_port, grpc_port, router_port = (free_port() for _ in range(3))
+    with ExitStack() as cleanup, Client("") as client:
+
+        def start(name, options, url, pin=()):
+            process = Process([*pin, go / name, *options], lab.dir / name, lab.environment())
+            cleanup.callback(process.kill)
+            process.wait_for(partial(answers, client, url), f"{name} answered")
+            return process.popen.pid
+
+        yield start
+
+
+def go_router(start_go, pin=()):
+    port = free_port()
+    options = [f"--http-bind-address=127.0.0.1:{port}", "--allow-loopback-pod-ip", "--access-log=false"]
+    options += [f"--{name}-bind-address=127.0.0.1:{free_port()}" for name in ("health-probe", "metrics")]
+    return Proxy("Go router", start_go("cmd", options, f"http://127.0.0.1:{port}/healthz", pin), port)
+
+
+@pytest.fixture
+def sandbox(lab, monkeypatch):
+    """For a sandbox with no Service, the router dials the claim's address, which must be on loopback."""
+    lab.namespace = lab.new_namespace(service=False)
+    monkeypatch.setattr(lab.cluster.controller, "_addresses", itertools.repeat("127.0.0.1"))
+    sandbox = lab.cluster.create_claim(lab.namespace)["status"]["sandbox"]
+    assert sandbox["podIPs"] == ["127.0.0.1"]
+    return sandbox["name"]
+
+
+@pytest.fixture
+def hops(lab, start_go, sandbox):
+    """The router alone, and the gateway, which sends its calls through that router to a real sandboxd."""
+    rest_port, grpc_port = free_port(), free_port()
     token_file = lab.dir / "sandboxd-token"
     token_file.write_text(secrets.token_hex(16))
-    commands = {
-        "sandboxd": [
-            *("--listen-host=127.0.0.1", f"--rest-port={rest_port}", f"--grpc-port={grpc_port}"),
-            *(f"--root-dir={lab.dir}", f"--auth-token-file={token_file}"),
-        ],
-        "cmd": [
-            *(f"--http-bind-address=127.0.0.1:{router_port}", "--allow-loopback-pod-ip", "--access-log=false"),
-            *(f"--{name}-bind-address=127.0.0.1:{free_port()}" for name in ("health-probe", "metrics")),
-        ],
+    options = ["--listen-host=127.0.0.1", f"--rest-port={rest_port}", f"--grpc-port={grpc_port}"]
+    options += [f"--root-dir={lab.dir}", f"--auth-token-file={token_file}"]
+    start_go("sandboxd", options, f"http://127.0.0.1:{rest_port}/v1/health")
+    router = go_router(start_go)
+    sandboxd = {"restPort": rest_port, "grpcPort": grpc_port, "tokenFile": token_file}
+    tenant = {"runtime": "sandboxd", "sandboxd": sandboxd, "workspace": lab.dir, "limits": UNLIMITED}
+    gateway = lab.serve({"router": {"url": f"http://127.0.0.1:{router.port}", "tokenFile": None}}, tenant)
+
+    target = {"x-sandbox-id": sandbox, "x-sandbox-port": str(grpc_port)}
+    direct = {"x-sandbox-pod-ip": "127.0.0.1", "x-sandboxd-token": token_file.read_text()}
+    sandgate = Proxy("Sandgate", gateway.process.pid, httpx.URL(gateway.url).port)
+    return {
+        "Go router": Hop(router, target | direct),
+        "Sandgate": Hop(sandgate, target | {"authorization": f"Bearer {gateway.token()}"}),
     }
-    with ExitStack() as cleanup, Client("") as client:
-        processes = {}
-        for name, url in [("sandboxd", f"{rest_port}/v1/health"), ("cmd", f"{router_port}/healthz")]:
-            processes[name] = process = Process([go / name, *commands[name]], lab.dir / name, lab.environment())
-            cleanup.callback(process.kill)
-            process.wait_for(partial(answers, client, f"http://127.0.0.1:{url}"), f"{name} answered")
-
-        # For a sandbox with no Service, the router dials the claim's address, which must be that of this sandboxd.
-        lab.namespace = lab.new_namespace(service=False)
-        monkeypatch.setattr(lab.cluster.controller, "_addresses", itertools.repeat("127.0.0.1"))
-        sandbox = lab.cluster.create_claim(lab.namespace)["status"]["sandbox"]
-        assert sandbox["podIPs"] == ["127.0.0.1"]
-        sandboxd = {"restPort": rest_port, "grpcPort": grpc_port, "tokenFile": token_file}
-        tenant = {"runtime": "sandboxd", "sandboxd": sandboxd, "workspace": lab.dir, "limits": UNLIMITED}
-        gateway = lab.serve({"router": {"url": f"http://127.0.0.1:{router_port}", "tokenFile": None}}, tenant)
-
-        target = {"x-sandbox-id": sandbox["name"], "x-sandbox-port": str(grpc_port)}
-        direct = {"x-sandbox-pod-ip": "127.0.0.1", "x-sandboxd-token": token_file.read_text()}
-        sandgate = Proxy("Sandgate", gateway.process.pid, httpx.URL(gateway.url).port)
-        yield {
-            "Go router": Hop(Proxy("Go router", processes["cmd"].popen.pid, router_port), target | direct),
-            "Sandgate": Hop(sandgate, target | {"authorization": f"Bearer {gateway.token()}"}),
-        }
 
 
 def cpu_microseconds_of_a_call(hop: Hop) -> float:
@@ -102,12 +115,35 @@ def microseconds_from_write_to_caller(hop: Hop) -> list[float]:
     return delays
 
 
-def test_unary_calls(hops):
-    cost = interleave({name: partial(cpu_microseconds_of_a_call, hop) for name, hop in hops.items()})
+def print_costs(cost):
     table(
         ["Proxy", "CPU µs for one Execute", "Times the Go router's"],
         ([name, spread(cost[name]), ratio(cost[name], cost["Go router"])] for name in cost),
     )
+
+
+def test_unary_calls_under_load(lab, field, rig, commands, start_go, sandbox):
+    """As in the race, each proxy has one core and stands in front of a stub, so no command runs."""
+    port = rig.sandboxd_port
+    tenant = lab.tenant(runtime="sandboxd", sandboxd={"restPort": free_port(), "grpcPort": port}, limits=UNLIMITED)
+    sandgate, _ = field.sandgate([tenant], router={"url": f"http://127.0.0.1:{port}", "tokenFile": None})
+    target = {"x-sandbox-id": sandbox, "x-sandbox-port": str(port)}
+    contenders = [
+        (go_router(start_go, ON_PROXY_CORE), target | {"x-sandbox-pod-ip": "127.0.0.1"}),
+        (sandgate, target | {"authorization": field.credentials("calls")["Authorization"]}),
+    ]
+    messages = [framed(config(command)) for command in commands]
+    runs = {
+        proxy.name: partial(rig.call, proxy, PROCESSES + "Execute", headers, messages) for proxy, headers in contenders
+    }
+    for warm_up in runs.values():
+        warm_up()
+    print_costs(interleave(runs))
+
+
+def test_unary_calls_that_run(hops):
+    """Each call starts a process, so the proxies are mostly idle and find the processor's caches cold."""
+    print_costs(interleave({name: partial(cpu_microseconds_of_a_call, hop) for name, hop in hops.items()}))
 
 
 def test_chunk_delay(hops):

@@ -1,5 +1,6 @@
 """One tenant does its worst within the default limits, while another is measured."""
 
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -43,22 +44,20 @@ class Neighbours:
         self.offender = self.gateway.session("offender", subject="beta-agent")
         self.offender.run("true")
 
-    def measure(self, name, refusal=lambda: "none"):
-        """Prints one row. `refusal` gives what the offender is told meanwhile."""
+    def measure(self, name, meanwhile=lambda: None):
+        """Prints one row, with the budgets that the log shows the offender to have been refused for."""
         with ThreadPoolExecutor() as pool:
             calm = pool.submit(self.rig.run, self.proxy, self.requests, connections=4, seconds=SECONDS, rate=200)
             time.sleep(SECONDS / 2)
-            told = refusal()
+            meanwhile()
             assert self.gateway.client("beta-admin").get("/v1/policies").status_code == 200
         tally = calm.result()
         assert tally.forwarded == tally.answered
-        log = sum(file.stat().st_size for file in self.gateway.folder.glob("audit*.jsonl*")) >> 20
-        row = [name, f"{self.proxy.memory('VmHWM'):.0f}", f"{tally.p99_us / 1000:.1f}", str(log), told]
-        table(["The offender sends", "Peak MiB", "The other tenant's p99 ms", "MiB of log", "429 names"], [row])
-
-
-def budget(response):
-    return response.json()["detail"].partition("(")[2].partition(")")[0] if response.status_code == 429 else "none"
+        log = b"".join(file.read_bytes() for file in self.gateway.folder.glob("audit*.jsonl"))
+        budgets = {name.decode() for name in re.findall(rb'"status":429,"(?:reason|error)":"[^"]*\(([\w.]+)\)', log)}
+        row = [name, f"{self.proxy.memory('VmHWM'):.0f}", f"{tally.p99_us / 1000:.1f}", str(len(log) >> 20)]
+        heading = ["The offender sends", "Peak MiB", "The other tenant's p99 ms", "MiB of log", "429 names"]
+        table(heading, [[*row, ", ".join(sorted(budgets)) or "none"]])
 
 
 @pytest.mark.parametrize("name", FLOODS)
@@ -69,7 +68,7 @@ def test_a_flood_of_commands(lab, field, rig, name):
     with ThreadPoolExecutor() as pool:
         # The rate stays under the tenant's limit, which would otherwise do all the work.
         pool.submit(flooder.run, neighbours.proxy, flood, connections=connections, seconds=SECONDS, rate=950)
-        neighbours.measure(name, lambda: budget(neighbours.offender.execute(command)))
+        neighbours.measure(name)
     flooder.stop()
 
 
@@ -86,7 +85,7 @@ def test_uploads_that_stop_after_their_first_mebibyte(lab, field, rig):
                     )
 
         pool.submit(stall)
-        neighbours.measure("1,000 stalled uploads", lambda: budget(neighbours.offender.upload("b", bytes(1 << 20))))
+        neighbours.measure("1,000 stalled uploads")
 
 
 def test_a_hundred_parallel_uploads_meet_no_limit(lab, field, rig):
@@ -117,7 +116,6 @@ def test_a_python_policy_that_is_compiling(lab, field, rig, cluster):
         gateway.wait_for_log("reloaded")
         reload = time.perf_counter() - pushed_at
         print(f"\nThe other tenant's push took {pushed_at - began:.1f} s, and a reload {reload:.1f} s")
-        return "none"
 
     with ThreadPoolExecutor() as pool:
         pool.submit(pushed, gateway, "python", "beta-admin", module=(project / "policy.wasm").read_bytes())
@@ -131,6 +129,6 @@ def test_commands_that_never_end_whose_callers_leave(lab, field, rig):
         for _ in range(1030):
             callers.enter_context(offender.begin("/execute", b'{"command": "never-answer"}'))
             time.sleep(0.002)
-    neighbours.measure("1,024 commands that never end", lambda: budget(offender.execute("true")))
+    neighbours.measure("1,024 commands that never end", lambda: offender.execute("true"))
     assert offender.end().status_code == 204
     until(lambda: offender.execute("true").status_code == 200, "ending the session gave the slots back")

@@ -1,13 +1,15 @@
-"""The load generator and stub router on one core, and the measuring of a proxy on another."""
+"""The load generator and the stubs on one core, and the measuring of a proxy on another."""
 
 import json
 import os
 import re
+import resource
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from racing.workload import Request
 from support import tools
@@ -67,10 +69,15 @@ class Tally:
 class Rig:
     def __init__(self, folder: Path) -> None:
         self.binary = build("rig") / "release/rig"
+        # The rig inherits this limit, and holds one end of thousands of connections.
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         self._folder = folder
         pipe = subprocess.PIPE
         self._process = subprocess.Popen([*ON_LOAD_CORE, self.binary, "drive"], stdin=pipe, stdout=pipe, text=True)
         self.stub_port = int(self._line())
+        self.tunnel_port = int(self._line())
+        self.sandboxd_port = int(self._line())
 
     def prepare(self, requests: Sequence[Request]) -> Path:
         with tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".json", delete=False) as file:
@@ -82,11 +89,28 @@ class Rig:
     ) -> Tally:
         job = {"port": proxy.port, "requests": str(requests), "connections": connections, "seconds": seconds}
         before = proxy.cpu_seconds()
-        print(json.dumps({**job, "rate": rate}), file=self._process.stdin, flush=True)
-        return Tally(**json.loads(self._line()), cpu_seconds=proxy.cpu_seconds() - before)
+        tally = self._do({"requests": {**job, "rate": rate}})
+        return Tally(**tally, cpu_seconds=proxy.cpu_seconds() - before)
+
+    def open_tunnels(self, proxy: Proxy, connect: str, hello: bytes, seconds: float) -> int:
+        job = {"port": proxy.port, "connect": connect, "hello": list(hello), "connections": 64, "seconds": seconds}
+        return int(self._do({"tunnels": job}))
+
+    def call(self, proxy: Proxy, path: str, headers: dict[str, str], messages: Sequence[bytes]) -> float:
+        """Makes unary gRPC calls for three seconds, and gives the proxy's CPU microseconds for each."""
+        job = {"port": proxy.port, "path": path, "connections": 64, "seconds": 3, "messages": list(map(list, messages))}
+        headers = {**headers, "content-type": "application/grpc", "te": "trailers"}
+        before = proxy.cpu_seconds()
+        calls, forwarded = map(int, self._do({"calls": {**job, "headers": headers}}))
+        assert forwarded >= 0.995 * calls, (proxy.name, forwarded, calls)
+        return (proxy.cpu_seconds() - before) / calls * 1e6
 
     def stop(self) -> None:
         self._process.communicate()
+
+    def _do(self, job: dict[str, Any]) -> Any:
+        print(json.dumps(job), file=self._process.stdin, flush=True)
+        return json.loads(self._line())
 
     def _line(self) -> str:
         assert self._process.stdout

@@ -1,17 +1,15 @@
-"""The load for a forward proxy, and the host behind it. Both are on loopback."""
+"""The loads for a forward proxy, on loopback."""
 
 import asyncio
 import socket
 import ssl
-import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from socketserver import BaseRequestHandler, ThreadingTCPServer
 
-from racing.rig import Proxy
+from racing.rig import Proxy, Rig
 
 HOST = "localhost"
 MIB = 1 << 20
@@ -24,31 +22,6 @@ def client_hello() -> bytes:
     with suppress(ssl.SSLWantReadError):
         ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=HOST).do_handshake()
     return outgoing.read()
-
-
-class TunnelHost(BaseRequestHandler):
-    """Answers a ClientHello with one byte. After one more byte, it sends until the client leaves."""
-
-    def handle(self) -> None:
-        with suppress(OSError):
-            self.request.recv(len(client_hello()), socket.MSG_WAITALL)
-            self.request.sendall(b"!")
-            if self.request.recv(1):
-                block = bytes(MIB)
-                while True:
-                    self.request.sendall(block)
-
-
-@contextmanager
-def tunnel_host() -> Iterator[int]:
-    with ThreadingTCPServer(("127.0.0.1", 0), TunnelHost) as server:
-        server.daemon_threads = True
-        server.socket.listen(4096)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server.server_address[1]
-        finally:
-            server.shutdown()
 
 
 @dataclass
@@ -80,18 +53,9 @@ class ForwardProxy:
         assert stream.recv(1) == b"!"
         return stream
 
-    def tunnels(self, port: int, seconds: float) -> Throughput:
-        async def one_client(end: float) -> int:
-            count = 0
-            while time.monotonic() < end:
-                reader, writer = await self.connect(port)
-                writer.write(client_hello())
-                assert await reader.read(1) == b"!"
-                writer.close()
-                count += 1
-            return count
-
-        return self._measure(lambda: _concurrently(one_client, seconds))
+    def tunnels(self, rig: Rig, seconds: float) -> Throughput:
+        connect = self._connect_request(rig.tunnel_port).decode()
+        return self._measure(lambda: rig.open_tunnels(self.process, connect, client_hello(), seconds))
 
     def mebibytes(self, port: int, seconds: float) -> Throughput:
         def download() -> float:
