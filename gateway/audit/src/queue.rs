@@ -60,8 +60,8 @@ pub struct Instructions {
     pub stop: bool,
 }
 
-pub struct Queue {
-    state: Mutex<State>,
+pub struct RecordQueue {
+    state: Mutex<QueueState>,
     pub refusals: Mutex<RefusalLimit>,
     /// The writer parks instead of blocking on a channel. A channel wakes its receiver while it holds a lock, which
     /// costs two more context switches on one core.
@@ -72,7 +72,7 @@ pub struct Queue {
     pub failing: watch::Sender<bool>,
 }
 
-struct State {
+struct QueueState {
     batch: Batch,
     taken_at: Instant,
     /// The writer will look at the queue within a few milliseconds, so only a flush needs to wake it.
@@ -82,9 +82,9 @@ struct State {
     is_closed: bool,
 }
 
-impl Queue {
+impl RecordQueue {
     pub fn new() -> Self {
-        let state = State {
+        let state = QueueState {
             batch: Batch::default(),
             taken_at: Instant::now(),
             is_polled: true,
@@ -220,7 +220,7 @@ mod tests {
 
     #[test]
     fn the_queue_is_bounded_and_says_what_it_lost() {
-        let queue = Queue::new();
+        let queue = RecordQueue::new();
         let record = UnlinkedRecord::from(RecordBody::Lost);
         let fill_to = |size| queue.state.lock().batch.bytes.resize(size, b' ');
         fill_to(MAX_QUEUED - 1);
@@ -241,7 +241,7 @@ mod tests {
     async fn a_flush_waits_three_seconds_and_then_decisions_are_refused_until_the_writer_is_back() {
         let record = UnlinkedRecord::from(RecordBody::Lost);
         for (milliseconds, is_in_time) in [(2_990, true), (3_010, false)] {
-            let queue = Queue::new();
+            let queue = RecordQueue::new();
             let write = async {
                 let mut batch = Batch::default();
                 queue.take(&mut batch);

@@ -36,16 +36,16 @@ pub struct Section {
     pub pool: Pool,
     /// The protocol that its decision records name. Every section's refusals are recorded.
     pub protocol: Option<Protocol>,
-    routes: &'static [Route],
+    routes: &'static [ApiRoute],
 }
 
-struct Route(Method, &'static str, Handler);
+struct ApiRoute(Method, &'static str, Handler);
 
 type Handler = fn(ApiRequest, Request) -> BoxFuture<'static, Result<Response, Refusal>>;
 
 macro_rules! routes {
     ($($method:ident $path:literal => $handler:ident,)*) => {
-        &[$(Route(Method::$method, $path, |api, request| handlers::$handler(api, request).boxed())),*]
+        &[$(ApiRoute(Method::$method, $path, |api, request| handlers::$handler(api, request).boxed())),*]
     };
 }
 
@@ -164,7 +164,7 @@ static SECTIONS: &[Section] = &[
 ];
 
 /// The routes of one path, each with its section.
-type Methods = Vec<(&'static Section, &'static Route)>;
+type Methods = Vec<(&'static Section, &'static ApiRoute)>;
 
 static PATHS: LazyLock<matchit::Router<Methods>> = LazyLock::new(|| {
     let mut by_path = std::collections::BTreeMap::<_, Methods>::new();
@@ -182,10 +182,10 @@ pub struct Routed {
     /// The request's label in metrics and traces.
     pub action: &'static str,
     pub pattern: &'static str,
-    destination: Destination,
+    destination: RouteTarget,
 }
 
-enum Destination {
+enum RouteTarget {
     Sandbox,
     Sandboxd(sandboxd::Api),
     Mcp,
@@ -224,7 +224,7 @@ fn is_for_gateway(request: &Request) -> bool {
 pub fn route(request: &Request) -> Routed {
     let path = request.uri().path();
     let for_sandbox =
-        |action, pattern| Routed { section: &SANDBOX, action, pattern, destination: Destination::Sandbox };
+        |action, pattern| Routed { section: &SANDBOX, action, pattern, destination: RouteTarget::Sandbox };
     if let Some((kind, _)) = router::endpoint(path) {
         let pattern = match kind {
             OperationKind::Execute => "/execute",
@@ -234,26 +234,26 @@ pub fn route(request: &Request) -> Routed {
         return for_sandbox(kind.into(), pattern);
     }
     if let Some(api) = sandboxd::Api::of(request) {
-        let destination = Destination::Sandboxd(api);
+        let destination = RouteTarget::Sandboxd(api);
         return Routed { section: &SANDBOXD, action: SANDBOXD.name, pattern: api.pattern(), destination };
     }
     if path.trim_end_matches('/') == mcp::PATH && is_for_gateway(request) {
-        return Routed { section: &MCP, action: MCP.name, pattern: mcp::PATH, destination: Destination::Mcp };
+        return Routed { section: &MCP, action: MCP.name, pattern: mcp::PATH, destination: RouteTarget::Mcp };
     }
     let found = PATHS.at(path).or_else(|_| PATHS.at(path.trim_end_matches('/')));
     let Some(found) = found.ok().filter(|_| is_for_gateway(request)) else {
         return for_sandbox(SANDBOX.name, "/{*path}");
     };
     let chosen = found.value.iter().find(|(_, route)| route.0 == request.method());
-    let (section, Route(_, pattern, _)) = chosen.unwrap_or(&found.value[0]);
+    let (section, ApiRoute(_, pattern, _)) = chosen.unwrap_or(&found.value[0]);
     let destination = match chosen {
-        Some((_, Route(.., handler))) => {
+        Some((_, ApiRoute(.., handler))) => {
             let parameter = found.params.iter().next().map_or("", |(_, value)| value);
-            Destination::Handler(*handler, percent_decode_str(parameter).decode_utf8_lossy().into_owned())
+            RouteTarget::Handler(*handler, percent_decode_str(parameter).decode_utf8_lossy().into_owned())
         }
         None => {
             let methods: Vec<_> = found.value.iter().map(|(_, route)| route.0.as_str()).collect();
-            Destination::Refused(Refusal::MethodNotAllowed(format!("This route takes {} only", methods.join(", "))))
+            RouteTarget::Refused(Refusal::MethodNotAllowed(format!("This route takes {} only", methods.join(", "))))
         }
     };
     Routed { section, action: section.name, pattern, destination }
@@ -261,7 +261,7 @@ pub fn route(request: &Request) -> Routed {
 
 impl Routed {
     fn is_mcp(&self) -> bool {
-        matches!(self.destination, Destination::Mcp)
+        matches!(self.destination, RouteTarget::Mcp)
     }
 
     /// Refuses a request from a web page that may not use the route, whatever its credential.
@@ -289,19 +289,19 @@ impl Routed {
     /// How this route's protocol words a refusal.
     pub fn refusal_format(&self) -> fn(&Refusal) -> Response {
         match self.destination {
-            Destination::Sandboxd(api) => api.refusal_format(),
-            Destination::Mcp => mcp::refuse,
+            RouteTarget::Sandboxd(api) => api.refusal_format(),
+            RouteTarget::Mcp => mcp::refuse,
             _ => response::refuse,
         }
     }
 
     pub async fn handle(self, api: ApiRequest, request: Request) -> Result<Response, Refusal> {
         match self.destination {
-            Destination::Sandbox => router::handle(&api.into_agent()?, request).await,
-            Destination::Sandboxd(kind) => Box::pin(sandboxd::handle(&api.into_agent()?, kind, request)).await,
-            Destination::Mcp => Box::pin(mcp::handle(api.into_agent()?, request)).await,
-            Destination::Handler(handler, parameter) => handler(ApiRequest { parameter, ..api }, request).await,
-            Destination::Refused(refusal) => Err(refusal),
+            RouteTarget::Sandbox => router::handle(&api.into_agent()?, request).await,
+            RouteTarget::Sandboxd(kind) => Box::pin(sandboxd::handle(&api.into_agent()?, kind, request)).await,
+            RouteTarget::Mcp => Box::pin(mcp::handle(api.into_agent()?, request)).await,
+            RouteTarget::Handler(handler, parameter) => handler(ApiRequest { parameter, ..api }, request).await,
+            RouteTarget::Refused(refusal) => Err(refusal),
         }
     }
 }

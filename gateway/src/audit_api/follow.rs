@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream, stream::BoxStream};
 
 use super::{
-    Listing, Query,
+    Query, ReplicaListing,
     feed::{CAUGHT_UP, Feed},
 };
 
@@ -60,7 +60,7 @@ impl Query {
     }
 
     /// `None` where there are no other replicas.
-    async fn next_listing(&self) -> Option<Listing> {
+    async fn next_listing(&self) -> Option<ReplicaListing> {
         let directory = self.search.directory.as_ref()?;
         let since = Instant::now();
         tokio::time::sleep(LISTING_INTERVAL).await;

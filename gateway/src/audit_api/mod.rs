@@ -47,7 +47,7 @@ pub struct Replica {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Listing {
+pub struct ReplicaListing {
     pub replicas: Vec<Replica>,
     /// Why the list is only the last one known.
     pub error: Option<String>,
@@ -56,7 +56,7 @@ pub struct Listing {
 #[async_trait]
 pub trait ReplicaDirectory: Send + Sync {
     /// The replicas as they were at `since` or later.
-    async fn list(&self, since: Instant) -> Listing;
+    async fn list(&self, since: Instant) -> ReplicaListing;
 }
 
 pub struct Search {
@@ -153,14 +153,14 @@ impl Search {
         Ok(lines_of(response::full(lines)))
     }
 
-    async fn list(&self, since: Instant) -> Listing {
+    async fn list(&self, since: Instant) -> ReplicaListing {
         match &self.directory {
             Some(directory) => directory.list(since).await,
-            None => Listing::default(),
+            None => ReplicaListing::default(),
         }
     }
 
-    fn peers<'a>(&self, listing: &'a Listing) -> impl Iterator<Item = &'a Replica> {
+    fn peers<'a>(&self, listing: &'a ReplicaListing) -> impl Iterator<Item = &'a Replica> {
         listing.replicas.iter().filter(|replica| replica.name != self.log.replica())
     }
 

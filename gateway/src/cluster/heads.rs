@@ -15,7 +15,7 @@ use tokio::{sync::Mutex, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::Cluster;
-use crate::audit_api::{Listing, Replica, ReplicaDirectory};
+use crate::audit_api::{Replica, ReplicaDirectory, ReplicaListing};
 
 const LABEL: &str = "sandgate.dev/audit-head";
 const PREFIX: &str = "sandgate-audit-";
@@ -40,7 +40,7 @@ pub struct HeadPublisher {
     /// Tells this process's writes from those of the one before.
     run: String,
     /// The latest listing, and when it was asked for.
-    listed: Mutex<(Option<Instant>, Listing)>,
+    listed: Mutex<(Option<Instant>, ReplicaListing)>,
     stopping: CancellationToken,
     publisher: TaskTracker,
 }
@@ -143,12 +143,12 @@ impl HeadPublisher {
 #[async_trait]
 impl ReplicaDirectory for HeadPublisher {
     /// Callers that wait together share one request.
-    async fn list(&self, since: Instant) -> Listing {
+    async fn list(&self, since: Instant) -> ReplicaListing {
         let mut listed = self.listed.lock().await;
         if listed.0 < Some(since) {
             let started = Instant::now();
             match replicas(&self.api).await {
-                Ok(replicas) => listed.1 = Listing { replicas, error: None },
+                Ok(replicas) => listed.1 = ReplicaListing { replicas, error: None },
                 Err(error) => listed.1.error = Some(error),
             }
             listed.0 = Some(started);

@@ -22,7 +22,7 @@ pub type ByteStream = BoxStream<'static, Result<Bytes, Refusal>>;
 /// An upload's content, read as far as the first decision needs.
 pub struct Content {
     head: Bytes,
-    rest: Reader,
+    rest: ContentReader,
 }
 
 /// Content that the policies allow. The stream fails in place of ending if its rest holds a credential that
@@ -33,7 +33,7 @@ pub struct CheckedContent {
     pub rest: Option<ByteStream>,
 }
 
-struct Reader {
+struct ContentReader {
     /// Absent once it has ended.
     source: Option<ByteStream>,
     size: u64,
@@ -43,7 +43,8 @@ struct Reader {
 
 impl Content {
     pub async fn read(source: ByteStream, log: &RequestLog) -> Result<Box<Self>, Refusal> {
-        let mut rest = Reader { source: Some(source), size: 0, hash: Sha256::new(), scanner: Scanner::default() };
+        let mut rest =
+            ContentReader { source: Some(source), size: 0, hash: Sha256::new(), scanner: Scanner::default() };
         let mut head = BytesMut::new();
         while head.len() <= HEAD_BYTES
             && let Some(chunk) = rest.next(log).await?
@@ -104,7 +105,7 @@ impl Content {
     }
 }
 
-impl Reader {
+impl ContentReader {
     fn sha256(&self) -> [u8; 32] {
         self.hash.clone().finalize().into()
     }
@@ -129,7 +130,7 @@ impl Reader {
 
 /// An upload that is streaming, with all that a second decision needs.
 struct Upload {
-    reader: Reader,
+    reader: ContentReader,
     allowed_secrets: Vec<String>,
     pipeline: Arc<Pipeline>,
     caller: Caller,

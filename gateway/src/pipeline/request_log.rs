@@ -54,9 +54,9 @@ struct EgressTotals {
 }
 
 #[derive(Clone)]
-pub struct RequestLog(Arc<Request>);
+pub struct RequestLog(Arc<LoggedRequest>);
 
-struct Request {
+struct LoggedRequest {
     pipeline: Arc<Pipeline>,
     id: [u8; 24],
     arrival: Arrival,
@@ -66,12 +66,12 @@ struct Request {
     /// The request whose budget this one uses.
     parent: Option<RequestLog>,
     egress: OnceLock<Box<EgressTotals>>,
-    state: Mutex<State>,
+    state: Mutex<RequestProgress>,
     waiting_for_approval: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct RequestProgress {
     target: Option<Target>,
     /// The session of a sandbox that an SDK claimed.
     labelled_session: Option<String>,
@@ -116,7 +116,7 @@ impl RequestLog {
         let mut id = [0; 24];
         hex::encode_to_slice(&fastrand::u128(..).to_le_bytes()[..12], &mut id).expect("each byte takes two digits");
         pipeline.in_flight.fetch_add(1, Relaxed);
-        Self(Arc::new(Request {
+        Self(Arc::new(LoggedRequest {
             pipeline,
             id,
             arrival,
@@ -296,7 +296,7 @@ impl RequestLog {
     }
 }
 
-impl Request {
+impl LoggedRequest {
     fn id(&self) -> &str {
         str::from_utf8(&self.id).expect("the id is hexadecimal")
     }
@@ -305,7 +305,7 @@ impl Request {
         self.identity.get()?.caller()
     }
 
-    fn write_last_record(&self, state: &State, timings: Timings, caller_left: bool) {
+    fn write_last_record(&self, state: &RequestProgress, timings: Timings, caller_left: bool) {
         let audit = &self.pipeline.audit;
         let request = self.id();
         let route = state.lease.as_ref().map(|lease| lease.route());
@@ -360,7 +360,7 @@ impl Request {
     }
 }
 
-impl Drop for Request {
+impl Drop for LoggedRequest {
     fn drop(&mut self) {
         let mut state = std::mem::take(self.state.get_mut());
         let now = Instant::now();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustls::ServerConnection;
 use tokio_rustls::TlsAcceptor;
 
-use super::listener::{Peer, Site};
+use super::listener::{Peer, PortHandler};
 use crate::{
     api::healthy,
     audit_api,
@@ -14,9 +14,9 @@ use crate::{
     refusal::Refusal,
 };
 
-pub struct Admin(pub Arc<Gateway>);
+pub struct AdminPort(pub Arc<Gateway>);
 
-impl Site for Admin {
+impl PortHandler for AdminPort {
     /// Replicas use TLS. Probes and scrapers do not.
     const ALSO_PLAIN: bool = true;
 

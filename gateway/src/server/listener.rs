@@ -100,7 +100,7 @@ impl Peer {
 }
 
 /// What a port serves.
-pub trait Site: Send + Sync + 'static {
+pub trait PortHandler: Send + Sync + 'static {
     /// Whether the port serves plain HTTP beside TLS.
     const ALSO_PLAIN: bool;
 
@@ -159,7 +159,7 @@ impl Listener {
     }
 
     /// Serves until `stop`, then returns when every connection has finished its requests.
-    pub async fn serve(self, site: Arc<impl Site>, stop: CancellationToken) {
+    pub async fn serve(self, handler: Arc<impl PortHandler>, stop: CancellationToken) {
         let connections = self.connections;
         let crowded = Arc::new(Notify::new());
         let accepting = async {
@@ -170,8 +170,13 @@ impl Listener {
                         let authenticated = Arc::<AtomicBool>::default();
                         let evicted = eviction(authenticated.clone(), crowded.clone());
                         let stop = stop.child_token();
-                        let connection =
-                            Connection { site: site.clone(), address, idle: self.idle, stop, authenticated };
+                        let connection = AcceptedConnection {
+                            handler: handler.clone(),
+                            address,
+                            idle: self.idle,
+                            stop,
+                            authenticated,
+                        };
                         workers::spawn(connections.track_future(async move {
                             tokio::select! {
                                 biased;
@@ -218,18 +223,18 @@ async fn eviction(authenticated: Arc<AtomicBool>, crowded: Arc<Notify>) {
     std::future::pending().await
 }
 
-struct Connection<S> {
-    site: Arc<S>,
+struct AcceptedConnection<S> {
+    handler: Arc<S>,
     address: SocketAddr,
     idle: Duration,
     stop: CancellationToken,
     authenticated: Arc<AtomicBool>,
 }
 
-impl<S: Site> Connection<S> {
+impl<S: PortHandler> AcceptedConnection<S> {
     async fn run(self, stream: std::net::TcpStream) {
         let Ok(stream) = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) else { return };
-        let mut tls = self.site.tls();
+        let mut tls = self.handler.tls();
         if S::ALSO_PLAIN && tls.is_some() {
             let mut first = [0];
             let Ok(Ok(1)) = tokio::time::timeout(self.idle, stream.peek(&mut first)).await else { return };
@@ -261,13 +266,13 @@ impl<S: Site> Connection<S> {
             last_http1: Mutex::default(),
         });
         let service = service_fn(|request: Request| {
-            let site = self.site.clone();
+            let handler = self.handler.clone();
             let peer = peer.clone();
             if request.version() <= Version::HTTP_11 {
                 peer.last_http1.lock().get_or_insert_with(Instant::now);
             }
             async move {
-                let response = site.respond(request, &peer).await;
+                let response = handler.respond(request, &peer).await;
                 peer.used.store(true, Relaxed);
                 Ok::<_, Infallible>(response.map(|body| TrackedBody { body, peer }))
             }
@@ -293,19 +298,19 @@ impl<S: Site> Connection<S> {
         // In a set of their own, these are polled only when they fire, and not whenever the connection wakes.
         let ending = async {
             tokio::select! {
-                () = gone_idle => Event::Close,
-                () = shutdown::reached().then(|()| tokio::time::sleep(LAST_RESPONSES)) => Event::Close,
+                () = gone_idle => Interruption::Close,
+                () = shutdown::reached().then(|()| tokio::time::sleep(LAST_RESPONSES)) => Interruption::Close,
             }
         };
-        let stop = self.stop.cancelled().then(|()| peer.quiet()).map(|()| Event::Stop);
+        let stop = self.stop.cancelled().then(|()| peer.quiet()).map(|()| Interruption::Stop);
         let mut events = FuturesUnordered::from_iter([ending.left_future(), stop.right_future()]);
-        while let Either::Right((Some(Event::Stop), _)) = select(connection.as_mut(), events.next()).await {
+        while let Either::Right((Some(Interruption::Stop), _)) = select(connection.as_mut(), events.next()).await {
             connection.as_mut().graceful_shutdown();
         }
     }
 }
 
-enum Event {
+enum Interruption {
     Close,
     Stop,
 }

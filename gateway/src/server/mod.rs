@@ -22,7 +22,7 @@ use sandgate_audit::Event;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use self::{admin::Admin, listener::Listener, proxy::ProxySite};
+use self::{admin::AdminPort, listener::Listener, proxy::ProxyPort};
 pub use self::{reload::Source, shutdown::Signals};
 use crate::{config::Config, egress::SandboxPort, gateway::Gateway, transport::Unhealthy};
 
@@ -88,14 +88,14 @@ impl Server {
         let has_router = !matches!(serves, Serves::Proxy);
         let main = match serves {
             Serves::Gateway => tokio::spawn(self.main.serve(gateway.clone(), stop.clone())),
-            Serves::Proxy => tokio::spawn(self.main.serve(ProxySite::for_pods(&gateway, stop.clone()), stop.clone())),
+            Serves::Proxy => tokio::spawn(self.main.serve(ProxyPort::for_pods(&gateway, stop.clone()), stop.clone())),
             Serves::GatewayAndProxy(ports) => {
                 tokio::spawn(proxy::serve_sandboxes(gateway.clone(), ports, stop.clone()));
                 tokio::spawn(self.main.serve(gateway.clone(), stop.clone()))
             }
         };
         let _admin =
-            self.admin.map(|admin| spawn(admin.serve(Arc::new(Admin(gateway.clone())), CancellationToken::new())));
+            self.admin.map(|admin| spawn(admin.serve(Arc::new(AdminPort(gateway.clone())), CancellationToken::new())));
         let result = tokio::select! {
             () = self.signals.received() => Ok(()),
             error = router_loop(&gateway), if has_router => Err(Error::Router(error)),

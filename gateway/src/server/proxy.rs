@@ -10,7 +10,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    listener::{Listener, Peer, Site},
+    listener::{Listener, Peer, PortHandler},
     socket::Socket,
 };
 use crate::{
@@ -19,19 +19,19 @@ use crate::{
     http::response::{Request, Response},
 };
 
-pub struct ProxySite {
+pub struct ProxyPort {
     proxy: Arc<Proxy>,
     /// Where all of the port's connections come from. Without it, each comes from the pod at its address.
     origin: Option<Origin>,
 }
 
-impl ProxySite {
+impl ProxyPort {
     pub fn for_pods(gateway: &Arc<Gateway>, stopping: CancellationToken) -> Arc<Self> {
         Arc::new(Self { proxy: proxy(gateway, stopping), origin: None })
     }
 }
 
-impl Site for ProxySite {
+impl PortHandler for ProxyPort {
     const ALSO_PLAIN: bool = false;
 
     fn tls(&self) -> Option<TlsAcceptor> {
@@ -56,9 +56,9 @@ pub async fn serve_sandboxes(
 ) {
     let proxy = proxy(&gateway, stopping);
     while let Some(SandboxPort { listener, origin, closed }) = ports.recv().await {
-        let site = Arc::new(ProxySite { proxy: proxy.clone(), origin: Some(origin) });
+        let handler = Arc::new(ProxyPort { proxy: proxy.clone(), origin: Some(origin) });
         match Listener::adopt(listener, &gateway.settings.load().config.limits) {
-            Ok(listener) => _ = tokio::spawn(listener.serve(site, closed)),
+            Ok(listener) => _ = tokio::spawn(listener.serve(handler, closed)),
             Err(error) => tracing::warn!("cannot serve the egress proxy to a sandbox: {error}"),
         }
     }

@@ -7,7 +7,7 @@ use http_body::Body as _;
 use rustls::ServerConnection;
 use tokio_rustls::TlsAcceptor;
 
-use super::listener::{Peer, Site};
+use super::listener::{Peer, PortHandler};
 use crate::{
     api::{self, ApiRequest, Routed},
     auth::Identity,
@@ -22,7 +22,7 @@ use crate::{
     tls,
 };
 
-impl Site for Gateway {
+impl PortHandler for Gateway {
     const ALSO_PLAIN: bool = false;
 
     fn tls(&self) -> Option<TlsAcceptor> {

@@ -27,19 +27,19 @@ pub(super) struct ClaimCache {
     pub by_owner: HashMap<Owner, Arc<ClaimEntry>>,
     pub by_sandbox: HashMap<SandboxName, Arc<ClaimEntry>>,
     /// `TenantSessions` reports these after it has released the lock.
-    pub arrivals: Vec<Arrival>,
+    pub arrivals: Vec<ClaimArrival>,
     pub departures: Vec<Departure>,
-    pub replacements: Vec<Replacement>,
+    pub replacements: Vec<WorkspaceReplacement>,
 }
 
-pub(super) struct Arrival {
+pub(super) struct ClaimArrival {
     pub claim: Arc<Claim>,
     /// False for a claim that may be older than the cache.
     pub is_new: bool,
 }
 
 /// A claim whose workspace has changed.
-pub(super) struct Replacement {
+pub(super) struct WorkspaceReplacement {
     pub claim: Arc<Claim>,
     pub previous_id: Arc<str>,
 }
@@ -153,13 +153,13 @@ impl ClaimCache {
                 let previous_id = before.workspace_id().filter(|id| Some(*id) != claim.workspace_id()).cloned();
                 entry.set_claim(claim);
                 self.replacements
-                    .extend(previous_id.map(|previous_id| Replacement { claim: entry.claim(), previous_id }));
+                    .extend(previous_id.map(|previous_id| WorkspaceReplacement { claim: entry.claim(), previous_id }));
                 entry
             }
             other => {
                 other.inspect(|(_, before)| self.remove(before));
                 let entry = ClaimEntry::new(claim);
-                self.arrivals.push(Arrival { claim: entry.claim(), is_new: self.is_listed() });
+                self.arrivals.push(ClaimArrival { claim: entry.claim(), is_new: self.is_listed() });
                 entry
             }
         };

@@ -12,7 +12,7 @@ use tokio::{sync::Notify, task::JoinSet};
 
 use super::{
     Backend, Claim, ClaimChange, Observer, Owner, Reporter, SessionEvent, Sessions,
-    cache::{Arrival, ClaimCache, Departure, Replacement},
+    cache::{ClaimArrival, ClaimCache, Departure, WorkspaceReplacement},
     claiming::PendingClaim,
     ending::EndReason,
     entry::{ClaimEntry, Phase},
@@ -128,10 +128,11 @@ impl TenantSessions {
         let departures = std::mem::take(&mut cache.departures);
         drop(cache);
         // The response to a create can be lost, so an opening is reported however the claim reached the cache.
-        for Arrival { claim, is_new } in arrivals.iter().filter(|arrival| arrival.claim.is_made_by(&self.replica)) {
+        for ClaimArrival { claim, is_new } in arrivals.iter().filter(|arrival| arrival.claim.is_made_by(&self.replica))
+        {
             self.notify(claim, if *is_new { SessionEvent::Opened } else { SessionEvent::Found });
         }
-        for Replacement { claim, previous_id } in replacements {
+        for WorkspaceReplacement { claim, previous_id } in replacements {
             self.notify(&claim, SessionEvent::WorkspaceReplaced { previous_id });
         }
         for Departure { entry, gone } in departures {

@@ -40,27 +40,27 @@ pub(super) fn start(mut sink: impl Write + Send + 'static) -> (Queue, Guard) {
     thread::spawn(move || {
         for message in receiver {
             match message {
-                Message::Line(line) if sink.write_all(&line).is_err() => drop(DROPPED.inc()),
-                Message::Line(_) => {}
-                Message::Written(signal) => drop(signal),
+                StderrJob::Line(line) if sink.write_all(&line).is_err() => drop(DROPPED.inc()),
+                StderrJob::Line(_) => {}
+                StderrJob::Written(signal) => drop(signal),
             }
         }
     });
     (Queue(sender.clone()), Guard(sender))
 }
 
-enum Message {
+enum StderrJob {
     Line(Vec<u8>),
     /// Dropped once every earlier line is written.
     Written(mpsc::Sender<()>),
 }
 
 #[derive(Clone)]
-pub(super) struct Queue(mpsc::SyncSender<Message>);
+pub(super) struct Queue(mpsc::SyncSender<StderrJob>);
 
 impl Write for Queue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if self.0.try_send(Message::Line(line.into())).is_err() {
+        if self.0.try_send(StderrJob::Line(line.into())).is_err() {
             DROPPED.inc();
         }
         Ok(line.len())
@@ -73,13 +73,13 @@ impl Write for Queue {
 
 /// Writes out the queued lines when dropped.
 #[must_use = "lines may be lost at exit unless this is held until then"]
-pub struct Guard(mpsc::SyncSender<Message>);
+pub struct Guard(mpsc::SyncSender<StderrJob>);
 
 impl Drop for Guard {
     fn drop(&mut self) {
         let deadline = Instant::now() + EXIT_WAIT;
         let (signal, written) = mpsc::channel();
-        let mut message = Message::Written(signal);
+        let mut message = StderrJob::Written(signal);
         while let Err(mpsc::TrySendError::Full(unsent)) = self.0.try_send(message) {
             if Instant::now() > deadline {
                 return;

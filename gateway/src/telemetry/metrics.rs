@@ -38,7 +38,7 @@ impl Metrics {
     }
 
     pub fn gauge(&self, name: &'static str, help: &'static str, read: impl Fn() -> f64 + Send + Sync + 'static) {
-        self.registry.write().register_collector(Box::new(Reading { name, help, read: Box::new(read) }));
+        self.registry.write().register_collector(Box::new(GaugeReader { name, help, read: Box::new(read) }));
     }
 
     pub fn text(&self) -> String {
@@ -49,19 +49,19 @@ impl Metrics {
 }
 
 /// A gauge whose value lives elsewhere.
-struct Reading {
+struct GaugeReader {
     name: &'static str,
     help: &'static str,
     read: Box<dyn Fn() -> f64 + Send + Sync>,
 }
 
-impl fmt::Debug for Reading {
+impl fmt::Debug for GaugeReader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name)
     }
 }
 
-impl Collector for Reading {
+impl Collector for GaugeReader {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         ConstGauge::new((self.read)()).encode(encoder.encode_descriptor(
             self.name,

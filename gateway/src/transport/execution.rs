@@ -117,9 +117,9 @@ pub(super) type Events = BoxStream<'static, Result<Event, Refusal>>;
 
 /// A command that starts when it is first polled. If this is dropped earlier, the command is followed in the
 /// background, so that it keeps its share of the budget and its exit code is recorded.
-pub struct Execution(Option<Box<Running>>);
+pub struct Execution(Option<Box<RunningCommand>>);
 
-struct Running {
+struct RunningCommand {
     events: Events,
     log: RequestLog,
     workspace: Arc<Workspace>,
@@ -141,7 +141,7 @@ impl Execution {
         let log = authorized.log().clone();
         log.set_streaming();
         let workspace = authorized.lease().workspace().clone();
-        Self(Some(Box::new(Running {
+        Self(Some(Box::new(RunningCommand {
             events,
             log,
             workspace,
@@ -180,7 +180,7 @@ impl Drop for Execution {
     }
 }
 
-impl Running {
+impl RunningCommand {
     async fn next(&mut self) -> Event {
         let event = poll_fn(|cx| self.poll(cx)).await.unwrap_or_else(|refusal| {
             self.log.fail(&refusal);

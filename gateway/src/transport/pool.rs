@@ -29,7 +29,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
 
-pub struct Pool {
+pub struct HttpPool {
     url: Uri,
     connector: HttpsConnector<HttpConnector>,
     /// A connection is used by the thread that opened it, whose runtime hears its socket. The latest used is last.
@@ -57,7 +57,7 @@ impl Link {
     }
 }
 
-impl Pool {
+impl HttpPool {
     pub fn new(url: Uri, connector: HttpsConnector<HttpConnector>) -> Arc<Self> {
         let pool = Arc::new(Self { url, connector, idle: ThreadLocal::new() });
         let weak = Arc::downgrade(&pool);
@@ -93,7 +93,7 @@ impl Pool {
 
 pub struct Connection {
     link: Link,
-    pool: Arc<Pool>,
+    pool: Arc<HttpPool>,
 }
 
 impl Connection {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::{
     credential::Credential,
     grpc_pool::{Channel, GrpcPool},
-    pool::{Connection, Pool, UpstreamBody},
+    pool::{Connection, HttpPool, UpstreamBody},
 };
 use crate::{
     config,
@@ -31,7 +31,7 @@ const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_FAILED_DIAL: Duration = Duration::from_secs(2);
 
 pub struct Router {
-    pool: Arc<Pool>,
+    pool: Arc<HttpPool>,
     grpc_pool: GrpcPool,
     url: Uri,
     host: HeaderValue,
@@ -84,7 +84,7 @@ impl Router {
         let prefix = url.path().trim_end_matches('/').to_owned();
         let http2 = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http2();
         Ok(Self {
-            pool: Pool::new(url.clone(), client::connector(tls)),
+            pool: HttpPool::new(url.clone(), client::connector(tls)),
             grpc_pool: GrpcPool::new(url.clone(), http2.wrap_connector(client::tcp())),
             url,
             host,

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 use tokio::sync::oneshot;
 
-use crate::queue::Queue;
+use crate::queue::RecordQueue;
 
 /// The requests that wait for their thread's next flush. `None` while no task is flushing for that thread.
 type Waiters = Mutex<Option<Vec<oneshot::Sender<()>>>>;
@@ -16,7 +16,7 @@ pub(super) struct GroupCommit(ThreadLocal<Arc<Waiters>>);
 
 impl GroupCommit {
     /// The receiver completes once all that is queued now is written, and fails if the log stalls.
-    pub fn join(&self, queue: &Arc<Queue>) -> oneshot::Receiver<()> {
+    pub fn join(&self, queue: &Arc<RecordQueue>) -> oneshot::Receiver<()> {
         let (waiter, written) = oneshot::channel();
         let waiters = self.0.get_or_default();
         let mut group = waiters.lock();
@@ -30,7 +30,7 @@ impl GroupCommit {
     }
 }
 
-async fn flush_while_awaited(queue: Arc<Queue>, waiters: Arc<Waiters>) {
+async fn flush_while_awaited(queue: Arc<RecordQueue>, waiters: Arc<Waiters>) {
     loop {
         // Every request that is ready to run gets into this group, and a lone request waits for nothing.
         tokio::task::yield_now().await;

@@ -15,7 +15,7 @@ use self::group_commit::GroupCommit;
 use crate::{
     DecisionEntry, Event, LogOptions, OpenError, OutcomeEntry, SignedHead, encode,
     keys::{CheckpointKey, PublicKey},
-    queue::{Queue, Stalled},
+    queue::{RecordQueue, Stalled},
     writer::{LogWriter, OpenedLog, Shares},
 };
 
@@ -51,7 +51,7 @@ impl QueuedDecision {
 
 /// One replica's audit log.
 pub struct Log {
-    queue: Arc<Queue>,
+    queue: Arc<RecordQueue>,
     commits: GroupCommit,
     key: Arc<CheckpointKey>,
     replica: String,

@@ -34,7 +34,7 @@ use super::{
 use crate::{
     LogOptions,
     line::UnlinkedRecord,
-    queue::{Batch, Instructions, Queue},
+    queue::{Batch, Instructions, RecordQueue},
     refusal_limit,
 };
 
@@ -76,7 +76,7 @@ pub(super) struct LogWriter {
     stdout: Option<File>,
     /// Lines on their way to the sinks.
     out: Vec<u8>,
-    queue: Arc<Queue>,
+    queue: Arc<RecordQueue>,
     /// To the thread that waits for the disk, and then publishes the head.
     syncs: mpsc::Sender<SyncJob>,
 }

@@ -22,7 +22,7 @@ use crate::{
     LogOptions,
     keys::{CheckpointKey, KeyError},
     line::{ChainEnd, NO_HASH},
-    queue::Queue,
+    queue::RecordQueue,
     record::{RecordBody, StartRecord},
 };
 
@@ -52,7 +52,7 @@ pub(crate) struct OpenedLog {
     pub resumed: Option<SignedHead>,
     pub heads: watch::Receiver<Option<SignedHead>>,
     pub shares: Arc<Shares>,
-    pub queue: Arc<Queue>,
+    pub queue: Arc<RecordQueue>,
 }
 
 impl LogWriter {
@@ -91,7 +91,7 @@ impl LogWriter {
             file,
             stdout: stdout.transpose().map_err(OpenError::Stdout)?.map(File::from),
             out: if resumed.unterminated { b"\n".into() } else { Vec::new() },
-            queue: Arc::new(Queue::new()),
+            queue: Arc::new(RecordQueue::new()),
             syncs: sync::spawn(publish).map_err(OpenError::Thread)?,
         };
         let (size, sha256) = resumed.torn.unzip();

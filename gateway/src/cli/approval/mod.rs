@@ -18,19 +18,19 @@ use crate::approvals::{ApprovalView, State};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    command: Command,
+    command: ApprovalCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum ApprovalCommand {
     /// List the requests that wait for an answer, and the answers that have not been used yet
-    List(Reading),
+    List(ReadArgs),
     /// Show one request whole, with its variables, scripts and effects
     Show {
         #[arg(value_parser = id)]
         id: String,
         #[command(flatten)]
-        reading: Reading,
+        reading: ReadArgs,
     },
     /// Let a request run once
     Approve(Answering),
@@ -41,7 +41,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Reading {
+struct ReadArgs {
     /// Print the API's response
     #[arg(long)]
     json: bool,
@@ -61,7 +61,7 @@ struct Answering {
 }
 
 #[derive(Deserialize)]
-struct Listing {
+struct ApprovalList {
     approvals: Vec<ApprovalView>,
 }
 
@@ -73,15 +73,15 @@ fn id(text: &str) -> Result<String, &'static str> {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut out = io::stdout();
     match args.command {
-        Command::List(Reading { json: true, remote }) => writeln!(out, "{:#}", get::<Value>(&remote, "")?)?,
-        Command::List(Reading { remote, .. }) => report::table(out, &list(&remote)?)?,
-        Command::Show { id, reading: Reading { json: true, remote } } => {
+        ApprovalCommand::List(ReadArgs { json: true, remote }) => writeln!(out, "{:#}", get::<Value>(&remote, "")?)?,
+        ApprovalCommand::List(ReadArgs { remote, .. }) => report::table(out, &list(&remote)?)?,
+        ApprovalCommand::Show { id, reading: ReadArgs { json: true, remote } } => {
             writeln!(out, "{:#}", get::<Value>(&remote, &format!("/{id}"))?)?;
         }
-        Command::Show { id, reading } => report::whole(out, &show(&reading.remote, &id)?)?,
-        Command::Approve(it) => answer(&it.remote, &it.id, "approve", it.reason)?,
-        Command::Reject(it) => answer(&it.remote, &it.id, "reject", it.reason)?,
-        Command::Watch(remote) => watch::run(&remote)?,
+        ApprovalCommand::Show { id, reading } => report::whole(out, &show(&reading.remote, &id)?)?,
+        ApprovalCommand::Approve(it) => answer(&it.remote, &it.id, "approve", it.reason)?,
+        ApprovalCommand::Reject(it) => answer(&it.remote, &it.id, "reject", it.reason)?,
+        ApprovalCommand::Watch(remote) => watch::run(&remote)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -91,7 +91,7 @@ fn get<T: serde::de::DeserializeOwned>(remote: &Remote, path: &str) -> anyhow::R
 }
 
 fn list(remote: &Remote) -> anyhow::Result<Vec<ApprovalView>> {
-    Ok(get::<Listing>(remote, "")?.approvals)
+    Ok(get::<ApprovalList>(remote, "")?.approvals)
 }
 
 fn show(remote: &Remote, id: &str) -> anyhow::Result<ApprovalView> {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
-use super::report::Report;
+use super::report::DoctorReport;
 use crate::cluster::{
     Cluster,
     doctor::{
@@ -10,7 +10,7 @@ use crate::cluster::{
     },
 };
 
-pub async fn check_crds(cluster: &Cluster, rights: &Rights, report: &mut Report) {
+pub async fn check_crds(cluster: &Cluster, rights: &Rights, report: &mut DoctorReport) {
     for name in rights.crd_names() {
         let missing = format!("the CRD {name} is missing");
         match doctor::has_crd(cluster, name).await {
@@ -28,7 +28,7 @@ pub async fn check_crds(cluster: &Cluster, rights: &Rights, report: &mut Report)
     }
 }
 
-pub async fn check_rights(cluster: &Cluster, namespace: &str, rules: &[PolicyRule], report: &mut Report) {
+pub async fn check_rights(cluster: &Cluster, namespace: &str, rules: &[PolicyRule], report: &mut DoctorReport) {
     let refused = match doctor::refused(cluster, namespace, rules).await {
         Ok(refused) => refused,
         Err(error) => return report.fail(format!("cannot ask for rights: {error}"), "check the credentials in use"),

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     patch::Patch,
-    report::{Report, quoted},
+    report::{DoctorReport, quoted},
     runtime::{CODE_ADVICE, CODE_FILE, CODE_FOLDER},
     template::Template,
 };
@@ -64,7 +64,7 @@ echo mounts; cat /proc/self/mounts"#,
         )
     }
 
-    pub fn judge(&self, seen: &Seen, template: &Template, report: &mut Report) {
+    pub fn judge(&self, seen: &Seen, template: &Template, report: &mut DoctorReport) {
         if !self.check_locations(seen, report) {
             return;
         }
@@ -97,7 +97,7 @@ echo mounts; cat /proc/self/mounts"#,
     }
 
     /// Whether the workspace and home are where the tenant's settings say.
-    fn check_locations(&self, seen: &Seen, report: &mut Report) -> bool {
+    fn check_locations(&self, seen: &Seen, report: &mut DoctorReport) -> bool {
         let mut correct = true;
         for (key, configured, real) in [("workspace", &self.workspace, &seen.cwd), ("home", &self.home, &seen.home)] {
             if configured == real {
@@ -117,7 +117,7 @@ echo mounts; cat /proc/self/mounts"#,
     }
 
     /// Gives the folders that need a new volume to be writable.
-    fn check_scratch(&self, seen: &Seen, locks_root: bool, report: &mut Report) -> Vec<&Path> {
+    fn check_scratch(&self, seen: &Seen, locks_root: bool, report: &mut DoctorReport) -> Vec<&Path> {
         let mut new_volumes = Vec::new();
         for folder in self.scratch() {
             let writable = seen.writable.contains(folder);
@@ -134,7 +134,7 @@ echo mounts; cat /proc/self/mounts"#,
         new_volumes
     }
 
-    fn check_protected(&self, protected: &ProtectedPath, seen: &Seen, report: &mut Report) {
+    fn check_protected(&self, protected: &ProtectedPath, seen: &Seen, report: &mut DoctorReport) {
         let shown = protected.path.display();
         let is_patched = !seen.is_file(protected) || self.needs_locked_root(protected, seen);
         let fix = if is_patched { PATCH_BELOW } else { FILE_FIX };

@@ -16,7 +16,7 @@ use anyhow::ensure;
 use futures_util::{StreamExt, stream};
 use sandgate_model::TenantName;
 
-use self::report::Report;
+use self::report::DoctorReport;
 use crate::{
     cluster::{
         Cluster,
@@ -57,12 +57,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn examine(config: &Config) -> anyhow::Result<usize> {
-    let show = |report: Report| std::io::stdout().write_all(report.text.as_bytes()).map(|()| report.failures);
+    let show = |report: DoctorReport| std::io::stdout().write_all(report.text.as_bytes()).map(|()| report.failures);
     let cluster = Cluster::connect(config.namespace.as_ref().map(|name| name.as_str())).await?;
     let router = Transport::new(&config.router, &config.tenants)?;
     let rights = Rights::needed();
 
-    let mut report = Report::default();
+    let mut report = DoctorReport::default();
     report.heading("Gateway");
     let router_answers = check_router(&router, &config.router.url, &mut report).await;
     let served = match Served::discover(&cluster).await {
@@ -101,7 +101,7 @@ async fn examine(config: &Config) -> anyhow::Result<usize> {
     Ok(failures)
 }
 
-async fn check_router(router: &Transport, url: &str, report: &mut Report) -> bool {
+async fn check_router(router: &Transport, url: &str, report: &mut DoctorReport) -> bool {
     let health = router.health().await;
     match &health {
         Ok(()) => report.pass(format!("the router at {url} is healthy")),
@@ -124,8 +124,8 @@ struct Doctor {
 }
 
 impl Doctor {
-    async fn tenant(&self, tenant: &Tenant) -> Report {
-        let mut report = Report::default();
+    async fn tenant(&self, tenant: &Tenant) -> DoctorReport {
+        let mut report = DoctorReport::default();
         report.heading(format!("Tenant {}", tenant.name));
         access::check_rights(&self.cluster, tenant.namespace.as_str(), &self.rights.tenant, &mut report).await;
         let template = template::check(&self.cluster, self.version, tenant, &mut report).await;

@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::report::Report;
+use super::report::DoctorReport;
 use crate::{
     config::Tenant,
     session::{Backend, Claim, ClaimKey, ClaimState, Labels, NewClaim, Owner, Route},
@@ -32,7 +32,7 @@ pub async fn run(
     router: &Transport,
     tenant: &Tenant,
     script: &str,
-    report: &mut Report,
+    report: &mut DoctorReport,
 ) -> Option<ProbeOutput> {
     let fix = format!("kubectl -n {} get events; it says why the controller or the pod is stuck", tenant.namespace);
     let made = backend.create(tenant, &new_claim(tenant)).await;

@@ -5,12 +5,12 @@ use std::fmt::{Display, Write};
 use crate::cli::text::printable_lines;
 
 #[derive(Default)]
-pub struct Report {
+pub struct DoctorReport {
     pub text: String,
     pub failures: usize,
 }
 
-impl Report {
+impl DoctorReport {
     pub fn heading(&mut self, title: impl Display) {
         self.line("", title);
     }

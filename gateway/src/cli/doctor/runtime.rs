@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{report::Report, template::Template};
+use super::{report::DoctorReport, template::Template};
 use crate::config::Runtime;
 
 /// agent-sandbox's Python runtime keeps its code here. Up to v0.5.6, it also runs commands only here.
@@ -12,7 +12,7 @@ pub const CODE_ADVICE: &str = "use a runtime that reads SANDBOX_BASE_DIR (agent-
     `workspace: /workspace`, or add `workspace` to the chart's sandbox.copyFromImage";
 
 /// Compares the tenant's `runtime` setting with whether the runtime was found to have a shell.
-pub fn check_setting(configured: Runtime, has_shell: bool, report: &mut Report) {
+pub fn check_setting(configured: Runtime, has_shell: bool, report: &mut DoctorReport) {
     match (configured, has_shell) {
         (Runtime::Argv, true) => report.fail(
             "the tenant has `runtime: argv`, but its runtime runs commands in a shell, so `a && b` would not work",
@@ -28,7 +28,7 @@ pub fn check_setting(configured: Runtime, has_shell: bool, report: &mut Report) 
 }
 
 /// Names the likely cause when a template's sandboxes do not work: an empty volume over the runtime's code.
-pub fn explain_failure(template: &Template, report: &mut Report) {
+pub fn explain_failure(template: &Template, report: &mut DoctorReport) {
     let pod = &template.spec["podTemplate"]["spec"];
     let mut mounts = pod["containers"][0]["volumeMounts"].as_array().into_iter().flatten();
     let is_covered = mounts.any(|mount| mount["mountPath"].as_str().is_some_and(|at| Path::new(at) == CODE_FOLDER));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::report::{Report, quoted};
+use super::report::{DoctorReport, quoted};
 use crate::{
     cluster::{Cluster, claims::Version, doctor},
     config::Tenant,
@@ -28,9 +28,14 @@ impl Template {
 }
 
 /// Gives the template that the tenant's sandboxes come from, if claims can work.
-pub async fn check(cluster: &Cluster, version: Version, tenant: &Tenant, report: &mut Report) -> Option<Template> {
+pub async fn check(
+    cluster: &Cluster,
+    version: Version,
+    tenant: &Tenant,
+    report: &mut DoctorReport,
+) -> Option<Template> {
     let namespace = tenant.namespace.as_str();
-    let read = async |kind: &str, name: &str, fix: &str, report: &mut Report| {
+    let read = async |kind: &str, name: &str, fix: &str, report: &mut DoctorReport| {
         match doctor::extension(cluster, version, kind, namespace, name).await {
             Ok(Some(object)) => return Some(object),
             Ok(None) => report.fail(format!("{namespace} has no {kind} {name}"), fix),
@@ -60,7 +65,7 @@ pub async fn check(cluster: &Cluster, version: Version, tenant: &Tenant, report:
 }
 
 /// Whether the tenant's pool has a ready sandbox, or needs none. A new pool gets `readySeconds` to start one.
-pub async fn wait_for_pool(cluster: &Cluster, version: Version, tenant: &Tenant, report: &mut Report) -> bool {
+pub async fn wait_for_pool(cluster: &Cluster, version: Version, tenant: &Tenant, report: &mut DoctorReport) -> bool {
     let Some(name) = pool_of(version, tenant) else { return true };
     let namespace = tenant.namespace.as_str();
     let deadline = Instant::now() + Duration::from_secs(tenant.ready_seconds.into());

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{
     disk::{Layout, Seen},
-    report::Report,
+    report::DoctorReport,
     template::Template,
 };
 use crate::{config::Tenant, mounts::ProtectedPaths};
@@ -11,14 +11,14 @@ const PLACED: &str = "cwd /workspace\nhome /home/sandbox\nwritable /workspace\nw
 writable /large_tool_results\nwritable /conversation_history\n";
 
 /// Each of `mounts` is a mount point and `ro` or `rw`. The template has a volume at the workspace.
-fn judge(mounted: &str, facts: &str, mounts: &[(&str, &str)]) -> Report {
+fn judge(mounted: &str, facts: &str, mounts: &[(&str, &str)]) -> DoctorReport {
     let mounts: String =
         mounts.iter().map(|(point, mode)| format!("tmpfs {point} tmpfs {mode},nosuid 0 0\n")).collect();
     let container = json!({ "volumeMounts": [{ "name": "work", "mountPath": "/workspace" }] });
     let pod = json!({ "containers": [container], "volumes": [{ "name": "work", "emptyDir": {} }] });
     let template =
         Template { namespace: "a".into(), name: "t".into(), spec: json!({ "podTemplate": { "spec": pod } }) };
-    let mut report = Report::default();
+    let mut report = DoctorReport::default();
     let protected = ProtectedPaths { mounted: vec![mounted.into()], ..Default::default() };
     let layout = Layout::of(&Tenant::named(&"acme".parse().unwrap()), &protected);
     layout.judge(&Seen::parse(&format!("{PLACED}{facts}mounts\n{mounts}")), &template, &mut report);
@@ -26,7 +26,7 @@ fn judge(mounted: &str, facts: &str, mounts: &[(&str, &str)]) -> Report {
 }
 
 /// The value that the printed patch gives to a field.
-fn patched(report: &Report, field: &str) -> Value {
+fn patched(report: &DoctorReport, field: &str) -> Value {
     let words = shlex::split(report.text.lines().last().unwrap()).unwrap();
     let operations: Vec<Value> = serde_json::from_str(words.last().unwrap()).unwrap();
     let found = operations.iter().find(|operation| operation["path"].as_str().unwrap().ends_with(field));

@@ -13,10 +13,10 @@ use kube::client::Body;
 const TOLERANCE: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Default)]
-pub(super) struct ClusterClock(ArcSwapOption<Reading>);
+pub(super) struct ClusterClock(ArcSwapOption<ClockReading>);
 
 /// The time is carried forward on the monotonic clock, so a jump of the local clock between readings has no effect.
-struct Reading {
+struct ClockReading {
     time: Timestamp,
     taken: Instant,
     /// Whether the local clock was right.
@@ -61,6 +61,6 @@ impl ClusterClock {
             );
         }
         let time = if agrees { local } else { date };
-        self.0.store(Some(Arc::new(Reading { time, taken: Instant::now(), agrees })));
+        self.0.store(Some(Arc::new(ClockReading { time, taken: Instant::now(), agrees })));
     }
 }

@@ -23,14 +23,14 @@ use crate::{
 pub const FRAMING: usize = 16 * 1024;
 
 /// A caller's body, within its limits.
-pub trait Source: http_body::Body<Data = Bytes, Error = Refusal> + Send + Unpin + 'static {}
+pub trait UploadBody: http_body::Body<Data = Bytes, Error = Refusal> + Send + Unpin + 'static {}
 
-impl<B: http_body::Body<Data = Bytes, Error = Refusal> + Send + Unpin + 'static> Source for B {}
+impl<B: http_body::Body<Data = Bytes, Error = Refusal> + Send + Unpin + 'static> UploadBody for B {}
 
 /// The destination and the content. The content ends only if the rest of the body is well-formed.
 pub async fn decode(
     content_type: Option<&str>,
-    body: impl Source,
+    body: impl UploadBody,
     limit: Limit,
 ) -> Result<(String, ByteStream), Refusal> {
     let (name, content) = file_part(content_type, body, limit).await?;
@@ -40,7 +40,7 @@ pub async fn decode(
 /// The filename and the content of the form's only part.
 pub async fn file_part(
     content_type: Option<&str>,
-    body: impl Source,
+    body: impl UploadBody,
     limit: Limit,
 ) -> Result<(Option<String>, ByteStream), Refusal> {
     let boundary = multer::parse_boundary(content_type.unwrap_or_default())
@@ -84,7 +84,7 @@ struct Paced<B> {
     rest: bool,
 }
 
-impl<B: Source> Stream for Paced<B> {
+impl<B: UploadBody> Stream for Paced<B> {
     type Item = Result<Bytes, Refusal>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {

@@ -54,7 +54,7 @@ struct RunningProcess {
 }
 
 /// The runtime's ends of a command's standard streams.
-struct StandardStreams {
+struct ProcessStreams {
     input: OwnedFd,
     stdout: OwnedFd,
     /// A terminal has one stream for both.
@@ -117,15 +117,15 @@ async fn spawn(runtime: Arc<SandboxRuntime>, request: StartRequest) -> io::Resul
     Ok(receiver)
 }
 
-fn attach_pipes(command: &mut Command) -> io::Result<StandardStreams> {
+fn attach_pipes(command: &mut Command) -> io::Result<ProcessStreams> {
     let (stdin, input) = io::pipe()?;
     let (stdout, stdout_writer) = io::pipe()?;
     let (stderr, stderr_writer) = io::pipe()?;
     command.stdin(stdin).stdout(stdout_writer).stderr(stderr_writer).process_group(0);
-    Ok(StandardStreams { input: input.into(), stdout: stdout.into(), stderr: Some(stderr.into()) })
+    Ok(ProcessStreams { input: input.into(), stdout: stdout.into(), stderr: Some(stderr.into()) })
 }
 
-fn attach_terminal(command: &mut Command, size: TerminalSize) -> io::Result<StandardStreams> {
+fn attach_terminal(command: &mut Command, size: TerminalSize) -> io::Result<ProcessStreams> {
     // Commands would inherit the descriptors that `openpty` gives, but not their clones.
     let terminal = openpty(&window(size), None)?;
     command.stdin(terminal.slave.try_clone()?).stdout(terminal.slave.try_clone()?).stderr(terminal.slave.try_clone()?);
@@ -137,7 +137,7 @@ fn attach_terminal(command: &mut Command, size: TerminalSize) -> io::Result<Stan
     };
     // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(take_terminal) };
-    Ok(StandardStreams { input: terminal.master.try_clone()?, stdout: terminal.master.try_clone()?, stderr: None })
+    Ok(ProcessStreams { input: terminal.master.try_clone()?, stdout: terminal.master.try_clone()?, stderr: None })
 }
 
 fn window(size: TerminalSize) -> Winsize {

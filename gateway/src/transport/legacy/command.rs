@@ -106,11 +106,11 @@ pub fn command_request(line: &str, timeout: Option<Duration>) -> Request<Body> {
 /// Sends the request when it is first polled. A large result's buffers are charged to `log`.
 pub fn events(outbound: Outbound, log: Option<RequestLog>) -> Events {
     let reader =
-        Reader { outbound: Some(outbound), body: None, decoder: Decoder::default(), ready: VecDeque::new(), log };
+        ResultReader { outbound: Some(outbound), body: None, decoder: Decoder::default(), ready: VecDeque::new(), log };
     stream::try_unfold(reader, |mut reader| async { Ok(reader.next().await?.map(|event| (event, reader))) }).boxed()
 }
 
-struct Reader {
+struct ResultReader {
     /// Present until the request is sent.
     outbound: Option<Outbound>,
     /// Present until the response has ended.
@@ -120,7 +120,7 @@ struct Reader {
     log: Option<RequestLog>,
 }
 
-impl Reader {
+impl ResultReader {
     async fn next(&mut self) -> Result<Option<Event>, Refusal> {
         if let Some(outbound) = self.outbound.take() {
             self.body = Some(outbound.send(|status| status == StatusCode::OK).await?.into_body());
