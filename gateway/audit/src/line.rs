@@ -183,7 +183,8 @@ fn push_fields(out: &mut Vec<u8>, object: &impl Serialize) {
 /// Appends JSON in which every active character is escaped, so that the log is safe to `cat`.
 pub(crate) fn push_json(out: &mut Vec<u8>, value: &impl Serialize) {
     let start = out.len();
-    serde_json::to_writer(&mut *out, value).expect("records have only string keys");
+    // This library escapes text with vector instructions, and so takes about half of serde_json's time.
+    sonic_rs::to_writer(&mut *out, value).expect("records have only string keys");
     // Without an early exit, this loop is vectorised.
     if out[start..].iter().fold(0, |highest, byte| highest.max(*byte)) <= b'~' {
         return;
