@@ -1,5 +1,6 @@
 """One tenant does its worst within the default limits, while another is measured."""
 
+import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import pytest
 
 from racing import workload
 from racing.figures import table
-from racing.rig import Rig
+from racing.rig import CORES, Rig
 from support import tools
 from support.tenant_policies import install_crd, pushed
 from support.wait import until
@@ -67,8 +68,9 @@ def test_a_flood_of_commands(lab, field, rig, name):
     flood = flooder.prepare([workload.execute(command, field.credentials("offender", "beta-agent"))])
     with ThreadPoolExecutor() as pool:
         # The rate stays under the tenant's limit, which would otherwise do all the work.
-        pool.submit(flooder.run, neighbours.proxy, flood, connections=connections, seconds=SECONDS, rate=950)
+        flooding = pool.submit(flooder.run, neighbours.proxy, flood, connections=connections, seconds=SECONDS, rate=950)
         neighbours.measure(name)
+    assert flooding.result().answered
     flooder.stop()
 
 
@@ -77,6 +79,7 @@ def test_uploads_that_stop_after_their_first_mebibyte(lab, field, rig):
     with ExitStack() as held, ThreadPoolExecutor() as pool:
 
         def stall():
+            os.sched_setaffinity(0, CORES[-1:])
             for _ in range(1000):
                 with suppress(OSError):
                     begun = PART + bytes(1 << 20)

@@ -14,7 +14,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tokio::{net::TcpStream, sync::Semaphore, task::JoinSet};
 
-use crate::{stub::SUCCESS, wire::Wire};
+use crate::{
+    stub::{SUCCESS, contains},
+    wire::Wire,
+};
 
 #[derive(Deserialize)]
 pub struct Job {
@@ -48,6 +51,7 @@ pub struct Tally {
 }
 
 struct Plan {
+    port: u16,
     requests: Vec<Request>,
     next: AtomicUsize,
     end: Instant,
@@ -58,12 +62,17 @@ pub async fn run(job: Job) -> io::Result<Tally> {
     let requests = serde_json::from_slice(&std::fs::read(&job.requests)?)?;
     let mut wires = Vec::new();
     for _ in 0..job.connections {
-        wires.push(Wire::new(TcpStream::connect((Ipv4Addr::LOCALHOST, job.port)).await?)?);
+        wires.push(connect(job.port).await?);
     }
     let began = Instant::now();
     let end = began + Duration::from_secs_f64(job.seconds);
-    let plan =
-        Arc::new(Plan { requests, next: AtomicUsize::new(0), end, tickets: job.rate.map(|_| Semaphore::new(0)) });
+    let plan = Arc::new(Plan {
+        port: job.port,
+        requests,
+        next: AtomicUsize::new(0),
+        end,
+        tickets: job.rate.map(|_| Semaphore::new(0)),
+    });
     let connections: JoinSet<_> = wires.into_iter().map(|wire| send(wire, plan.clone())).collect();
     if let Some(rate) = job.rate {
         tokio::spawn(pace(plan, began, rate));
@@ -80,6 +89,10 @@ pub async fn run(job: Job) -> io::Result<Tally> {
     let percentile = |rank: usize| total.latencies[total.latencies.len() * rank / 100].as_secs_f64() * 1e6;
     let (p50_us, p99_us) = (percentile(50), percentile(99));
     Ok(Tally { answered: total.latencies.len(), seconds: began.elapsed().as_secs_f64(), p50_us, p99_us, ..total })
+}
+
+async fn connect(port: u16) -> io::Result<Wire> {
+    Wire::new(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?)
 }
 
 /// Spins, because timers tick once a millisecond and would send in bursts.
@@ -108,10 +121,14 @@ async fn send(mut wire: Wire, plan: Arc<Plan>) -> io::Result<Tally> {
         wire.send(back.as_bytes()).await?;
         tally.bytes += wire.receive().await?;
         tally.latencies.push(sent.elapsed());
-        tally.refused += usize::from(!wire.head.starts_with(b"HTTP/1.1 200"));
+        let is_refused = !wire.head.starts_with(b"HTTP/1.1 200");
+        tally.refused += usize::from(is_refused);
         tally.forwarded += usize::from(wire.tail.ends_with(SUCCESS.as_bytes()));
         if Instant::now() >= plan.end {
             return Ok(tally);
+        }
+        if is_refused && contains(&wire.head, "connection: close") {
+            wire = connect(plan.port).await?;
         }
     }
 }

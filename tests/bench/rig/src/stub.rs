@@ -48,7 +48,7 @@ async fn answer(stream: TcpStream) -> io::Result<()> {
     }
 }
 
-fn contains(text: &[u8], marker: &str) -> bool {
+pub fn contains(text: &[u8], marker: &str) -> bool {
     str::from_utf8(text).is_ok_and(|text| text.contains(marker))
 }
 
