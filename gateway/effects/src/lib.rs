@@ -27,7 +27,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use budget::WorkBudget;
 pub use error::{Error, MAX_COMMAND};
-pub use operation::Report;
+pub use operation::{Report, size as operation_size};
 pub use paths::Site;
 pub use programs::{ProgramNames, program_names};
 use sandgate_model::Operation;

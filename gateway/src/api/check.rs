@@ -9,7 +9,6 @@ use crate::{
     config::Runtime,
     frontend::router::{self, command},
     http::{
-        body::Bounded,
         headers,
         response::{self, Request, Response},
     },
@@ -37,8 +36,7 @@ pub async fn check(api: ApiRequest, request: Request) -> Result<Response, Refusa
         // The command is judged as the first of a new session.
         Target::Session(format!("check-{}", agent.log.id()).parse().expect("a request's id is short and printable"))
     };
-    let body = Bounded::new(body, command::BODY_LIMIT, 0, agent.settings.body_stall())?;
-    let json = body.read(|bytes| agent.reserve_for_body(bytes)).await?;
+    let json = agent.read_body(body, command::BODY_LIMIT, 0).await?;
     let as_words = matches!(target, Target::Sandbox(_)) && tenant.runtime == Runtime::Argv;
     let operation = Operation::Execute(command::decode(&json, as_words, &tenant.workspace)?.command);
     let decision = agent.pipeline.advise(&agent.caller, &target, &operation, &agent.log, agent.transport()).await?;

@@ -1,4 +1,4 @@
-//! Each tenant's share of one replica: requests, memory, analysis time, audit bytes and egress.
+//! Each tenant's share of one replica: requests, memory, analysis time, audit bytes, egress and turns.
 //!
 //! A count of requests does not bound their cost, so each resource has its own meter. A tenant that is over its budget
 //! gets a 429 that names the budget, and other tenants do not notice.
@@ -6,6 +6,7 @@
 mod bucket;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::{
     collections::HashMap,
@@ -21,6 +22,7 @@ use sandgate_model::TenantName;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::bucket::Bucket;
+pub use self::turns::{TakingTurns, Turns};
 use crate::{config::Tenant, refusal::Refusal};
 
 /// How long a large request waits for its turn to be analysed. A longer queue would only hold memory.
@@ -59,6 +61,7 @@ struct Usage {
     in_flight: [AtomicU32; POOLS],
     memory: AtomicU64,
     analysis_threads: Arc<Semaphore>,
+    turns: Turns,
     analysis_micros: Bucket,
     audit_bytes: Bucket,
     egress_bytes: Bucket,
@@ -71,6 +74,7 @@ impl Default for Usage {
             in_flight: Default::default(),
             memory: AtomicU64::new(0),
             analysis_threads: Arc::new(Semaphore::new((cores / 4).max(1))),
+            turns: Turns::new(cores),
             analysis_micros: Bucket::new(),
             audit_bytes: Bucket::new(),
             egress_bytes: Bucket::new(),
@@ -87,6 +91,11 @@ impl Budgets {
             usage: previous.and_then(|old| old.0.get(&tenant.name)).map(|old| old.usage.clone()).unwrap_or_default(),
         };
         Self(tenants.iter().map(|tenant| (tenant.name.clone(), Arc::new(budget(tenant)))).collect())
+    }
+
+    /// As [`Share::turns`], for a request that has no share yet.
+    pub fn turns(&self, tenant: &TenantName) -> &Turns {
+        &self.0[tenant].usage.turns
     }
 
     /// Takes a slot for one request. `tenant` must be in the configuration that these budgets were made for.
@@ -132,6 +141,10 @@ pub struct Share {
 }
 
 impl Share {
+    pub fn turns(&self) -> &Turns {
+        &self.budget.usage.turns
+    }
+
     /// Reserves memory that the request is about to hold, unless the tenant has none left.
     pub fn reserve_memory(&self, bytes: usize) -> Result<(), Refusal> {
         let limit = self.budget.tenant.limits.memory_bytes;

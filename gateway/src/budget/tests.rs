@@ -1,5 +1,12 @@
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http_body::Body;
+use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
-use tokio::time::{advance, sleep};
+use tokio::{
+    task::JoinSet,
+    time::{advance, sleep},
+};
 
 use super::*;
 use crate::testing::around;
@@ -72,4 +79,35 @@ async fn only_large_records_use_up_the_audit_budget() {
     share.charge_audit(ORDINARY_RECORD_BYTES + 1);
     assert!(admit(&budgets, "acme", Pool::Work).is_err_and(|why| why.contains("limits.auditBytesPerMinute")));
     assert!(admit(&budgets, "acme", Pool::Admin).is_ok());
+}
+
+#[tokio::test]
+async fn large_pieces_take_turns_with_their_own_tenants_only() {
+    let budgets = budgets(json!({}));
+    let body =
+        |tenant: &str, bytes| budgets.turns(&tenant.parse().unwrap()).body(Full::new(Bytes::from(vec![0; bytes])));
+    let finished = Arc::new(AtomicU32::new(0));
+    let mut flood = JoinSet::new();
+    for _ in 0..10_000 {
+        let upload = body("acme", 8192);
+        let finished = finished.clone();
+        flood.spawn(async move {
+            assert_eq!(upload.size_hint().exact(), Some(8192));
+            assert_eq!(upload.collect().await.unwrap().to_bytes().len(), 8192);
+            finished.fetch_add(1, Relaxed);
+        });
+    }
+    assert!(body("acme", 8191).collect().now_or_never().is_some());
+    tokio::spawn(body("beta", 8192).collect()).await.unwrap().unwrap();
+    assert!(finished.load(Relaxed) < 5_000);
+    flood.join_all().await;
+    assert_eq!(finished.load(Relaxed), 10_000);
+}
+
+#[tokio::test]
+async fn a_body_that_is_no_longer_read_keeps_no_turn() {
+    let turns = Turns::new(1);
+    let [mut unread, read] = [(); 2].map(|()| turns.body(Full::new(Bytes::from(vec![0; 8192]))));
+    assert!(unread.frame().now_or_never().is_none());
+    assert!(tokio::time::timeout(Duration::from_secs(60), read.collect()).await.is_ok());
 }

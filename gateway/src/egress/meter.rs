@@ -17,6 +17,7 @@ use tokio::time::{Sleep, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    budget::TakingTurns,
     http::response::{Body, BoxError},
     pipeline::{Authorized, Direction, RequestLog},
     refusal::Refusal,
@@ -95,12 +96,15 @@ impl Meter {
         if let Some(pause) = self.count(direction, bytes) {
             Box::pin(sleep(pause)).await;
         }
+        if let Some(turn) = self.log.share().turns().wait(bytes) {
+            turn.await.ok();
+        }
     }
 }
 
 /// A body that is counted and paced. It keeps its request's record open until it is dropped.
 pub struct MeteredBody {
-    body: Body,
+    body: TakingTurns<Body>,
     meter: Meter,
     direction: Direction,
     pause: Option<Pin<Box<Sleep>>>,
@@ -109,7 +113,7 @@ pub struct MeteredBody {
 
 impl MeteredBody {
     pub fn new(body: Body, meter: Meter, direction: Direction) -> Self {
-        Self { body, meter, direction, pause: None, expired: None }
+        Self { body: meter.log.share().turns().body(body), meter, direction, pause: None, expired: None }
     }
 
     /// For a body whose connection no watchdog guards as a whole.

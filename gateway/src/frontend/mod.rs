@@ -7,9 +7,14 @@ pub mod sandboxd;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use hyper::body::Incoming;
+
 use crate::{
     auth::Caller,
+    budget::TakingTurns,
     gateway::Settings,
+    http::body::{Bounded, Limit},
     pipeline::{Authorized, Call, Pipeline, RequestLog},
     refusal::Refusal,
     transport::Transport,
@@ -38,8 +43,19 @@ impl Agent {
         &self.settings.transport
     }
 
+    /// A request's body, as a stream. `slack` is room for framing around the content that `limit` is about.
+    pub fn body(&self, body: Incoming, limit: Limit, slack: usize) -> Result<Bounded<TakingTurns<Incoming>>, Refusal> {
+        let body = self.settings.budgets.turns(&self.caller.tenant.name).body(body);
+        Bounded::new(body, limit, slack as u64, self.settings.body_stall())
+    }
+
+    /// A request's whole body, within the tenant's memory.
+    pub async fn read_body(&self, body: Incoming, limit: Limit, slack: usize) -> Result<Bytes, Refusal> {
+        self.body(body, limit, slack)?.read(|bytes| self.reserve_for_body(bytes)).await
+    }
+
     /// Reserves memory for part of a request's body, which is held as sent, as decoded and as rebuilt.
-    pub fn reserve_for_body(&self, bytes: usize) -> Result<(), Refusal> {
+    fn reserve_for_body(&self, bytes: usize) -> Result<(), Refusal> {
         self.log.share().reserve_memory(3 * bytes)
     }
 }

@@ -10,6 +10,7 @@ use std::{
     time::Instant,
 };
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use sandgate_audit::{ApprovalUse, DecisionEntry, Event, LogReader, OutcomeEntry, PhaseTimes, Protocol, RefusalEntry};
 use sandgate_model::{Decision, Mode, Operation, Outcome, SandboxName, TenantName, Verdict};
@@ -147,9 +148,14 @@ impl RequestLog {
         self.0.share.get_or_init(|| share);
     }
 
+    /// The share that this request was admitted with, if it was.
+    pub fn own_share(&self) -> Option<&Share> {
+        self.0.share.get()
+    }
+
     /// Panics if the request has not been admitted.
     pub fn share(&self) -> &Share {
-        let own_or_parents = self.0.share.get().or_else(|| self.0.parent.as_ref().map(Self::share));
+        let own_or_parents = self.own_share().or_else(|| self.0.parent.as_ref().map(Self::share));
         own_or_parents.expect("a tenant's request is admitted before it does any work")
     }
 
@@ -253,6 +259,8 @@ impl RequestLog {
         approval: Option<ApprovalUse<'_>>,
     ) -> Result<(), Refusal> {
         self.0.state.lock().decided.get_or_insert_with(Instant::now);
+        // Every tenant's decisions share one queue, which a flood of large records would make long.
+        let _turn = OptionFuture::from(self.share().turns().hold(sandgate_effects::operation_size(operation))).await;
         let advice = self.0.state.lock().is_advice;
         let context = &super::decide::context(caller, resolved);
         let queued = self.0.pipeline.audit.decision(&DecisionEntry {

@@ -11,10 +11,11 @@ use super::listener::{Peer, PortHandler};
 use crate::{
     api::{self, ApiRequest, Routed},
     auth::Identity,
+    budget::Turns,
     gateway::{Gateway, Settings},
     http::{
         body, headers,
-        response::{Request, Response},
+        response::{Body, Request, Response},
     },
     pipeline::{Arrival, RequestLog},
     refusal::Refusal,
@@ -66,6 +67,9 @@ impl PortHandler for Gateway {
             log.set_delivered();
             refuse(&refusal)
         });
+        if let Some(share) = log.own_share().filter(|_| Turns::apply_to(response.body())) {
+            response = response.map(|body| Body::new(share.turns().body(body)));
+        }
         log.responded(response.status().as_u16());
         stamp(&log, response.headers_mut());
         if let Some(headers) = protocol_headers {

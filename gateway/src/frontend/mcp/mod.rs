@@ -38,7 +38,7 @@ use super::Agent;
 use crate::{
     budget::Pool,
     http::{
-        body::{Bounded, Limit},
+        body::Limit,
         headers,
         response::{self, Request, Response},
     },
@@ -102,7 +102,7 @@ async fn read_body(agent: &Agent, body: Incoming, admitted: &Result<(), Refusal>
         0 => Ok(()),
         excess => admitted.clone().and_then(|()| agent.reserve_for_body(excess.min(bytes))),
     };
-    Bounded::new(body, BODY_LIMIT, 0, agent.settings.body_stall())?.read(reserve).await
+    agent.body(body, BODY_LIMIT, 0)?.read(reserve).await
 }
 
 async fn answer(agent: &Agent, request: &RpcRequest<'_>, headers: HeaderMap) -> Result<Response, ProtocolError> {

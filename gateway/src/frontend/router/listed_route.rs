@@ -15,7 +15,6 @@ use crate::{
     config::Tenant,
     frontend::Agent,
     http::{
-        body::Bounded,
         headers, path,
         response::{BoxError, Response},
     },
@@ -91,7 +90,7 @@ pub async fn handle(
     let request = HttpRequest { method: head.method.to_string(), path, port, upgrade: upgrade.is_some() };
     let buffered = http_body::Body::size_hint(&body).upper().map_or(BUFFER_BYTES, |size| size.min(BUFFER_BYTES));
     agent.log.share().reserve_memory(buffered as usize)?;
-    let body = Bounded::new(body, super::upload_limit(tenant), 0, agent.settings.body_stall())?;
+    let body = agent.body(body, super::upload_limit(tenant), 0)?;
     let authorized = agent.authorize(super::call(target, Operation::Http(request), &head.headers)?).await?;
     let passthrough = Passthrough { headers: forwarded, body: body.map_err(BoxError::from).boxed_unsync(), upgrade };
     agent.transport().listed_route(authorized, passthrough, timeout).await

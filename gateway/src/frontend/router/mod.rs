@@ -23,7 +23,7 @@ use super::Agent;
 use crate::{
     config::{Runtime, Tenant},
     http::{
-        body::{Bounded, Limit},
+        body::Limit,
         headers, path,
         response::{Request, Response},
     },
@@ -105,8 +105,7 @@ async fn execute(
 ) -> Result<Response, Refusal> {
     let tenant = &agent.caller.tenant;
     let is_sdk = matches!(target, Target::Sandbox(_));
-    let body = Bounded::new(body, command::BODY_LIMIT, 0, agent.settings.body_stall())?;
-    let json = body.read(|bytes| agent.reserve_for_body(bytes)).await?;
+    let json = agent.read_body(body, command::BODY_LIMIT, 0).await?;
     let decoded = command::decode(&json, is_sdk && tenant.runtime == Runtime::Argv, &tenant.workspace)?;
     drop(json);
     let call = call(target, Operation::Execute(decoded.command), headers)?;
@@ -151,7 +150,7 @@ async fn file_operation(
     let operation = match kind {
         OperationKind::Upload => {
             let limit = upload_limit(&agent.caller.tenant);
-            let body = Bounded::new(body, limit, upload::FRAMING as u64, agent.settings.body_stall())?;
+            let body = agent.body(body, limit, upload::FRAMING)?;
             let content_type = head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
             let (path, bytes) = upload::decode(content_type, body, limit).await?;
             content = Some(Content::read(bytes, &agent.log).await?);

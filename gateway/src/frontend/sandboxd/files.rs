@@ -15,7 +15,6 @@ use crate::{
         router::{self, upload},
     },
     http::{
-        body::Bounded,
         headers,
         response::{self, Response},
     },
@@ -105,13 +104,12 @@ async fn is_folder(request: &SandboxRequest<'_>, path: &str) -> Result<bool, Ref
 /// The content of a `PUT`, which is the body or its part named `file`.
 async fn file_body(request: &SandboxRequest<'_>, body: Incoming) -> Result<ByteStream, Refusal> {
     let limit = router::upload_limit(request.tenant());
-    let stall = request.agent.settings.body_stall();
     let content_type = request.head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     if content_type.is_some_and(|kind| kind.to_ascii_lowercase().starts_with("multipart/form-data")) {
-        let body = Bounded::new(body, limit, upload::FRAMING as u64, stall)?;
+        let body = request.agent.body(body, limit, upload::FRAMING)?;
         return Ok(upload::file_part(content_type, body, limit).await?.1);
     }
-    Ok(Bounded::new(body, limit, 0, stall)?.into_data_stream().boxed())
+    Ok(request.agent.body(body, limit, 0)?.into_data_stream().boxed())
 }
 
 async fn read_whole(request: &SandboxRequest<'_>, body: Incoming) -> Result<Bytes, Refusal> {

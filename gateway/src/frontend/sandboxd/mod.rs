@@ -7,7 +7,7 @@ mod legacy_files;
 pub mod rpc;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, future::OptionFuture, stream};
 use http::{HeaderMap, Method, request::Parts};
 use hyper::body::Incoming;
 use sandgate_model::Operation;
@@ -17,7 +17,7 @@ use super::{Agent, router};
 use crate::{
     config::{Runtime, Tenant},
     http::{
-        body::{Bounded, Limit},
+        body::Limit,
         headers,
         response::{Request, Response},
     },
@@ -113,10 +113,11 @@ impl SandboxRequest<'_> {
 
     /// Content that is in memory already, and has been reserved.
     async fn content(&self, bytes: Bytes) -> Result<Box<Content>, Refusal> {
-        let pieces = stream::unfold(bytes, |mut rest| async {
-            tokio::task::consume_budget().await;
+        let turns = self.agent.log.share().turns().clone();
+        let pieces = stream::unfold(bytes, move |mut rest| {
             let piece = rest.split_to(rest.len().min(PIECE_BYTES));
-            (!piece.is_empty()).then_some((Ok(piece), rest))
+            let turn = OptionFuture::from(turns.wait(piece.len()));
+            turn.map(|_| (!piece.is_empty()).then_some((Ok(piece), rest)))
         });
         Content::read(pieces.boxed(), &self.agent.log).await
     }
@@ -125,8 +126,7 @@ impl SandboxRequest<'_> {
         let agent = self.agent;
         let unknown = |_| Refusal::MethodNotAllowed("The gateway serves only sandboxd's processes and watcher".into());
         let rpc: Rpc = self.head.uri.path().parse().map_err(unknown)?;
-        let body = Bounded::new(body, MESSAGE_LIMIT, grpc::PREFIX_BYTES as u64, agent.settings.body_stall())?;
-        let message = body.read(|bytes| agent.reserve_for_body(bytes)).await?;
+        let message = agent.read_body(body, MESSAGE_LIMIT, grpc::PREFIX_BYTES).await?;
         match rpc::decode(rpc, message, &self.tenant().workspace)? {
             RpcCall::Execute(command, limits) => execute::execute(self, command, limits).await,
             RpcCall::Start(command, size) => execute::start(self, command, size).await,
