@@ -8,11 +8,14 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread::{self, Thread},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::{
+    sync::{oneshot, watch},
+    time::{Instant, sleep, sleep_until},
+};
 
 use crate::{
     line::UnlinkedRecord,
@@ -142,7 +145,7 @@ impl RecordQueue {
             biased;
             Ok(()) = written => return Ok(()),
             _ = failing.wait_for(|failing| *failing) => {}
-            () = tokio::time::sleep(WRITE_TIMEOUT) => {
+            () = self.write_timed_out() => {
                 tracing::error!("the audit log's file or stdout is blocked; requests are refused until it can be written");
             }
         }
@@ -150,9 +153,22 @@ impl RecordQueue {
         Err(Stalled)
     }
 
+    /// Completes when one write has taken too long. A flush may have to wait for two writes.
+    async fn write_timed_out(&self) {
+        sleep(WRITE_TIMEOUT).await;
+        while self.deadline() > Instant::now() {
+            sleep_until(self.deadline()).await;
+        }
+    }
+
+    /// When the writer must be back for more records.
+    fn deadline(&self) -> Instant {
+        self.state.lock().taken_at + WRITE_TIMEOUT
+    }
+
     /// Whether records cannot be written at present. A working writer visits the queue several times a second.
     pub fn is_stalled(&self) -> bool {
-        self.is_overdue.load(Relaxed) || *self.failing.borrow() || self.state.lock().taken_at.elapsed() > WRITE_TIMEOUT
+        self.is_overdue.load(Relaxed) || *self.failing.borrow() || self.deadline() < Instant::now()
     }
 
     /// Records whatever has only been counted so far.
@@ -238,14 +254,16 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_flush_waits_three_seconds_and_then_decisions_are_refused_until_the_writer_is_back() {
+    async fn a_write_gets_three_seconds_and_then_decisions_are_refused_until_the_writer_is_back() {
         let record = UnlinkedRecord::from(RecordBody::Lost);
         for (milliseconds, is_in_time) in [(2_990, true), (3_010, false)] {
             let queue = RecordQueue::new();
             let write = async {
+                // The write before is slow too, but in time.
+                sleep(Duration::from_secs(2)).await;
                 let mut batch = Batch::default();
                 queue.take(&mut batch);
-                tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+                sleep(Duration::from_millis(milliseconds)).await;
                 batch.flushes.remove(0).send(()).ok();
             };
             assert_eq!(tokio::join!(biased; queue.flush(), write).0.is_ok(), is_in_time);
