@@ -30,6 +30,8 @@ use crate::{config::Config, egress::SandboxPort, gateway::Gateway, transport::Un
 pub enum Error {
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
+    #[error("cannot start a worker thread: {0}")]
+    Worker(io::Error),
     #[error(transparent)]
     Router(Unhealthy),
 }
@@ -54,6 +56,7 @@ impl Server {
     pub fn bind(config: &Config, admin: Option<SocketAddr>, signals: Signals) -> Result<Self, Error> {
         // The usual soft limit of 1,024 descriptors is far below `limits.connections`.
         getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard)).ok();
+        workers::start().map_err(Error::Worker)?;
         let bind = |address| Listener::bind(address, &config.limits).map_err(|error| Error::Listen(address, error));
         Ok(Self { main: bind(config.listen)?, admin: admin.map(bind).transpose()?, signals })
     }

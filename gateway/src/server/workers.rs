@@ -4,8 +4,9 @@
 //! threads spends much of a request's CPU time on waking those threads.
 
 use std::{
+    io,
     sync::{
-        LazyLock,
+        OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     thread,
@@ -17,15 +18,7 @@ use tokio::runtime::{Builder, Handle};
 /// Shorter than the timers that an ordinary request sets.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
-static RUNTIMES: LazyLock<Runtimes> = LazyLock::new(|| {
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let workers = if cores == 1 { Vec::new() } else { (0..cores).map(|_| start_worker()).collect() };
-    let runtimes = Runtimes { main: Handle::current(), workers };
-    for runtime in runtimes.all() {
-        runtime.spawn(heartbeat());
-    }
-    runtimes
-});
+static RUNTIMES: OnceLock<Runtimes> = OnceLock::new();
 
 struct Runtimes {
     /// It accepts connections and follows the cluster.
@@ -40,12 +33,22 @@ impl Runtimes {
     }
 }
 
-fn start_worker() -> Handle {
-    let runtime = Builder::new_current_thread().enable_all().build().expect("the system has descriptors to spare");
+/// Must be called once, on the main runtime, before any connection is served.
+pub fn start() -> io::Result<()> {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let workers =
+        if cores == 1 { Vec::new() } else { (0..cores).map(|_| start_worker()).collect::<io::Result<_>>()? };
+    for runtime in RUNTIMES.get_or_init(|| Runtimes { main: Handle::current(), workers }).all() {
+        runtime.spawn(heartbeat());
+    }
+    Ok(())
+}
+
+fn start_worker() -> io::Result<Handle> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();
-    let thread = thread::Builder::new().name("worker".into());
-    thread.spawn(move || runtime.block_on(std::future::pending::<()>())).expect("the system allows one more thread");
-    handle
+    thread::Builder::new().name("worker".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
 }
 
 /// tokio makes two more system calls whenever a new timer is the earliest one. While this runs, few are.
@@ -58,11 +61,11 @@ async fn heartbeat() {
 /// Runs a connection on the next worker in turn.
 pub fn spawn(connection: impl Future<Output = ()> + Send + 'static) {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
-    let Runtimes { main, workers } = &*RUNTIMES;
+    let Runtimes { main, workers } = RUNTIMES.get().expect("the server has started the workers");
     let turn = NEXT.fetch_add(1, Relaxed).checked_rem(workers.len());
     turn.map_or(main, |turn| &workers[turn]).spawn(connection);
 }
 
 pub fn alive_tasks() -> usize {
-    RUNTIMES.all().map(|runtime| runtime.metrics().num_alive_tasks()).sum()
+    RUNTIMES.get().into_iter().flat_map(Runtimes::all).map(|runtime| runtime.metrics().num_alive_tasks()).sum()
 }
