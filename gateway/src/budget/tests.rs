@@ -111,3 +111,16 @@ async fn a_body_that_is_no_longer_read_keeps_no_turn() {
     assert!(unread.frame().now_or_never().is_none());
     assert!(tokio::time::timeout(Duration::from_secs(60), read.collect()).await.is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_record_waits_until_the_one_before_is_written_or_overdue() {
+    let turns = Turns::new(1);
+    let began = tokio::time::Instant::now();
+    drop(turns.for_record(8192).await);
+    let _kept = turns.for_record(8192).await;
+    turns.for_record(8191).await;
+    turns.wait(8192).unwrap().await.unwrap();
+    assert_eq!(began.elapsed(), Duration::ZERO);
+    turns.for_record(8192).await;
+    assert_eq!(began.elapsed(), Duration::from_millis(50));
+}

@@ -7,44 +7,67 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::FutureExt;
 use http_body::{Body, Frame, SizeHint};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{Semaphore, oneshot},
     task::JoinHandle,
 };
 
 /// A smaller piece costs less than the rest of a request does.
 const LARGE_PIECE: usize = 8 * 1024;
 
-/// One tenant's turns.
+/// A record's turn ends after this time, even if the disk is slow or the request is no longer polled.
+const LONGEST_RECORD_TURN: Duration = Duration::from_millis(50);
+
+/// One tenant's turns. Each turn is a task of its own, so that a future that nobody polls cannot keep one.
 #[derive(Clone)]
-pub struct Turns(Arc<Semaphore>);
+pub struct Turns(Arc<TurnQueues>);
+
+struct TurnQueues {
+    pieces: Semaphore,
+    records: Semaphore,
+}
+
+/// A turn to write a record, which lasts until this is dropped.
+pub struct RecordTurn {
+    _end: oneshot::Sender<()>,
+}
 
 impl Turns {
-    /// In each round of a worker, at most `at_once` large pieces go on.
     pub(super) fn new(at_once: usize) -> Self {
-        Self(Arc::new(Semaphore::new(at_once)))
+        Self(Arc::new(TurnQueues { pieces: Semaphore::new(at_once), records: Semaphore::new(at_once) }))
     }
 
-    /// For work on a piece of this size, if it is large: a turn, which lasts until it is dropped.
-    pub fn hold(&self, bytes: usize) -> Option<BoxFuture<'static, OwnedSemaphorePermit>> {
-        let turn = || self.0.clone().acquire_owned().map(|turn| turn.expect("the semaphore is never closed")).boxed();
-        (bytes >= LARGE_PIECE).then(turn)
-    }
-
-    /// What a piece of this size must wait for, if it is large.
-    ///
-    /// The turn is a task of its own, so a body that nobody polls any more cannot keep it.
+    /// What a piece of this size must wait for, if it is large. A turn lasts for one round of the worker.
     pub fn wait(&self, bytes: usize) -> Option<JoinHandle<()>> {
-        let turn = self.hold(bytes)?;
-        Some(tokio::spawn(async {
-            let _turn = turn.await;
-            tokio::task::yield_now().await;
-        }))
+        (bytes >= LARGE_PIECE).then(|| {
+            let queues = self.0.clone();
+            tokio::spawn(async move {
+                let _turn = queues.pieces.acquire().await;
+                tokio::task::yield_now().await;
+            })
+        })
+    }
+
+    /// Waits for a turn if the record is large. All tenants' records share one queue, which a flood would make long.
+    pub async fn for_record(&self, bytes: usize) -> Option<RecordTurn> {
+        if bytes < LARGE_PIECE {
+            return None;
+        }
+        let queues = self.0.clone();
+        let (grant, granted) = oneshot::channel();
+        tokio::spawn(async move {
+            let _turn = queues.records.acquire().await;
+            let (end, ended) = oneshot::channel();
+            grant.send(RecordTurn { _end: end }).ok();
+            tokio::time::timeout(LONGEST_RECORD_TURN, ended).await.ok();
+        });
+        granted.await.ok()
     }
 
     /// Whether `body` may have a large piece.

@@ -10,7 +10,6 @@ use std::{
     time::Instant,
 };
 
-use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use sandgate_audit::{ApprovalUse, DecisionEntry, Event, LogReader, OutcomeEntry, PhaseTimes, Protocol, RefusalEntry};
 use sandgate_model::{Decision, Mode, Operation, Outcome, SandboxName, TenantName, Verdict};
@@ -259,8 +258,7 @@ impl RequestLog {
         approval: Option<ApprovalUse<'_>>,
     ) -> Result<(), Refusal> {
         self.0.state.lock().decided.get_or_insert_with(Instant::now);
-        // Every tenant's decisions share one queue, which a flood of large records would make long.
-        let _turn = OptionFuture::from(self.share().turns().hold(sandgate_effects::operation_size(operation))).await;
+        let _turn = self.share().turns().for_record(sandgate_effects::operation_size(operation)).await;
         let advice = self.0.state.lock().is_advice;
         let context = &super::decide::context(caller, resolved);
         let queued = self.0.pipeline.audit.decision(&DecisionEntry {
