@@ -22,12 +22,13 @@ bind() {
 }
 mount -t tmpfs tmpfs "$root/run"
 mount -t tmpfs tmpfs "$root/tmp"
-bind "$tools" "$tools" -o ro
-bind "$folder" "$folder"
 # containerd's snapshots are overlays, which cannot lie on an overlay.
 for state in /var/lib/containerd /var/lib/kubelet /var/log /var/tmp; do
     bind "$folder/state$state" "$state"
 done
+# These come last, because they may lie below one of the folders above.
+bind "$tools" "$tools" -o ro
+bind "$folder" "$folder"
 
 mount -t tmpfs tmpfs "$root/dev"
 for device in null zero full random urandom tty; do
