@@ -144,3 +144,13 @@ def test_command_line(lab, field, rig, commands):
         times = interleave({name: partial(timed, arguments) for name, arguments in tools.items()})
         rows += [[f"`{name}`", f"{count:,}", spread(each, 0)] for name, each in times.items()]
     table(["Tool", "Requests", "ms"], sorted(rows))
+
+
+def test_a_rule_that_asks_costs_other_commands_nothing(field, rig, commands):
+    credentials = field.credentials("asking")
+    requests = rig.prepare([workload.execute(command, credentials) for command in commands])
+    rule = {"name": "apply", "program": "terraform", "action": "ask", "message": "Ask first."}
+    asking = [{"name": "command-filter", "settings": {"rules": [rule]}}]
+    proxies = {"without": field.sandgate()[0], "with": field.sandgate(policies=asking)[0]}
+    cost = costs({name: partial(served, rig, proxy, requests) for name, proxy in proxies.items()})
+    print(f"\nWith a rule that asks, other commands cost {ratio(cost['with'], cost['without'])} times as much")

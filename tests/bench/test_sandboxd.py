@@ -154,3 +154,20 @@ def test_chunk_delay(hops):
         added = [with_gateway - without for with_gateway, without in zip(through, alone, strict=True)]
         rows.append([name, spread(alone, 0), spread(through, 0), spread(added, 0)])
     table(["A chunk's delay in µs", "Router alone", "With Sandgate", "Added"], rows)
+
+
+def test_slow_readers_hold_bounded_memory(hops):
+    hop = hops["Sandgate"]
+    readings = [hop.proxy.memory()]
+    with ExitStack() as callers:
+        for _ in range(20):
+            connection = callers.enter_context(hop.connect())
+            connection.send(PROCESSES + "Start", framed(config("yes")))
+            assert next(iter(connection.messages()))
+        for _ in range(2):
+            time.sleep(10)
+            readings.append(hop.proxy.memory())
+    table(
+        ["Resident MiB before", "10 s after 20 callers stopped reading", "20 s after"], [[f"{x:.0f}" for x in readings]]
+    )
+    assert readings[-1] - readings[0] < 40
